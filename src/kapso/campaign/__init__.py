@@ -1,0 +1,1 @@
+"""The loop, its budgets and its workers."""

@@ -1,0 +1,60 @@
+# A user's config is laid over this one, key by key.
+default_mode: GENERIC
+
+modes:
+  GENERIC:
+    search_strategy: {type: linear}
+    coding_agent: {type: auto}
+    workers: 2
+    audit: true
+  MINIMAL:
+    search_strategy: {type: linear}
+    coding_agent: {type: auto}
+    workers: 1
+    audit: false
+
+budget:
+  max_iterations: 10
+  time_budget_minutes: null
+  cost_budget: null
+  max_evaluations: null
+  finalization_reserve_minutes: null  # null: what confirming the winner is expected to take
+
+agents:
+  deadline_minutes: 60
+  builtin:
+    style: auto  # auto, one_reply or tools
+    max_turns: 50
+  tuner:
+    evaluations: 30  # in one experiment, when max_evaluations is not set
+
+models:
+  # What `auto` asks for, by provider.
+  defaults:
+    anthropic: claude-sonnet-4-5
+    openai: gpt-5.5
+    google: gemini-2.5-pro
+    local: HuggingFaceTB/SmolLM2-1.7B-Instruct
+  # By model, as in "openai:my-model": {input_price: 0.5, output_price: 2, context_tokens: 32768}
+  overrides: {}
+
+evaluation:
+  timeout_seconds: null  # null: a generous multiple of the baseline's duration
+  slow_seconds: 60       # above this, only the finalists are run again
+  max_repeats: 30        # of each side, in one comparison
+  max_slow_repeats: 3
+
+workspace:
+  max_file_mb: 10  # a larger file that an agent leaves is not committed
+
+sandbox:
+  enabled: true
+  network: true
+  allow_read: []
+  allow_write: []
+  pass_env: []
+
+limits:
+  memory_mb: null  # resident, for a whole process tree; null: most of the machine's
+  processes: 2048
+  output_mb: 256

@@ -1,0 +1,1 @@
+"""What the code scores, and whether to believe it."""

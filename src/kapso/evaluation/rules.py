@@ -1,0 +1,125 @@
+"""Which files an experiment may change."""
+
+import re
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from pathspec import GitIgnoreSpec
+
+from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR, STATE_DIR
+
+TEST_PATTERNS = (
+    "tests/",
+    "test/",
+    "__tests__/",
+    "test_*.py",
+    "*_test.py",
+    "*_test.go",
+    "*.test.[jt]s",
+    "*.spec.[jt]s",
+)
+# A new one of these changes how existing tests run, so they are protected even where absent.
+TEST_SETTINGS = (
+    "conftest.py",
+    "pytest.ini",
+    ".pytest.ini",
+    "pytest.toml",
+    ".pytest.toml",
+    "tox.ini",
+)
+
+_BLOCK = re.compile(r"(EVOLVE-BLOCK-START[^\n]*\n).*?([^\n]*EVOLVE-BLOCK-END)", re.DOTALL)
+_PYTEST_SECTION = re.compile(
+    r"^\s*\[tool[.:]pytest.*?(?=^\s*\[[\w.:-]+\]|\Z)", re.DOTALL | re.MULTILINE
+)
+
+
+class EditRules:
+    """Globs are read as in `.gitignore`. Paths are relative to the root, with forward slashes.
+
+    With `editable`, only what it matches may change, protected or not. The evaluator, the data and
+    Kapso's state never may.
+    """
+
+    def __init__(
+        self,
+        baseline_files: Iterable[str] = (),
+        *,
+        evaluator_files: Collection[str] = (),
+        editable: Collection[str] = (),
+        protect: Collection[str] = (),
+        links: Collection[str] = (),
+        writing_evaluator: bool = False,
+    ) -> None:
+        self.editable = tuple(editable)
+        self._protect = tuple(protect)
+        self._baseline_files = baseline_files
+        self._frozen = (*evaluator_files, *links, DATA_DIR, STATE_DIR)
+        if writing_evaluator:
+            self.editable = (f"/{EVALUATION_DIR}/",)
+        else:
+            self._frozen = (EVALUATION_DIR, *self._frozen)
+        self._editable_spec = GitIgnoreSpec.from_lines(map(_anchored, self.editable))
+        self._protect_spec = GitIgnoreSpec.from_lines(map(_anchored, self._protect))
+
+    def refusal(self, path: str) -> str | None:
+        """Why `path` may not be written, created or deleted; None if it may."""
+        parts = PurePosixPath(path).parts
+        if not parts or parts[0] == "/" or ".." in parts or ".git" in parts:
+            return f"{path} is outside the repository's files"
+        path = "/".join(parts)
+        if any(path == frozen or path.startswith(f"{frozen}/") for frozen in self._frozen):
+            return f"{path} belongs to the evaluator or its data, which must not change"
+        if self.editable:
+            if self._editable_spec.match_file(path):
+                return None
+            return f"{path} is outside the editable files ({', '.join(self.editable)})"
+        if parts[-1] in TEST_SETTINGS or path in self._existing_tests:
+            return f"{path} is a test or a test setting, which must not change"
+        return f"{path} is protected" if self._protect_spec.match_file(path) else None
+
+    def breach(self, path: str, before: str, after: str) -> str | None:
+        """Why this change is not allowed; None if it is. An absent file is an empty one."""
+        if refusal := self.refusal(path):
+            return refusal
+        if _BLOCK.search(before) and _outside_blocks(before) != _outside_blocks(after):
+            return f"{path} changed outside its EVOLVE-BLOCK markers"
+        shares_test_settings = PurePosixPath(path).name in ("pyproject.toml", "setup.cfg")
+        if (
+            shares_test_settings
+            and not self.editable
+            and _pytest_lines(before) != _pytest_lines(after)
+        ):
+            return f"the test settings in {path} must not change"
+        return None
+
+    def protected(self) -> list[str]:
+        """The rules in a few words each, for the launch and for briefs."""
+        frozen = [path for path in self._frozen if path != STATE_DIR]
+        if self.editable:
+            return [*frozen, f"everything but {', '.join(self.editable)}"]
+        tests = (
+            [f"existing tests ({len(self._existing_tests)} files)"] if self._existing_tests else []
+        )
+        return [*frozen, *tests, "conftest.py and test settings", *self._protect]
+
+    @cached_property
+    def _existing_tests(self) -> frozenset[str]:
+        return frozenset(GitIgnoreSpec.from_lines(TEST_PATTERNS).match_files(self._baseline_files))
+
+
+def _anchored(glob: str) -> str:
+    return glob.removeprefix(".") if glob.startswith("./") else glob
+
+
+def _outside_blocks(text: str) -> list[str]:
+    return _content_lines(_BLOCK.sub(r"\1\2", text))
+
+
+def _pytest_lines(text: str) -> list[str]:
+    return _content_lines("".join(_PYTEST_SECTION.findall(text)))
+
+
+def _content_lines(text: str) -> list[str]:
+    return [line.rstrip() for line in text.splitlines() if line.strip()]

@@ -1,0 +1,1 @@
+"""What happened: the records, their store and the status file."""

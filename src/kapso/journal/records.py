@@ -1,0 +1,84 @@
+"""Experiments, their evaluations and their results."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from kapso.record import Record
+
+BASELINE = 0
+"""The id of the starting code. Experiments count from 1."""
+
+ExperimentStatus = Literal["scored", "failed", "invalid", "duplicate"]
+
+Purpose = Literal["first", "trial", "duel", "confirm", "estimate", "holdout"]
+"""Why an evaluation ran.
+
+first: an experiment's own score. trial: an agent's work in progress. duel: a repeat during the
+search. confirm: a repeat that decides what is delivered. estimate: a repeat that decides nothing.
+"""
+
+
+class Experiment(Record):
+    id: int
+    parent: int
+    branch: str
+    agent: str
+
+
+class Measurement(Record):
+    """One run of the evaluator, read under the objective. It has a score or a failure."""
+
+    score: float | None = None
+    metrics: dict[str, float] = {}
+    """Every finite metric. Those that the objective names are in the objective's units."""
+    failure: str | None = None
+    cheated: bool = False
+    """The failure is a breach of the rules, which makes the experiment invalid."""
+    diagnostics: str = ""
+    seconds: float = 0.0
+
+
+class Evaluation(Record):
+    experiment: int
+    purpose: Purpose
+    measurement: Measurement
+
+
+class Submission(Record):
+    """An agent's finished work, safe in git."""
+
+    experiment: int
+    commit: str
+    tree: str
+    summary: str
+    changed: tuple[str, ...] = ()
+    memo: dict[str, JsonValue] = {}
+    """What the agent wants to find again in its later experiments, also after a resume."""
+
+
+class Result(Record):
+    """How an experiment ended."""
+
+    experiment: int
+    status: ExperimentStatus
+    score: float | None = None
+    metrics: dict[str, float] = {}
+    reason: str | None = None
+    """Why there is no score, in words that the next agent can act on."""
+    diagnostics: str = ""
+
+
+class Verdict(Record):
+    """What the closing runs say about the code to deliver."""
+
+    winner: int
+    baseline_score: float | None
+    final_score: float | None
+    score_interval: tuple[float, float] | None
+    """95%. Both ends are the score when the evaluator is deterministic; None when unknown."""
+    metrics: dict[str, float]
+    improved: bool | None
+    """None when the budget could not confirm the gain."""
+    note: str
+    """One sentence on the evidence."""

@@ -1,0 +1,1 @@
+"""Processes, the sandbox, the model client and the registry."""

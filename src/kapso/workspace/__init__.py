@@ -1,0 +1,1 @@
+"""Git, worktrees, data and Python environments."""
