@@ -1,0 +1,147 @@
+"""Which of a repository's files matter to an experiment."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum
+from itertools import chain
+from posixpath import basename, splitext
+
+from kapso.evaluation.rules import EditRules
+from kapso.memory.files import Folder
+from kapso.workspace.layout import DATA_DIR, PRIVATE_DIR
+
+NEW_PROJECT_FILE = "main.py"
+SCANNED_BYTES = 100_000
+_FOLLOWED_FILES = 12
+
+# The names that a fence gives to each kind of file, the usual one first.
+_LANGUAGES = {
+    "py": ("python", "python3"),
+    "js": ("javascript", "node"),
+    "ts": ("typescript",),
+    "rs": ("rust",),
+    "rb": ("ruby",),
+    "go": ("go", "golang"),
+    "jl": ("julia",),
+    "kt": ("kotlin",),
+    "hs": ("haskell",),
+    "cs": ("csharp",),
+    "sh": ("bash", "shell", "zsh"),
+    "yml": ("yaml",),
+    "md": ("markdown",),
+    "txt": ("text", "plaintext"),
+    **dict.fromkeys(("cpp", "cc", "cxx", "hpp", "h", "cu"), ("cpp", "c++", "c", "cuda")),
+}
+_LOCK_FILE = re.compile(r"(\.lockb?|[-.]lock\.\w+|go\.sum|pylock\.toml|\.min\.(js|css))$")
+_WORD = re.compile(r"[\w./-]+")
+_PYTHON_IMPORT = re.compile(
+    r"^[ \t]*(?:from ([\w.]+) import (\([\w\s,]*|[\w, ]*)|import ([\w., ]+))", re.MULTILINE
+)
+_QUOTED_MODULE = re.compile(r"""["']([\w./-]+)["']""")
+
+
+class Kind(IntEnum):
+    SOURCE = 0
+    SETTINGS = 1
+    PROSE = 2
+    DATA = 3
+
+
+_KINDS = {
+    **dict.fromkeys(("json", "yaml", "yml", "toml", "ini", "cfg"), Kind.SETTINGS),
+    **dict.fromkeys(("", "md", "rst", "txt"), Kind.PROSE),
+    **dict.fromkeys(("csv", "tsv", "jsonl", "log", "svg", "ipynb", "dat", "map"), Kind.DATA),
+}
+
+
+def kind(path: str) -> Kind:
+    if basename(path) in ("requirements.txt", "Makefile", "CMakeLists.txt"):
+        return Kind.SETTINGS
+    return _KINDS.get(_suffix(path), Kind.SOURCE)
+
+
+def languages(path: str) -> tuple[str, ...]:
+    return (*_LANGUAGES.get(_suffix(path), ()), _suffix(path))
+
+
+class Ranking:
+    """Files by how strongly the texts given to `notice` name or import them."""
+
+    def __init__(self, folder: Folder, files: Sequence[str], rules: EditRules) -> None:
+        self._folder = folder
+        self._rules = rules
+        hidden = (f"{PRIVATE_DIR}/", f"{DATA_DIR}/")
+        self._files = [f for f in files if not f.startswith(hidden) and not _LOCK_FILE.search(f)]
+        self._weights: Counter[str] = Counter()
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        for path in self._files:
+            self._by_name[basename(path)].append(path)
+
+    def notice(self, text: str, weight: int) -> None:
+        names = dict.fromkeys(_names_in(text[:SCANNED_BYTES]))
+        self._weights.update(dict.fromkeys(chain.from_iterable(map(self._find, names)), weight))
+
+    def follow_imports(self) -> None:
+        followed: set[str] = set()
+        while len(followed) < _FOLLOWED_FILES:
+            waiting = [p for p in self.related() if p not in followed and kind(p) is Kind.SOURCE]
+            if not waiting:
+                return
+            followed.add(waiting[0])
+            self.notice(self._folder.text(waiting[0], SCANNED_BYTES) or "", 0)
+
+    def related(self) -> list[str]:
+        wanted = (path for path in self._weights if kind(path) is not Kind.DATA)
+        return sorted(wanted, key=lambda path: (-self._weights[path], kind(path)))
+
+    def editable(self) -> Iterator[str]:
+        """The related files first, then other code. Prose comes only when the user chose it."""
+        last = Kind.PROSE if self._rules.editable else Kind.SETTINGS
+        others = [path for path in self._files if path not in self._weights and kind(path) <= last]
+        others.sort(key=lambda path: (path.startswith("."), kind(path), path.count("/")))
+        return (path for path in chain(self.related(), others) if not self._rules.refusal(path))
+
+    def is_essential(self, path: str) -> bool:
+        return kind(path) is Kind.SOURCE or path in self._weights or bool(self._rules.editable)
+
+    def _find(self, name: str) -> list[str]:
+        """Tracebacks put folders before a path, and imports leave some out."""
+        namesakes = self._by_name.get(basename(name), [])
+        found = [path for path in namesakes if f"/{name}".endswith(f"/{path}")]
+        if found:
+            return [max(found, key=len)]
+        found = [path for path in namesakes if path.endswith(f"/{name}")]
+        return found if len(found) <= 3 else []
+
+
+def expected_file(evaluator: str) -> str:
+    """The file that an evaluator looks for in a repository that has no code yet."""
+    if called := re.search(r"""candidate\(\s*["']([\w./-]+\.py)["']""", evaluator):
+        return called[1]
+    for module in _imports(evaluator, members=False):
+        # Any other import may be a package that the user's environment has and ours lacks.
+        if module in ("main", "solution", "solver", "program", "model"):
+            return f"{module}.py"
+    quoted = (name for name in _QUOTED_MODULE.findall(evaluator) if name.endswith(".py"))
+    return next(quoted, NEW_PROJECT_FILE)
+
+
+def _names_in(text: str) -> Iterator[str]:
+    yield from (word.rstrip(".").removeprefix("./") for word in _WORD.findall(text))
+    for module in _imports(text, members=True):
+        path = module.strip(".").replace(".", "/")
+        yield from (f"{path}.py", f"{path}/__init__.py")
+    for name in _QUOTED_MODULE.findall(text):
+        yield from (f"{name.lstrip('./')}.{suffix}" for suffix in ("py", "js", "ts"))
+
+
+def _imports(text: str, *, members: bool) -> Iterable[str]:
+    for package, names, modules in _PYTHON_IMPORT.findall(text):
+        yield from (part.split()[0] for part in (package or modules).split(",") if part.strip())
+        if members:
+            yield from (f"{package}.{name}" for name in re.findall(r"\w+", names))
+
+
+def _suffix(path: str) -> str:
+    return splitext(path)[1][1:].lower()

@@ -1,0 +1,63 @@
+"""Builds a campaign's briefs."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from kapso.evaluation.rules import EditRules
+from kapso.journal.history import History
+from kapso.journal.objective import Objective
+from kapso.journal.records import Experiment
+from kapso.memory.attempts import Attempts
+from kapso.memory.brief import Brief
+
+
+class ContextManager:
+    def __init__(
+        self,
+        *,
+        goal: str,
+        context: str,
+        rules: EditRules,
+        history: History,
+        redact: Callable[[str], str],
+        data_dir: Path | None = None,
+    ) -> None:
+        self._rules = rules
+        self._history = history
+        self._redact = redact
+        self._brief = partial(Brief, goal=goal, context=context, redact=redact, data_dir=data_dir)
+
+    def brief(
+        self,
+        experiment: Experiment,
+        worktree: Path,
+        files: Sequence[str],
+        objective: Objective,
+        *,
+        evaluator: str | None,
+        evaluator_file: str | None,
+    ) -> Brief:
+        """`evaluator` is the command that scores, and `evaluator_file` its script."""
+        return self._brief(
+            rules=self._rules,
+            worktree=worktree,
+            files=files,
+            objective=objective.describe(),
+            evaluator=evaluator,
+            evaluator_file=evaluator_file,
+            parent=self._history.results.get(experiment.parent),
+            attempts=Attempts(self._history, experiment.id, self._redact),
+        )
+
+    def evaluator_brief(
+        self, worktree: Path, files: Sequence[str], *, metric: str, rejected: str | None
+    ) -> Brief:
+        """Asks for an evaluator. `rejected` says why the one in the worktree was refused."""
+        return self._brief(
+            rules=EditRules(writing_evaluator=True),
+            worktree=worktree,
+            files=files,
+            wanted_metric=metric,
+            rejected=rejected,
+        )

@@ -1,0 +1,77 @@
+"""Reading and writing in a folder that untrusted code can change at any moment.
+
+The engine is not confined, so it opens a path one part at a time and follows no link.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path, PurePosixPath
+
+
+class Folder:
+    """Paths are relative to `root`. Every refusal is an `OSError`."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+
+    def read(self, path: str, limit: int = -1) -> bytes:
+        """The first `limit` bytes of a regular file."""
+        with self._parent(path) as (folder, name):
+            _mode_of_regular_file(folder, name)
+            # Without O_NONBLOCK, a pipe swapped in just now would hold the engine for ever.
+            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        with open(descriptor, "rb") as file:
+            return file.read(limit) or b""
+
+    def text(self, path: str, limit: int) -> str | None:
+        """The start of a file with plain line endings; None if it is binary or cannot be read."""
+        try:
+            content = self.read(path, limit)
+        except OSError:
+            return None
+        if b"\0" in content:
+            return None
+        return content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+
+    def write(self, path: str, content: bytes) -> None:
+        """Makes a new file with the old one's mode, so that no hard link is written through."""
+        with self._parent(path, create=True) as (folder, name):
+            mode = 0o666
+            with suppress(FileNotFoundError):
+                mode = _mode_of_regular_file(folder, name)
+                os.unlink(name, dir_fd=folder)
+            descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+        with open(descriptor, "wb") as file:
+            file.write(content)
+
+    def remove(self, path: str) -> None:
+        with self._parent(path) as (folder, name):
+            os.unlink(name, dir_fd=folder)
+
+    @contextmanager
+    def _parent(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+        parts = PurePosixPath(path).parts
+        if not parts or path.startswith("/") or ".." in parts or ".git" in map(str.lower, parts):
+            raise OSError(errno.EACCES, "outside the repository's files")
+        if not path.isprintable():
+            raise OSError(errno.EINVAL, "not a usable file name")
+        with ExitStack() as opened:
+            folder = None
+            for part in (str(self.root), *parts[:-1]):
+                if create and folder is not None:
+                    with suppress(FileExistsError):
+                        os.mkdir(part, dir_fd=folder)
+                folder = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+                opened.callback(os.close, folder)
+            assert folder is not None
+            yield folder, parts[-1]
+
+
+def _mode_of_regular_file(folder: int, name: str) -> int:
+    mode = os.lstat(name, dir_fd=folder).st_mode
+    if not stat.S_ISREG(mode):
+        raise OSError(errno.EINVAL, "a link or a folder, not a regular file")
+    return mode & 0o777

@@ -1,0 +1,46 @@
+"""Putting text that others wrote into a prompt."""
+
+import re
+from functools import cache
+from typing import Any
+
+_GAP = "\n[...]\n"
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+
+
+def fence(text: str, language: str = "") -> str:
+    """`text` in a fence that nothing in it can close."""
+    ticks = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    body = text.rstrip("\n")
+    return f"{ticks}{language}\n{body}\n{ticks}"
+
+
+def clip(text: str, limit: int) -> str:
+    """At most `limit` characters, from both ends. Logs end with what matters, so the end wins."""
+    if len(text) <= limit:
+        return text
+    keep = limit - len(_GAP)
+    return text[: keep // 3] + _GAP + text[keep // 3 - keep :] if keep > 0 else ""
+
+
+def one_line(text: str, limit: int) -> str:
+    return " ".join(clip(" ".join(printable(text).split()), limit).split())
+
+
+def printable(text: str) -> str:
+    return _TERMINAL_CODE.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+@cache
+def macros(package: str, template: str) -> Any:
+    """The macros of a file in the package's `templates` folder, as functions that return text."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader(package),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["fence"] = fence
+    return environment.get_template(template).module
