@@ -1,0 +1,196 @@
+"""The named numbers in an evaluator's text."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kapso.journal.units import FRACTION, tidy, unit_named
+
+SCORE = "score"
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])?")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufeff]")
+_VALUE = re.compile(
+    r"""[ \t*`]{0,80}+(?:[A-Za-z][\w.]{0,24}\(\[?)?["']?\$?
+    (?: (?P<clock>\d{1,3}(?::\d\d){1,2}(?:\.\d{1,9})?|(?:\d{1,3}h\ ?)?\d{1,4}m(?:in)?\ ?\d\d?(?:\.\d{1,9})?\ ?s)
+        (?![\w:])
+      | (?P<number>[-+\u2212]?(?:\d++(?:[,_.'\u202f\u00a0]\d++)*+\.?|\.\d++)(?:[eE][-+]?\d{1,4})?+)
+        (?![-:]\d)
+        (?:\ ?/\ ?(?P<whole>\d{1,12}+)(?![/.]\d))?
+        (?P<times>[kKMG](?![A-Za-z]))?
+        (?P<gap>\ ?)(?P<unit>%|[^\W\d]{0,16}+(?:(?:\ ?/\ ?|\ per\ )[^\W\d]{1,12}+)?)(?P<label>\w*+\ ?[:=])?
+      | (?P<word>(?i:[-+]?(?:nan|inf(?:inity)?)|none|null|n/a|true|false))\b )""",
+    re.VERBOSE,
+)
+_SEPARATOR = re.compile(r"=>|->|[:=]")
+_SPACED = re.compile(
+    r"[ \t|*#-]{0,20}+([A-Za-z_][\w ()%/@.-]{0,60}?)(?: is| of| was)?[ \t|]++(?=[-+.\d])"
+)
+_LABEL_WORD = re.compile(
+    r"(?:top[ -])?[\w@./\u00b2^-]+|\([\w %/\u00b5-]{1,20}\)|\[[\w%/\u00b5]{1,8}\]|\S"
+)
+_NOT_IN_LABELS = frozenset(
+    "info debug warning warn with the a an is was in and got has at for after".split()
+)
+_MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9}
+
+
+@dataclass(frozen=True)
+class Reading:
+    value: float
+    """NaN when there is a `problem`."""
+    unit: str = ""
+    """As printed after the number."""
+    problem: str = ""
+    whole: float | None = None
+    """The 50 of `45/50`."""
+    casual: bool = False
+    """It hardly looks like a metric, so it counts only when it is asked for by name."""
+    unnamed: bool = False
+    """A number alone on its line."""
+
+
+def plain(text: str) -> str:
+    """What a terminal would have left on the screen, without colours."""
+    lines = _ESCAPES.sub("", text).split("\n")
+    return _CONTROLS.sub("", "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
+
+
+def read_report(report: str) -> dict[str, Reading]:
+    """The last value printed under each name."""
+    readings: dict[str, Reading] = {}
+    for name, reading in _scan(report):
+        earlier = readings.get(name)
+        if earlier is None or _firmness(reading) >= _firmness(earlier):
+            readings[name] = reading
+    if marked := readings.pop("__score__", None):
+        readings[SCORE] = marked
+    return readings
+
+
+def _firmness(reading: Reading) -> int:
+    return 0 if reading.unnamed else 1 if reading.casual else 2
+
+
+def _scan(report: str) -> Iterator[tuple[str, Reading]]:
+    text = _CONTROLS.sub("", _ESCAPES.sub("", report))
+    for block in _blocks(text.splitlines()):
+        start, end = block.find("{"), block.rfind("}") + 1
+        try:
+            document = json.loads(block[start:end], parse_int=float) if 0 <= start < end else None
+        except (ValueError, RecursionError):
+            document = None
+        if document is not None:
+            block = f"{block[:start]}\n{block[end:]}"
+        for line in block.splitlines():
+            yield from _read_line(line.strip())
+        yield from _read_json(document, ())
+
+
+def _blocks(lines: list[str]) -> Iterator[str]:
+    """Single lines, except that an indented JSON object stays together."""
+    block: list[str] = []
+    for line in lines:
+        if block and (line[:1] in ' \t"}'):
+            block.append(line)
+            if line[:1] != "}":
+                continue
+            line = ""
+        if block:
+            yield "\n".join(block)
+        block = [line] if line.endswith("{") else []
+        if line and not block:
+            yield line
+    yield "\n".join(block)
+
+
+def _read_json(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, Reading]]:
+    name = ".".join(path[1:] if path[:1] == ("metrics",) and path[1:] else path)
+    if isinstance(value, dict) and len(path) < 4:
+        for key, inner in value.items():
+            yield from _read_json(inner, (*path, key[:200]))
+    elif isinstance(value, bool | float):
+        yield name, Reading(float(value), casual=isinstance(value, bool))
+    elif value is None and path:
+        yield name, Reading(math.nan)
+    elif isinstance(value, str) and (reading := _reading(_VALUE.fullmatch(value))):
+        yield name, reading
+
+
+def _read_line(line: str) -> Iterator[tuple[str, Reading]]:
+    if (reading := _reading(match := _VALUE.fullmatch(line))) and _is_whole_line(match, reading):
+        yield SCORE, Reading(reading.value, reading.unit, reading.problem, unnamed=True)
+        return
+    start = 0
+    for separator in _SEPARATOR.finditer(line):
+        if separator.start() < start:
+            continue
+        before = line[max(start, separator.start() - 120) : separator.start()]
+        start = separator.end()
+        if (reading := _reading(match := _VALUE.match(line, start))) and match:
+            start = match.start("gap") if match["label"] else match.end()
+            if name := _label(before):
+                yield name, reading
+    if start == 0 and (spaced := _SPACED.match(line)):
+        match = _VALUE.fullmatch(line.rstrip(" |."), spaced.end())
+        if (reading := _reading(match)) and (name := _label(spaced[1])):
+            yield name, Reading(reading.value, reading.unit, reading.problem, casual=True)
+
+
+def _is_whole_line(match: re.Match[str] | None, reading: Reading) -> bool:
+    """`0.75` and `12 ms` are scores, while `3 passed`, `5/10` and `None` are chatter."""
+    if match is None or match["whole"] or match["clock"] or match["label"]:
+        return False
+    if match["word"]:
+        return match["word"].lower().lstrip("+-")[:3] in ("nan", "inf")
+    return bool(reading.unit) or match["unit"] in ("", "x")
+
+
+def _label(text: str) -> str:
+    """The name at the end of the text: `test_accuracy` for `epoch 3, Test Accuracy`."""
+    parts: list[str] = []
+    for word in reversed(_LABEL_WORD.findall(text.lower().rstrip(" \t.*`\"'"))):
+        if word in _NOT_IN_LABELS or len(parts) == 5 or not re.match(r"[(\[]?(?:[^\W\d]|%)", word):
+            break
+        if word[0] in "([" and parts:
+            break
+        parts.append(word.strip("()[]").replace(" ", "_"))
+    return "_".join(reversed(parts))
+
+
+def _reading(match: re.Match[str] | None) -> Reading | None:
+    if match is None:
+        return None
+    if word := match["word"]:
+        truth = {"true": 1.0, "false": 0.0}.get(word.lower())
+        return Reading(math.nan) if truth is None else Reading(truth, casual=True)
+    if clock := match["clock"]:
+        parts = reversed(re.findall(r"[\d.]+", clock))
+        return Reading(tidy(sum(float(part) * 60**i for i, part in enumerate(parts))), "s")
+    unit = "" if match["label"] and match["gap"] else match["unit"]
+    if not match["gap"] and unit not in ("", "x", "X") and not unit_named(unit):
+        return None  # A hash or an ordinal.
+    try:
+        value = _number(match["number"])
+    except ValueError as problem:
+        return Reading(math.nan, problem=str(problem), casual="," not in match["number"])
+    if whole := float(match["whole"] or 0):
+        return Reading(value / whole, FRACTION, whole=whole)
+    if times := match["times"]:
+        value = tidy(value * _MULTIPLES[times])
+    return Reading(value, "bytes" if unit == "B" else unit_named(unit))
+
+
+def _number(text: str) -> float:
+    digits = re.sub("[_'\u202f\u00a0]", "", text.replace("\u2212", "-")).rstrip(".")
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", digits):
+        raise ValueError(f"{text} can be read two ways; print it without a separator")
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?", digits):
+        digits = digits.replace(",", "")
+    elif re.fullmatch(r"[-+]?(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+),\d+(?:[eE][-+]?\d+)?", digits):
+        digits = digits.replace(".", "").replace(",", ".")
+    if "," in digits or digits.count(".") > 1:
+        raise ValueError(f"{text[:40]} is not one number")
+    return float(digits)

@@ -1,0 +1,103 @@
+"""Units of measure, and what a metric's name says about its own."""
+
+import re
+from typing import Literal
+
+Kind = Literal["duration", "rate", "size", "share"]
+
+FRACTION = "fraction"
+"""A share on the scale of 0 to 1. The unit "%" is the scale of 0 to 100."""
+
+_UNITS: tuple[tuple[Kind, float, str], ...] = (
+    ("duration", 1e-9, "ns nsec nanosecond nanoseconds"),
+    ("duration", 1e-6, "us \u00b5s \u03bcs usec micros microsecond microseconds"),
+    ("duration", 1e-3, "ms msec msecs millis millisecond milliseconds"),
+    ("duration", 1, "s sec secs second seconds"),
+    ("duration", 60, "min mins minute minutes"),
+    ("duration", 3600, "h hr hrs hour hours"),
+    ("rate", 1, "/s qps rps fps tps hz"),
+    ("rate", 1 / 60, "/min rpm"),
+    ("rate", 1 / 3600, "/h"),
+    ("size", 1, "bytes byte"),
+    ("size", 1e3, "KB kilobyte kilobytes"),
+    ("size", 1e6, "MB megabyte megabytes"),
+    ("size", 1e9, "GB gigabyte gigabytes"),
+    ("size", 1e12, "TB"),
+    ("size", 2**10, "KiB"),
+    ("size", 2**20, "MiB"),
+    ("size", 2**30, "GiB"),
+    ("share", 0.01, "% percent pct percentage"),
+    ("share", 1, FRACTION),
+)
+_SCALES = {names.split()[0]: (kind, factor) for kind, factor, names in _UNITS}
+_SPELLINGS = {name.lower(): names.split()[0] for _, _, names in _UNITS for name in names.split()}
+_COUNTS = {"k": 1e3, "kops": 1e3, "m": 1e6, "mops": 1e6, "gops": 1e9}
+
+_KIND_WORDS: dict[Kind, str] = {
+    "rate": "throughput speedup speed bandwidth flops gflops tflops",
+    "size": "memory mem ram vram rss heap",
+    "duration": "time runtime walltime latency elapsed duration took p50 p90 p95 p99 ttft",
+}
+_WORD = re.compile(r"[^\W_]+|[%/]")
+_CAMEL_HUMP = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])")
+
+
+def words(name: str) -> list[str]:
+    """`peakMemory`, `peak_memory` and `Peak memory` have the same words."""
+    return _WORD.findall(_CAMEL_HUMP.sub(" ", name).lower().replace("speed-up", "speedup"))
+
+
+def unit_named(text: str) -> str:
+    """The usual spelling of a unit such as `secs` or `MB per second`; empty if it is none."""
+    parts = re.split(r"\s*/\s*|\s*\bper\s+", text.strip().lower())
+    top, bottom = _SPELLINGS.get(parts[0], ""), _SPELLINGS.get(parts[-1], "")
+    if len(parts) == 1 or _kind(top) == "duration" or _kind(bottom) != "duration":
+        return top
+    if _kind(top) == "size" or parts[0] in _COUNTS:
+        return f"{top or parts[0]}/{bottom}"
+    return f"/{bottom}"
+
+
+def unit_in_name(name: str) -> str:
+    """`ms` for `latency_ms`, `/s` for `tokens_per_sec`."""
+    parts = ["per" if word == "/" else word for word in words(name)]
+    if "per" in parts[1:-1]:
+        at = parts.index("per", 1)
+        return unit_named("/".join(parts[at - 1 : at + 2 : 2]))
+    if parts[-1:] == ["min"] and not set(parts) & set(_KIND_WORDS["duration"].split()):
+        return ""
+    ends = [word for word in parts[-1:] if word != "h" or len(parts) > 1]
+    ends += [word for word in parts[:1] if word in ("seconds", "bytes", "percent", "pct")]
+    return next(filter(None, map(unit_named, ends)), "")
+
+
+def kind_of(name: str, unit: str = "") -> Kind | None:
+    """What a metric measures, going by its unit or else by its name."""
+    if kind := _kind(unit or unit_in_name(name)):
+        return kind
+    parts = set(words(name))
+    return next((kind for kind, known in _KIND_WORDS.items() if parts & set(known.split())), None)
+
+
+def convert(value: float, unit: str, to: str) -> float:
+    """A value whose unit is unknown, or of another kind, stays as it is."""
+    if unit == to or not _kind(unit) or _kind(unit) != _kind(to):
+        return value
+    return tidy(value * _factor(unit) / _factor(to))
+
+
+def tidy(value: float) -> float:
+    """Without the last digits, so that 57% equals 0.57."""
+    return float(f"{value:.14g}")
+
+
+def _kind(unit: str) -> Kind | None:
+    if "/" in unit:
+        return "rate"
+    return _SCALES[unit][0] if unit in _SCALES else None
+
+
+def _factor(unit: str) -> float:
+    top, slash, bottom = unit.partition("/")
+    amount = _SCALES[top][1] if top in _SCALES else _COUNTS.get(top, 1)
+    return amount / _SCALES[bottom][1] if slash else amount
