@@ -31,10 +31,10 @@ agents:
 models:
   # What `auto` asks for, by provider.
   defaults:
-    anthropic: claude-sonnet-4-5
-    openai: gpt-5.5
-    google: gemini-2.5-pro
-    local: HuggingFaceTB/SmolLM2-1.7B-Instruct
+    anthropic: claude-sonnet-5-6
+    openai: gpt-6.2-sol
+    google: gemini-3.8-flash
+    local: unsloth/Qwen3-4B-Instruct-2507-GGUF
   # By model, as in "openai:my-model": {input_price: 0.5, output_price: 2, context_tokens: 32768}
   overrides: {}
 

@@ -1,0 +1,80 @@
+"""Which agent and model work when the user has not said."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from kapso.config import ModelSettings
+from kapso.errors import InputError
+from kapso.runtime.calls import providers
+
+OLLAMA_SECONDS = 1.0
+HOW_TO_GET_A_MODEL = (
+    "pass --model, set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, start Ollama, "
+    'or run pip install ".[local]" in Kapso\'s source folder'
+)
+
+
+@dataclass(frozen=True)
+class Choice:
+    agent: str
+    model: str | None
+    why: str
+
+
+def choose_agent(
+    agent: str, model: str | None, command: str | None, settings: ModelSettings
+) -> Choice:
+    if agent == "auto":
+        return _automatic(model, command, settings)
+    if agent != "builtin" or model:
+        return Choice(agent, model, "as asked")
+    if choice := _model_at_hand(settings):
+        return choice
+    raise InputError(f"The builtin agent needs a model: {HOW_TO_GET_A_MODEL}.")
+
+
+def _automatic(model: str | None, command: str | None, settings: ModelSettings) -> Choice:
+    if command:
+        return Choice("command", model, "an agent command was given")
+    if model:
+        return Choice("builtin", model, "a model was given")
+    # A signed-in coding program belongs here, ahead of keys.
+    return _model_at_hand(settings) or Choice(
+        "tuner", None, f"no model was found; to use one, {HOW_TO_GET_A_MODEL}"
+    )
+
+
+def _model_at_hand(settings: ModelSettings) -> Choice | None:
+    defaults = settings.defaults
+    for provider in providers.HOSTED:
+        if variable := providers.key_variable(provider):
+            return Choice("builtin", f"{provider}:{defaults[provider]}", f"{variable} is set")
+    if installed := _ollama_models():
+        coders = [name for name in installed if "code" in name]
+        name = defaults.get("ollama") or (coders or installed)[0]
+        return Choice("builtin", f"ollama:{name}", "no key is set and Ollama is running")
+    if providers.local_extra_installed():
+        why = "no key or Ollama model was found, and the embedded runtime is installed"
+        return Choice("builtin", f"local:{defaults['local']}", why)
+    return None
+
+
+def _ollama_models() -> list[str]:
+    """The chat models that a running Ollama holds itself, newest first."""
+    import httpx2
+
+    url = providers.ollama_url()
+    proxied = not providers.is_own_machine(url)
+    try:
+        listing = httpx2.get(f"{url}/api/tags", timeout=OLLAMA_SECONDS, trust_env=proxied).json()
+        return [
+            model["name"]
+            for model in listing["models"]
+            if "remote_host" not in model and not _only_embeds(model)
+        ]
+    except (httpx2.HTTPError, ValueError, KeyError, TypeError):  # Nothing there, or not Ollama.
+        return []
+
+
+def _only_embeds(model: dict[str, Any]) -> bool:
+    return "embed" in model["name"] or "bert" in model.get("details", {}).get("family", "")

@@ -1,0 +1,1 @@
+"""What lies behind `ModelClient`. Only `providers` and `prices` are cheap to import."""

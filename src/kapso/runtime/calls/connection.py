@@ -1,0 +1,153 @@
+"""One model behind one address, spoken to through pydantic-ai."""
+
+import asyncio
+import re
+import time
+from collections.abc import Sequence
+from itertools import count
+from typing import TYPE_CHECKING
+
+import httpx2
+from pydantic_ai import ModelMessage, ModelRequest, ModelResponse, TextPart, ToolDefinition
+from pydantic_ai.direct import model_request
+from pydantic_ai.exceptions import ModelAPIError, ModelConnectionError, UnexpectedModelBehavior
+from pydantic_ai.messages import UserPromptPart
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.usage import RequestUsage
+
+from kapso.runtime.calls.failures import explain, worth_waiting
+from kapso.runtime.calls.prices import Tariff
+from kapso.runtime.calls.providers import Endpoint, is_own_machine
+from kapso.runtime.usage import Usage
+
+if TYPE_CHECKING:
+    from kapso.runtime.model import Meter
+
+FIRST_WAIT, LONGEST_WAIT = 0.5, 60.0
+CONNECT_SECONDS, READ_SECONDS = 5.0, 3600.0
+LEADING_THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+
+
+class Connection:
+    def __init__(self, endpoint: Endpoint, tariff: Tariff) -> None:
+        self.endpoint = endpoint
+        self._tariff = tariff
+        self._reached = False
+        self._http = httpx2.AsyncClient(
+            timeout=httpx2.Timeout(READ_SECONDS, connect=CONNECT_SECONDS),
+            trust_env=not is_own_machine(endpoint.url),  # A proxy cannot reach our loopback.
+        )
+        self._model = _build_model(endpoint, self._http)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def send(
+        self,
+        messages: Sequence[ModelMessage],
+        meter: "Meter",
+        *,
+        seed: int | None,
+        max_tokens: int | None = None,
+        tools: Sequence[ToolDefinition] = (),
+    ) -> ModelResponse:
+        """One answered request, however long the provider is out or limits our rate."""
+        settings = self._settings(seed, max_tokens, cache=bool(tools))
+        offer = ModelRequestParameters(function_tools=list(tools))
+        began = time.monotonic()
+        for failures in count(1):
+            meter.approve()
+            try:
+                response = await model_request(
+                    self._model, messages, model_settings=settings, model_request_parameters=offer
+                )
+            except UnexpectedModelBehavior as error:
+                meter.record(Usage(model_calls=1, cost_usd=self._tariff.cost(RequestUsage())))
+                raise explain(error, self.endpoint) from None
+            except ModelAPIError as error:
+                self._reached |= not isinstance(error, ModelConnectionError)
+                tried = (failures, time.monotonic() - began)
+                if not worth_waiting(error, self.endpoint, self._reached, *tried):
+                    raise explain(error, self.endpoint, bool(tools)) from None
+                await self._wait(error, failures, meter)
+            else:
+                break
+        self._reached = True
+        meter.record(self._usage(response))
+        return response
+
+    async def _wait(self, error: ModelAPIError, failures: int, meter: "Meter") -> None:
+        backoff = min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(failures - 1, 10))
+        # The back-off is a floor, or "Retry-After: 0" would make a busy loop.
+        seconds = max(
+            error.retry_after or 0, backoff if error.retry_after is None else backoff / 10
+        )
+        status = getattr(error, "status_code", None)
+        cause = {429: "is rate limited", None: "does not answer"}.get(status, f"is out ({status})")
+        meter.waiting(f"{self.endpoint.name} {cause}; trying again in {seconds:.3g} s")
+        await asyncio.sleep(seconds)
+
+    def _settings(self, seed: int | None, max_tokens: int | None, cache: bool) -> ModelSettings:
+        settings = ModelSettings(max_retries=0)
+        if seed is not None and self.endpoint.wire in ("chat", "google"):
+            settings["seed"] = seed % 2**31
+        if max_tokens is not None:
+            settings["max_tokens"] = max_tokens
+        if cache and self.endpoint.wire != "chat":
+            settings["cache"] = True
+        return settings
+
+    def _usage(self, response: ModelResponse) -> Usage:
+        return Usage(
+            model_calls=1,
+            input_tokens=response.usage.input_tokens,
+            output_tokens=response.usage.output_tokens,
+            cost_usd=self._tariff.cost(response.usage),
+        )
+
+
+def conversation(system: str, turns: Sequence[str]) -> list[ModelMessage]:
+    return [
+        ModelResponse([TextPart(turn or "(empty)")])  # Providers refuse an empty turn.
+        if index % 2
+        else ModelRequest([UserPromptPart(turn)], instructions=system or None)
+        for index, turn in enumerate(turns)
+    ]
+
+
+def answer_text(response: ModelResponse) -> str:
+    text = "".join(part.content for part in response.parts if isinstance(part, TextPart))
+    return LEADING_THOUGHTS.sub("", text)
+
+
+def _build_model(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
+    """Each provider's library takes about a second to import, so only one is."""
+    name, url, key = endpoint.model, endpoint.url, endpoint.key or "no-key"
+    if endpoint.wire == "anthropic":
+        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        anthropic = AnthropicProvider(api_key=key, base_url=url, http_client=http)
+        return AnthropicModel(name, provider=anthropic)
+    if endpoint.wire == "google":
+        from pydantic_ai.models.google import GoogleModel
+        from pydantic_ai.providers.google import GoogleProvider
+
+        google = GoogleProvider(api_key=key, base_url=url, http_client=http)
+        return GoogleModel(name, provider=google)
+
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+    from pydantic_ai.profiles.openai import OpenAIModelProfile
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    openai = OpenAIProvider(api_key=key, base_url=url, http_client=http)
+    if endpoint.wire == "responses":
+        return OpenAIResponsesModel(name, provider=openai)
+    profile = OpenAIModelProfile(
+        # With its usual tags the library would also cut "<think>" out of the code in a reply,
+        # and pass off thoughts that were cut short as the answer.
+        thinking_tags=("<\0think>", "</\0think>"),
+        openai_chat_supports_max_completion_tokens=not endpoint.own_hardware,
+    )
+    return OpenAIChatModel(name, provider=openai, profile=profile)

@@ -1,0 +1,142 @@
+"""From a model's name and the environment to an address and a key."""
+
+import os
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Literal
+from urllib.parse import urlsplit
+
+from kapso.errors import InputError
+
+
+@dataclass(frozen=True)
+class Service:
+    url: str
+    url_variable: str
+    key_variables: tuple[str, ...]
+
+
+HOSTED = {
+    "anthropic": Service("https://api.anthropic.com", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY",)),
+    "openai": Service("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)),
+    "google": Service(
+        "https://generativelanguage.googleapis.com",
+        "GOOGLE_GEMINI_BASE_URL",
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+    ),
+}
+PROVIDERS = (*HOSTED, "ollama", "local")
+OLLAMA_PORT = 11434
+LOCAL_MODULES = ("filelock", "gguf", "huggingface_hub", "xllamacpp")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    provider: str
+    model: str
+    wire: Literal["anthropic", "google", "responses", "chat"] = "chat"
+    url: str = ""
+    url_variable: str = ""
+    key: str = field(default="", repr=False)
+    key_variable: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider}:{self.model}"
+
+    @property
+    def own_hardware(self) -> bool:
+        return self.provider not in HOSTED
+
+    @property
+    def host(self) -> str:
+        """The address without a user or password, for messages."""
+        return urlsplit(self.url).netloc.rpartition("@")[2]
+
+
+def find_endpoint(name: str) -> Endpoint:
+    provider, _, model = name.partition(":")
+    if provider not in PROVIDERS or not model.strip():
+        raise InputError(
+            f"Cannot read the model name {name!r}. Write provider:name, where the provider is one "
+            f"of {', '.join(PROVIDERS)}. For another server, use openai:name and OPENAI_BASE_URL."
+        )
+    if provider == "local":
+        _require_local_extra(name)
+        return Endpoint(provider, model)
+    if provider == "ollama":
+        key, url = _key("OLLAMA_API_KEY"), f"{ollama_url()}/v1"
+        return Endpoint(provider, model, "chat", url, _ollama_variable(), key, "OLLAMA_API_KEY")
+    return _hosted(provider, model)
+
+
+def key_variable(provider: str) -> str | None:
+    """The variable that holds a key for a hosted provider, if one is set."""
+    return next(filter(_variable, HOSTED[provider].key_variables), None)
+
+
+def local_extra_installed() -> bool:
+    return all(map(find_spec, LOCAL_MODULES))
+
+
+def ollama_url() -> str:
+    """Ollama's address. Like Ollama, this takes a bare host, with or without a port."""
+    address = _variable(_ollama_variable()) or "127.0.0.1"
+    if "://" not in address:
+        bare = urlsplit(_checked(f"http://{address}", _ollama_variable()))
+        address = f"http://{bare.netloc}{'' if bare.port else f':{OLLAMA_PORT}'}{bare.path}"
+    return _checked(address, _ollama_variable()).rstrip("/").removesuffix("/v1")
+
+
+def is_own_machine(url: str) -> bool:
+    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+
+
+def _hosted(provider: str, model: str) -> Endpoint:
+    service = HOSTED[provider]
+    own_url = _variable(service.url_variable)
+    url = _checked(own_url or service.url, service.url_variable)
+    variable = key_variable(provider) or service.key_variables[0]
+    key = _key(variable)
+    wire: Literal["anthropic", "google", "responses", "chat"]
+    if provider == "openai":
+        wire = "responses" if url.rstrip("/") == service.url else "chat"
+    else:
+        wire = "anthropic" if provider == "anthropic" else "google"
+    if not key and wire != "chat":
+        raise InputError(f"The model {provider}:{model} needs a key. Set {variable}.")
+    return Endpoint(provider, model, wire, url, service.url_variable, key, variable)
+
+
+def _require_local_extra(name: str) -> None:
+    if not local_extra_installed():
+        raise InputError(
+            f"The model {name} needs the `local` extra. In Kapso's source folder, run: "
+            'pip install ".[local]"'
+        )
+
+
+def _ollama_variable() -> str:
+    return "OLLAMA_BASE_URL" if _variable("OLLAMA_BASE_URL") else "OLLAMA_HOST"
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _key(variable: str) -> str:
+    key = _variable(variable)
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{variable} holds characters that no key has. Copy the key again.")
+    return key
+
+
+def _checked(url: str, variable: str) -> str:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not url.isprintable():
+        raise InputError(f"{variable} is not an address. Write it as http://HOST:PORT/PATH.")
+    return url

@@ -1,0 +1,170 @@
+"""The one way to call a model. Cheap to import: pydantic-ai is loaded at the first call."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Protocol, Self
+
+from kapso.config import ModelOverride, ModelSettings
+from kapso.runtime.calls.errors import PromptTooLong, ToolsUnsupported
+from kapso.runtime.calls.prices import Tariff
+from kapso.runtime.calls.providers import find_endpoint
+from kapso.runtime.local.server import LocalServer
+from kapso.runtime.usage import Usage
+
+if TYPE_CHECKING:
+    from pydantic_ai import ModelMessage, ModelResponse, ToolDefinition
+
+    from kapso.runtime.calls.connection import Connection
+    from kapso.runtime.process import ProcessRunner
+
+__all__ = ["Meter", "ModelClient", "PromptTooLong", "Reply", "Tool", "ToolsUnsupported"]
+
+CONTEXT_FOR_TOOLS = 16_384
+SMALLEST_CONTEXT = 1024
+
+
+class Meter(Protocol):
+    def approve(self) -> None:
+        """Called before every request. Raises `OutOfBudget` to refuse it."""
+
+    def record(self, usage: Usage) -> None:
+        """Called as soon as a request is answered."""
+
+    def waiting(self, reason: str) -> None:
+        """Called when an outage or rate limit is being waited out, or a model is loading."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    """Without the model's reasoning. May be empty."""
+    cut_off: bool
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    function: Callable[..., Awaitable[str]]
+    """Its typed parameters give the schema. What it raises ends the conversation."""
+
+
+class ModelClient:
+    """One model, named `provider:name`, for any number of tasks at once.
+
+    Outages and rate limits are waited out, so callers set their own deadline. What the user must
+    put right raises `AgentUnavailable`, and any other lasting failure an `AgentFailed`.
+    """
+
+    def __init__(self, name: str, settings: ModelSettings, runner: "ProcessRunner") -> None:
+        override = settings.overrides.get(name, ModelOverride())
+        self._endpoint = find_endpoint(name)
+        self._tariff = Tariff(self._endpoint, override)
+        self.name = name
+        self.priced = self._tariff.priced
+        self.context_tokens = self._tariff.context_tokens
+        self.embedded = self._endpoint.provider == "local"
+        roomy = self.context_tokens >= CONTEXT_FOR_TOOLS or not self._endpoint.own_hardware
+        self.calls_tools = roomy if override.calls_tools is None else override.calls_tools
+        self._local = LocalServer(self._endpoint, self.context_tokens, runner)
+        self._connection: Connection | None = None
+        self._connecting = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._local.stop()
+        await self._disconnect()
+
+    async def ask(
+        self,
+        turns: str | Sequence[str],
+        *,
+        meter: Meter,
+        system: str = "",
+        seed: int | None = None,
+        max_tokens: int | None = None,
+    ) -> Reply:
+        """Exactly one model call. A sequence alternates between user and assistant."""
+        from kapso.runtime.calls.connection import conversation
+
+        messages = conversation(system, [turns] if isinstance(turns, str) else turns)
+        return _reply(await self._send(messages, meter, seed, max_tokens=max_tokens))
+
+    async def converse(
+        self,
+        prompt: str,
+        tools: Sequence[Tool],
+        *,
+        meter: Meter,
+        system: str = "",
+        max_turns: int,
+        seed: int | None = None,
+    ) -> Reply:
+        """Runs the tools that the model calls until it answers without one, or turns run out."""
+        from kapso.runtime.calls.connection import conversation
+        from kapso.runtime.calls.toolbox import Toolbox
+
+        toolbox, messages = Toolbox(tools), conversation(system, [prompt])
+        reply = Reply("", cut_off=True)
+        for _ in range(max_turns):
+            response = await self._send(messages, meter, seed, tools=toolbox.definitions)
+            reply = _reply(response)
+            if reply.cut_off or not response.tool_calls:  # Half an edit must not be applied.
+                return reply
+            messages += [response, await toolbox.answer(response.tool_calls, system)]
+        return replace(reply, cut_off=True)
+
+    async def _send(
+        self,
+        messages: Sequence["ModelMessage"],
+        meter: Meter,
+        seed: int | None,
+        max_tokens: int | None = None,
+        tools: Sequence["ToolDefinition"] = (),
+    ) -> "ModelResponse":
+        connection = await self._connect(meter)
+        try:
+            return await connection.send(
+                messages, meter, seed=seed, max_tokens=max_tokens, tools=tools
+            )
+        except ToolsUnsupported:
+            self.calls_tools = False
+            raise
+        except PromptTooLong as error:
+            self._lower_context(error.limit, messages, max_tokens or 0)
+            raise
+
+    def _lower_context(
+        self, limit: int | None, refused: Sequence["ModelMessage"], reply_tokens: int
+    ) -> None:
+        """To the limit that the server names, or else to well under what it refused."""
+        if limit is None or limit >= self.context_tokens:
+            parts = [part for message in refused for part in message.parts]
+            tokens = sum(len(str(getattr(part, "content", ""))) for part in parts) // 4
+            limit = max(SMALLEST_CONTEXT, (tokens + reply_tokens) * 3 // 4)
+        self.context_tokens = min(self.context_tokens, limit)
+
+    async def _connect(self, meter: Meter) -> "Connection":
+        from kapso.runtime.calls.connection import Connection
+
+        endpoint = await self._local.start(meter.waiting) if self.embedded else self._endpoint
+        async with self._connecting:
+            if self._connection is None or self._connection.endpoint != endpoint:
+                await self._disconnect()
+                # Importing a provider's library would hold up the other tasks for a second.
+                self._connection = await asyncio.to_thread(Connection, endpoint, self._tariff)
+            return self._connection
+
+    async def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.close()
+
+
+def _reply(response: "ModelResponse") -> Reply:
+    from kapso.runtime.calls.connection import answer_text
+
+    return Reply(answer_text(response), cut_off=response.finish_reason == "length")
