@@ -1,0 +1,126 @@
+"""Changing a file's text without losing any of it."""
+
+import re
+from collections.abc import Sequence
+
+from kapso.agents.builtin.reply import UnusableReply
+from kapso.memory.text import clip, fence
+
+_COMMENT = re.compile(r"(?:#|//|/\*|<!--|--|\.\.\.|…|\[|\()[ (\[]*(.*)")
+_LEFT_OUT = re.compile(
+    r"^(\.\.\.|…)"
+    r"|^(the )?(rest|remainder) of\b.*\b(code|file|function|class|module|script|program|method)"
+    r"|^(keep |all |the |your )*(rest|everything|other|existing|remaining|previous|original)\b.*"
+    r"(\b(unchanged|the same|as before|as is|omitted|go(es)? here|code here)|\.\.\.)\W*$"
+    r"|\b(remains?|stays?) (unchanged|the same)\W*\.\.\."
+    r"|^(unchanged|same as (before|above)|no changes?( here)?|existing code)\W*$",
+    re.IGNORECASE,
+)
+
+
+def check_complete(path: str, old: str, new: str) -> None:
+    """Refuses `new` if it stands in for part of `old` with a remark like "... rest unchanged"."""
+    known = {line.strip() for line in old.split("\n")}
+    lines = [line.strip() for line in new.split("\n")]
+    if not old.strip() or known <= {*lines, ""}:
+        return
+    for line in lines:
+        remark = _COMMENT.match(line[:200])
+        if remark is None or line in known:
+            continue
+        if line in ("...", "…"):
+            # Also a stub's body in Python.
+            elides = len(lines) <= old.count("\n") + 1
+        elif line[0] in ".…":
+            elides = bool(re.match(r"(\.\.\.|…) ", line))
+        else:
+            elides = bool(_LEFT_OUT.search(remark[1])) and not line.startswith("[...")
+        if elides:
+            raise UnusableReply(
+                f"Code is left out of {path} at `{line[:200]}`. Write out every line."
+            )
+
+
+def replace_once(path: str, text: str, search: str, replacement: str) -> str:
+    """Tries the same lines, then those lines with other spacing, then a part of a line."""
+    if not search.strip():
+        if text.strip():
+            raise UnusableReply(f"The text to search for in {path} is empty.")
+        return replacement.rstrip("\n") + "\n"
+    check_complete(path, search, replacement)
+    lines = text.split("\n")
+    wanted, new = _without_shared_margins(search.split("\n"), replacement.split("\n"))
+    for spans in (_exact_spans(lines, wanted), _loose_spans(lines, wanted)):
+        if spans:
+            start, end = _only(spans, path, search)
+            lines[start:end] = _reindent(new, wanted, lines[start:end], path)
+            return "\n".join(lines)
+    edge = r"(?:(?<!\w)|(?!\w))"
+    pieces = [match.span() for match in re.finditer(edge + re.escape(search) + edge, text)]
+    start, end = _only(pieces, path, search)
+    return text[:start] + replacement + text[end:]
+
+
+def _without_shared_margins(wanted: list[str], new: list[str]) -> tuple[list[str], list[str]]:
+    for end in (0, -1):
+        while not wanted[end].strip():
+            del wanted[end]
+            if new and not new[end].strip():
+                del new[end]
+    return wanted, [] if new == [""] else new
+
+
+def _only(spans: Sequence[tuple[int, int]], path: str, search: str) -> tuple[int, int]:
+    if len(spans) == 1:
+        return spans[0]
+    problem = (
+        f"matches more than one place in {path}. Include more lines around it"
+        if spans
+        else f"is not in {path}. Copy it exactly from the file"
+    )
+    raise UnusableReply(f"This text {problem}:\n{fence(clip(search, 400))}")
+
+
+def _exact_spans(lines: Sequence[str], wanted: Sequence[str]) -> list[tuple[int, int]]:
+    """The first two, which is enough to know whether there is just one."""
+    text, needle = ("\n" + "\n".join(part) + "\n" for part in (lines, wanted))
+    first = text.find(needle)
+    starts = [text.count("\n", 0, at) for at in (first, text.find(needle, first + 1)) if at >= 0]
+    return [(start, start + len(wanted)) for start in starts]
+
+
+def _loose_spans(lines: Sequence[str], wanted: Sequence[str]) -> list[tuple[int, int]]:
+    numbers = [number for number, line in enumerate(lines) if line.strip()]
+    spans = _exact_spans(*(["".join(x.split()) for x in _filled(part)] for part in (lines, wanted)))
+    return [(numbers[start], numbers[end - 1] + 1) for start, end in spans]
+
+
+def _reindent(new: list[str], wanted: list[str], found: list[str], path: str) -> list[str]:
+    """Moves the new lines as far as the search text is from the text that it matched."""
+    theirs, ours = ([_indent(line) for line in _filled(part)] for part in (wanted, found))
+    if theirs == ours or not _filled(new):
+        return new
+    first = _indent(_filled(new)[0])
+    if first == ours[0] != theirs[0]:
+        return new
+    if theirs[1:] == ours[1:] and theirs[1:] and not theirs[0]:
+        return [ours[0] + new[0], *new[1:]]
+    pad = "\t" if "\t" in "".join(ours) else " "
+    pairs = sorted({(len(a), len(b)) for a, b in zip(theirs, ours, strict=True)})
+    (low, base), (high, top) = pairs[0], pairs[-1]
+    tabs_for_spaces = pad == "\t" and "\t" not in "".join(new)
+    usual = 0.25 if tabs_for_spaces else 4 if pad == " " and "\t" in "".join(theirs) else 1
+    scale = (top - base) / (high - low) if high > low else usual
+    widths = [round(base + (len(_indent(line)) - low) * scale) for line in _filled(new)]
+    if scale <= 0 or min(widths) < 0 or any(round(base + (a - low) * scale) != b for a, b in pairs):
+        raise UnusableReply(f"The search text is indented unlike {path}. Copy it exactly.")
+    width = iter(widths)
+    return [pad * next(width) + line.lstrip() if line.strip() else "" for line in new]
+
+
+def _filled(lines: Sequence[str]) -> list[str]:
+    return [line for line in lines if line.strip()]
+
+
+def _indent(line: str) -> str:
+    return line[: len(line) - len(line.lstrip())]

@@ -1,0 +1,167 @@
+"""Decides which file each part of a reply is for, and makes the change."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from posixpath import basename, splitext
+
+from kapso.agents.builtin.draft import Draft, relative
+from kapso.agents.builtin.edits import check_complete, replace_once
+from kapso.agents.builtin.reply import Answer, Block, Edit, UnusableReply
+from kapso.memory.brief import Brief
+from kapso.memory.code import Kind, kind, languages
+
+_DEFINITION = re.compile(
+    r"^(?:(?:export|async|pub) )*(?:def|class|function|func|fn|struct) (\w+)"
+    r"|^(?:[\w:<>*&]+ ){1,4}[*&]?(\w+)\([^;\n]*$",
+    re.MULTILINE,
+)
+_SETTING = re.compile(r"""^(?:const |let |var |[ {]*")?(\w+)"? ?[:=]""", re.MULTILINE)
+_SESSION = re.compile(r"\s*(\$ |>>> |(python3?|pip3?|uv|pytest|npm|cd) [^=(])")
+_NOT_FILES = ("bash", "sh", "shell", "console", "output", "diff", "patch")
+
+
+def apply(answer: Answer, brief: Brief, shown: Sequence[str]) -> list[str]:
+    """Returns the files that changed. Raises `UnusableReply`, and then none did."""
+    return _Placement(answer, brief, shown).apply()
+
+
+class _Placement:
+    def __init__(self, answer: Answer, brief: Brief, shown: Sequence[str]) -> None:
+        self._parts = answer.parts
+        self._brief = brief
+        self._shown = shown
+        self._draft = Draft(brief.folder)
+        known = [brief.target] if brief.wanted_metric is not None else [brief.target, *shown]
+        self._known = list(dict.fromkeys(known))
+
+    def apply(self) -> list[str]:
+        edits = [part for part in self._parts if isinstance(part, Edit)]
+        blocks = [part for part in self._parts if isinstance(part, Block)]
+        files = self._whole_files(blocks, guess=not edits)
+        if not files and not edits:
+            raise UnusableReply(f"The reply has no code for {self._brief.target} or another file.")
+        for path, text in files.items():
+            self._overwrite(path, text)
+        for edit in edits:
+            path = self._resolve(edit.path) if edit.path else self._holder(edit)
+            text = replace_once(path, self._draft.read(path), edit.search, edit.replace)
+            self._draft.write(path, text)
+        return self._draft.save()
+
+    def _whole_files(self, blocks: Sequence[Block], *, guess: bool) -> dict[str, str]:
+        """Of several blocks for one file, the last that defines most of what the file does wins."""
+        best: dict[str, tuple[tuple[bool, ...], int, str]] = {}
+        for block in blocks:
+            path = self._resolve(block.path) if block.path else None
+            if path is None and guess:
+                path = self._guess(block, alone=len(blocks) == 1)
+            if path is None or _is_about(block, path):
+                continue
+            old = self._draft.read(path)
+            overlap = _overlap(old, block.text)
+            differs = block.text.split() != old.split()
+            standing = (bool(block.path), overlap > 0, differs, bool(_definitions(block.text)))
+            if path not in best or (standing, overlap) >= best[path][:2]:
+                best[path] = (standing, overlap, block.text)
+        for path, (standing, _, text) in best.items():
+            if not standing[0]:
+                _check_not_an_excerpt(path, self._draft.read(path), text)
+        return {path: text for path, (_, _, text) in best.items()}
+
+    def _guess(self, block: Block, *, alone: bool) -> str | None:
+        mention = self._resolve(block.mention) if block.mention else None
+        fitting = [path for path in self._known if _fits(block, path)]
+        overlaps = {path: _overlap(self._draft.read(path), block.text) for path in fitting}
+        most = max(overlaps.values(), default=0)
+        likely = [path for path in fitting if overlaps[path] == most]
+        if mention in likely and (most or not self._brief.rules.refusal(mention)):
+            return mention
+        if mention and not (alone and likely) and self._is_new_file(block, mention):
+            return mention
+        likely = [path for path in likely if not self._brief.rules.refusal(path)]
+        if most:
+            return likely[0] if len(likely) == 1 else None
+        if not block.language:
+            likely = [path for path in likely if alone or _definitions(block.text)]
+        # With no name in common, the block must be the only thing that it can be.
+        if len(likely) == 1 or (self._brief.target in likely and not block.language):
+            old = self._draft.read(likely[0])
+            if alone or not old.strip() or (_definitions(block.text) and len(fitting) == 1):
+                return likely[0]
+        return None
+
+    def _is_new_file(self, block: Block, path: str) -> bool:
+        if path in self._brief.files or self._brief.rules.refusal(path) or not _fits(block, path):
+            return False
+        if kind(path) is Kind.SOURCE:
+            return bool(block.language and _definitions(block.text))
+        return kind(path) is Kind.SETTINGS
+
+    def _resolve(self, name: str) -> str:
+        """A bare name means the file of that name in the brief, unless the root has its own."""
+        path = relative(name, self._brief.folder)
+        namesakes = [known for known in self._known if known.endswith(f"/{path}")]
+        return namesakes[0] if len(namesakes) == 1 and path not in self._brief.files else path
+
+    def _holder(self, edit: Edit) -> str:
+        editable = [path for path in self._known if not self._brief.rules.refusal(path)]
+        holders = []
+        for path in editable:
+            with suppress(UnusableReply):
+                replace_once(path, self._draft.read(path), edit.search, edit.replace)
+                holders.append(path)
+        if len(holders) > 1:
+            raise UnusableReply(f"An edit fits {' and '.join(holders[:3])}. Name its file.")
+        return holders[0] if holders else self._brief.target
+
+    def _overwrite(self, path: str, text: str) -> None:
+        old = self._draft.read(path)
+        if old.strip() and not self._brief.rules.refusal(path):
+            if path not in self._shown and self._brief.wanted_metric is None:
+                raise UnusableReply(f"You have not seen all of {path}. Use SEARCH/REPLACE on it.")
+            if not text.strip():
+                raise UnusableReply(f"The code block for {path} is empty.")
+            check_complete(path, old, text)
+        # A first line that names the file was taken for a label; keep it if the file has it.
+        heading = old.partition("\n")[0]
+        if heading.lstrip("#/ ") in (path, basename(path)) and not text.startswith(heading):
+            text = f"{heading}\n{text}"
+        self._draft.write(path, text)
+
+
+def _fits(block: Block, path: str) -> bool:
+    return not block.language or block.language in languages(path)
+
+
+def _is_about(block: Block, path: str) -> bool:
+    """Whether the block shows how to run or use the file, and is not the file."""
+    if not block.text.strip():
+        return not block.path
+    if kind(path) is Kind.PROSE or "sh" in languages(path):
+        return False
+    if block.language in _NOT_FILES or _SESSION.match(block.text):
+        return True
+    module = re.escape(splitext(basename(path))[0])
+    imports_it = re.search(rf"^(from|import) {module}\b", block.text, re.MULTILINE)
+    return bool(imports_it) and not block.path
+
+
+def _check_not_an_excerpt(path: str, old: str, new: str) -> None:
+    had, has = _definitions(old), _definitions(new)
+    lost = sorted(had - has)
+    still_needed = [name for name in lost if re.search(rf"(?<![\w.]){name}\(", new)]
+    if had & has and (len(lost) > len(has) or (still_needed and "import" not in new)):
+        raise UnusableReply(f"That is only a part of {path}: {lost[0]} is missing. Send all of it.")
+
+
+def _definitions(text: str) -> set[str]:
+    lines = (line for line in text.split("\n") if not line.startswith(("if ", "for ", "with ")))
+    return {found[1] or found[2] for line in lines if (found := _DEFINITION.match(line[:300]))}
+
+
+def _overlap(old: str, new: str) -> int:
+    """Functions and classes tell files apart; variables do only where there are none."""
+    if had := _definitions(old):
+        return len(had & _definitions(new))
+    return len(set(_SETTING.findall(old)) & set(_SETTING.findall(new)))

@@ -1,0 +1,99 @@
+"""The tools. Their docstrings are what the model reads about them."""
+
+import os
+from pathlib import Path
+
+from kapso.agents.base import Task
+from kapso.agents.builtin.draft import Draft, relative
+from kapso.agents.builtin.edits import check_complete, replace_once
+from kapso.agents.builtin.reply import UnusableReply
+from kapso.errors import OutOfBudget
+from kapso.memory.files import Folder
+from kapso.memory.text import printable
+from kapso.workspace.layout import DATA_DIR, PRIVATE_DIR
+
+_READ_BYTES = 20_000_000
+
+
+class Toolbox:
+    """A tool refuses with `UnusableReply`, whose message goes back to the model."""
+
+    def __init__(self, task: Task, output_limit: int) -> None:
+        self._task = task
+        self._folder = task.brief.folder
+        self._output_limit = output_limit
+        self._evaluations = 0
+
+    async def read(self, path: str, start: int = 1, lines: int = 400) -> str:
+        """Read lines of a text file, from line `start`."""
+        folder, name = self._locate(path)
+        text = folder.text(name, _READ_BYTES)
+        if text is None:
+            raise UnusableReply(f"{path} is not a text file in the repository.")
+        every = self._task.brief.redact(text).removesuffix("\n").split("\n")
+        first = max(start, 1)
+        wanted = "\n".join(every[first - 1 : first - 1 + max(lines, 1)])
+        if len(wanted) > (room := self._output_limit - 100):
+            wanted = wanted[:room].rpartition("\n")[0] or wanted[:room]
+        if first > len(every):
+            return f"The file has only {len(every)} lines."
+        last = first + wanted.count("\n")
+        return f"[lines {first}-{last} of {len(every)}]\n{wanted}"
+
+    async def edit(self, path: str, old: str, new: str) -> str:
+        """Replace the one place in a file that has the text `old`."""
+        draft, path = Draft(self._folder), self._editable(path)
+        old, new = (text.replace("\r\n", "\n") for text in (old, new))
+        return self._save(draft, path, replace_once(path, draft.read(path), old, new))
+
+    async def write(self, path: str, content: str) -> str:
+        """Create a file, or replace all of it."""
+        draft, path = Draft(self._folder), self._editable(path)
+        check_complete(path, draft.read(path), content)
+        return self._save(draft, path, content)
+
+    async def run(self, command: str, seconds: int = 120) -> str:
+        """Run a shell command in the repository's root, for at most `seconds`."""
+        if "\0" in command or len(command.encode(errors="replace")) > 100_000:
+            raise UnusableReply("That is too long for a command, or not text. Write a script.")
+        ended = await self._task.shell.run(command, seconds=max(seconds, 1))
+        outcome = "Timed out" if ended.timed_out else ended.overrun or f"Exit status {ended.status}"
+        return printable(f"{outcome}\n{ended.stdout}{ended.stderr}")
+
+    async def evaluate(self) -> str:
+        """Score the code as it stands, with the real evaluator."""
+        spent = "No evaluations are left. Leave your best code in place and finish."
+        if self._task.evaluations is not None and self._evaluations >= self._task.evaluations:
+            return spent
+        self._evaluations += 1
+        try:
+            result = await self._task.evaluate()
+        except OutOfBudget:
+            return spent
+        outcome = f"Failed: {result.failure}" if result.score is None else f"Score: {result.score}"
+        return printable(f"{outcome}\n{result.diagnostics}")
+
+    def _locate(self, path: str) -> tuple[Folder, str]:
+        """Data is read where the user keeps it, since the link to it can be swapped."""
+        folder, name = self._folder, relative(path, self._folder)
+        data_dir = self._task.brief.data_dir
+        if data_dir is not None and name.startswith(f"{DATA_DIR}/"):
+            folder, name = Folder(data_dir), name.removeprefix(f"{DATA_DIR}/")
+        if not name.isprintable():
+            raise UnusableReply("That is not a usable file name.")
+        real = Path(os.path.realpath(folder.root / name))
+        if not real.is_relative_to(folder.root) or real.is_relative_to(folder.root / PRIVATE_DIR):
+            raise UnusableReply(f"{path} is outside the repository's files.")
+        return folder, str(real.relative_to(folder.root))
+
+    def _editable(self, path: str) -> str:
+        path = relative(path, self._folder)
+        if refusal := self._task.rules.refusal(path):
+            raise UnusableReply(f"{refusal}.")
+        return path
+
+    def _save(self, draft: Draft, path: str, text: str) -> str:
+        if breach := self._task.rules.breach(path, draft.read(path), text):
+            raise UnusableReply(f"{breach}.")
+        draft.write(path, text)
+        return f"Saved {path}." if draft.save() else f"{path} already has that text."

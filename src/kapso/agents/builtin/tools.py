@@ -1,0 +1,124 @@
+"""A conversation with tools, started afresh from notes whenever it would fill the context."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import wraps
+
+from kapso.agents.base import Report, Task
+from kapso.agents.builtin.placement import apply
+from kapso.agents.builtin.reply import UnusableReply, parse
+from kapso.agents.builtin.toolbox import Toolbox
+from kapso.errors import AgentFailed, OutOfBudget
+from kapso.memory.brief import GENEROUS
+from kapso.memory.text import clip, macros, one_line
+from kapso.runtime.model import ModelClient, PromptTooLong, Tool
+
+_CODE_IN_BRIEF = 16_000
+_OUTPUT = 16_000
+_CALL_OVERHEAD = 200
+"""Characters that the wire format adds around a call and its result."""
+
+
+class _ContextFull(Exception):
+    pass
+
+
+async def edit_with_tools(model: ModelClient, task: Task, capacity: int, max_turns: int) -> Report:
+    """`capacity` is the model's context, in characters."""
+    return await _Conversation(model, task, capacity, max_turns).hold()
+
+
+class _Conversation:
+    def __init__(self, model: ModelClient, task: Task, capacity: int, max_turns: int) -> None:
+        self._model = model
+        self._task = task
+        self._capacity = capacity
+        self._max_turns = max_turns
+        self._output_limit = max(500, min(_OUTPUT, capacity // 8))
+        self._steps: list[str] = []
+        self._last_output = ""
+        self._may_have_changed = False
+        self._size = 0
+        self._turn = asyncio.Lock()
+        box = Toolbox(task, self._output_limit)
+        offered: list[Callable[..., Awaitable[str]]] = [box.read, box.edit, box.write, box.run]
+        if task.objective is not None and task.evaluations != 0:
+            offered.append(box.evaluate)
+        self._tools = [self._tool(function) for function in offered]
+
+    async def hold(self) -> Report:
+        """Work that is already in the worktree is worth scoring, whatever ends the conversation."""
+        try:
+            while (turns := self._max_turns - len(self._steps)) > 0:
+                if report := await self._converse(turns):
+                    return report
+        except (OutOfBudget, AgentFailed):
+            if not self._may_have_changed:
+                raise
+        return self._report("")
+
+    async def _converse(self, turns: int) -> Report | None:
+        task, steps_before = self._task, len(self._steps)
+        page = task.brief.page(min(GENEROUS, self._capacity // 3), code_limit=_CODE_IN_BRIEF)
+        notes = clip("\n".join(self._steps), self._output_limit // 2)
+        say = macros("kapso.agents.builtin", "prompts.md.j2")
+        prompt = f"{page.text}\n\n{say.tools(turns, notes, self._last_output).strip()}"
+        self._size = len(prompt)
+        task.announce("thinking")
+        try:
+            reply = await self._model.converse(
+                prompt, self._tools, meter=task.meter, max_turns=turns, seed=task.seed
+            )
+        except _ContextFull:
+            return None
+        except PromptTooLong:
+            if len(self._steps) == steps_before:
+                raise
+            self._capacity = self._size
+            return None
+        if self._may_have_changed or reply.cut_off:
+            return self._report(reply.text)
+        # Some models are offered tools and answer with the code all the same.
+        answer = parse(reply.text)
+        if answer.parts:
+            apply(answer, task.brief, page.shown)
+        return self._report(reply.text)
+
+    def _report(self, last_words: str) -> Report:
+        prose = last_words.partition("```")[0]
+        saved = [step for step in self._steps if step.startswith(("edit", "write"))]
+        fallback = saved[-1].partition(" -> ")[2] if saved else "Worked without a summary"
+        try:
+            return Report(parse(prose).summary() or fallback)
+        except UnusableReply:
+            return Report(fallback)
+
+    def _tool(self, function: Callable[..., Awaitable[str]]) -> Tool:
+        @wraps(function)
+        async def call(**arguments: object) -> str:
+            # Calls of one turn may arrive together, yet an evaluation must follow its edit.
+            async with self._turn:
+                return await self._call(function, arguments)
+
+        return Tool(function.__name__, inspect.getdoc(function) or "", call)
+
+    async def _call(
+        self, function: Callable[..., Awaitable[str]], arguments: dict[str, object]
+    ) -> str:
+        redact, name = self._task.brief.redact, function.__name__
+        subject = str(arguments.get("path") or arguments.get("command") or "")
+        step = one_line(redact(f"{name} {subject}"), 80)
+        self._task.announce(step)
+        try:
+            output = await function(**arguments)
+            self._may_have_changed |= name in ("edit", "write", "run")
+        except UnusableReply as refusal:
+            output = f"Refused: {refusal}"
+        output = clip(redact(output), self._output_limit)
+        self._last_output = output
+        self._steps.append(f"{step} -> {one_line(output.splitlines()[0], 100)}")
+        self._size += len(str(arguments)) + len(output) + _CALL_OVERHEAD
+        if self._size > self._capacity * 3 // 4:
+            raise _ContextFull
+        return output
