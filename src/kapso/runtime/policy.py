@@ -1,0 +1,163 @@
+"""What confined code may reach on this machine, apart from what a campaign names.
+
+A command gets a home folder of its own, with links to the parts of the real one that it may use.
+"""
+
+import glob
+import os
+import pwd
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+# Places are named as they lie in a home folder. These variables put them elsewhere.
+_MOVED_BY = {
+    ".cache": "XDG_CACHE_HOME", ".config": "XDG_CONFIG_HOME", ".local/share": "XDG_DATA_HOME",
+    ".local/state": "XDG_STATE_HOME", ".cache/huggingface": "HF_HOME",
+    ".cache/huggingface/hub": "HF_HUB_CACHE", ".cache/huggingface/datasets": "HF_DATASETS_CACHE",
+    ".cache/huggingface/xet": "HF_XET_CACHE", ".cache/huggingface/token": "HF_TOKEN_PATH",
+    ".cache/torch": "TORCH_HOME", "scikit_learn_data": "SCIKIT_LEARN_DATA",
+    "nltk_data": "NLTK_DATA", ".cache/torch_extensions": "TORCH_EXTENSIONS_DIR",
+    ".triton/cache": "TRITON_CACHE_DIR", ".nv/ComputeCache": "CUDA_CACHE_PATH",
+    ".cache/ccache": "CCACHE_DIR", ".cache/go-build": "GOCACHE", "go": "GOPATH",
+    ".cache/pip": "PIP_CACHE_DIR", ".cache/uv": "UV_CACHE_DIR", ".cargo": "CARGO_HOME",
+    ".config/matplotlib": "MPLCONFIGDIR", ".rustup": "RUSTUP_HOME",
+    ".gitconfig": "GIT_CONFIG_GLOBAL", ".cache/numba": "NUMBA_CACHE_DIR",
+    ".cache/torchinductor": "TORCHINDUCTOR_CACHE_DIR",
+}  # fmt: skip
+# Downloads too large to repeat are shared with the user.
+_DOWNLOADS = (".cache/huggingface/hub", ".cache/huggingface/datasets", ".cache/torch")
+_DOWNLOADS_IF_PRESENT = ("scikit_learn_data", "nltk_data", ".keras/datasets", ".keras/models")
+# The user's own tools would run or install what is in these, so confined code has its own set.
+_BUILD_CACHES = (
+    ".cache/pip", ".cache/uv", ".npm", ".cargo/registry", "go/pkg", ".cache/go-build",
+    ".cache/ccache", ".cache/torch_extensions", ".cache/torchinductor", ".triton", ".nv",
+    ".cache/matplotlib",
+)  # fmt: skip
+_TOOLCHAINS = (
+    ".pyenv", ".rustup", ".cargo/bin", ".nvm", ".asdf", ".rbenv", ".sdkman", ".volta", ".ghcup",
+    ".elan", ".opam", ".local/lib", ".local/share/uv/python", ".local/share/mise/installs",
+    ".tool-versions",
+)  # fmt: skip
+_SETTINGS = (
+    ".gitconfig", ".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".npmrc",
+    ".condarc", ".cargo/config.toml",
+)  # fmt: skip
+_CREDENTIAL = re.compile(rb"token|passw|secret|_auth|authorization|://[^\s/]{1,999}@", re.I)
+_PATH_VARIABLES = (
+    "PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "PKG_CONFIG_PATH", "PYENV_ROOT",
+    "CUDA_HOME", "JAVA_HOME", "GOROOT", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT",
+)  # fmt: skip
+_INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "libexec", "include")
+_HOME_SECRETS = (
+    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".git-credentials",
+    ".pypirc", ".config/gcloud", ".config/gh", ".cargo/credentials.toml", ".cargo/credentials",
+    ".cache/huggingface/token", ".cache/huggingface/stored_tokens",
+)  # fmt: skip
+_SYSTEM_SECRETS = (
+    "/etc/*shadow*", "/etc/sudoers*", "/etc/ssh/*_key", "/etc/ssl/private", "/etc/krb5.keytab",
+    "/etc/kubernetes", "/etc/letsencrypt", "/run/secrets", "/run/credentials", "/run/user",
+    "/var/lib/docker", "/var/backups", "/tmp/krb5cc_*", "/mnt/?/Users",
+)  # fmt: skip
+_DEVICES = (
+    "/dev/null", "/dev/zero", "/dev/full", "/dev/*random", "/dev/tty", "/dev/ptmx", "/dev/pts",
+    "/dev/shm", "/dev/nvidia*", "/dev/nvhost*", "/dev/nvmap", "/dev/dri", "/dev/kfd", "/dev/dxg",
+    "/dev/accel*", "/dev/infiniband", "/dev/dtracehelper",
+    # Sockets that look up the names of hosts and users.
+    "/run/nscd/socket", "/var/lib/sss/pipes/nss", "/run/systemd/resolve/io.systemd.Resolve",
+)  # fmt: skip
+
+
+class Policy:
+    """Paths to write, read and hide for the user whose environment is `env`."""
+
+    def __init__(self, env: Mapping[str, str], hidden: Iterable[Path]) -> None:
+        self._env = env
+        self.home = Path(env.get("HOME") or Path.home())
+        self._private = {path.resolve() for path in (*hidden, *self._homes())}
+        secrets = [*map(self._place, _HOME_SECRETS), *_matches(_SYSTEM_SECRETS)]
+        self.hide = {path.resolve() for path in secrets if os.access(path, os.R_OK)}
+        self.hide |= {*self._private, Path("/dev")}
+        caches, tools = self._caches(), self._tools()
+        self.write = {*caches.values(), *_matches(_DEVICES)}
+        self.read = {*tools.values(), *self._programs()}
+        self._links = tools | caches
+
+    def environment(self, env: Mapping[str, str], home: Path) -> dict[str, str]:
+        """`env` for a command whose own home folder, `home`, has the links."""
+        gone = {*_MOVED_BY.values(), "XDG_RUNTIME_DIR"}
+        kept = {name: value for name, value in env.items() if name not in gone}
+        # Its default lies in the temporary folder, which would mean compiling anew in every run.
+        inductor = home / ".cache/torchinductor"
+        return kept | {"HOME": str(home), "TORCHINDUCTOR_CACHE_DIR": str(inductor)}
+
+    def links(self, allowed: Iterable[Path]) -> dict[str, str]:
+        """What to link into a command's home, so that `~/x` finds whatever it may use."""
+        links = {name: str(path) for name, path in self._links.items()}
+        prefix = os.path.join(self.home, "")
+        for path in map(str, allowed):
+            if path.startswith(prefix) and os.path.exists(path):
+                links[path.removeprefix(prefix)] = path
+        # A link below another would be made in the real folder.
+        folders = tuple(f"{name}/" for name in links)
+        return {name: path for name, path in links.items() if not name.startswith(folders)}
+
+    def _place(self, name: str) -> Path:
+        if moved := self._env.get(_MOVED_BY.get(name, "")):
+            return Path(os.path.abspath(os.path.expanduser(moved)))
+        parent, _, last = name.rpartition("/")
+        return (self._place(parent) if parent else self.home) / last
+
+    def _homes(self) -> list[Path]:
+        homes = [self.home, *_matches(["/home", "/Users", "/root"])]
+        with suppress(KeyError):  # Containers run users that have no entry.
+            homes.append(Path(pwd.getpwuid(os.getuid()).pw_dir))
+        # Service accounts have homes such as / and /usr/sbin.
+        return [home for home in homes if not Path("/usr/sbin").is_relative_to(home.resolve())]
+
+    def _caches(self) -> dict[str, Path]:
+        own = self._place(".cache/kapso/confined")
+        caches = {name: self._place(name) for name in _DOWNLOADS}
+        caches |= {name: own / name.lstrip(".").replace("/", "-") for name in _BUILD_CACHES}
+        for path in caches.values():
+            with suppress(OSError):  # With a read-only home, each run has its own.
+                path.mkdir(parents=True, exist_ok=True)
+        caches |= {name: self._place(name) for name in _DOWNLOADS_IF_PRESENT}
+        return {name: path for name, path in caches.items() if os.path.isdir(path)}
+
+    def _tools(self) -> dict[str, Path]:
+        tools = {name: self._place(name) for name in _TOOLCHAINS}
+        for name in _SETTINGS:
+            with suppress(OSError):
+                if not _CREDENTIAL.search(self._place(name).read_bytes()):
+                    tools[name] = self._place(name)
+        return {name: path for name, path in tools.items() if os.path.exists(path)}
+
+    def _programs(self) -> Iterator[Path]:
+        """What the search paths lead to in private folders, with the installations around it."""
+        entries = os.pathsep.join(self._env.get(name, "") for name in _PATH_VARIABLES)
+        for entry in map(Path, entries.split(os.pathsep)):
+            if entry.is_absolute() and os.path.exists(entry) and self._is_private(entry):
+                yield from self._installation(entry)
+                for link in filter(os.path.islink, glob.glob(f"{glob.escape(str(entry))}/*")):
+                    if os.path.isfile(link) and os.access(link, os.X_OK):
+                        yield from self._installation(Path(link).resolve())
+
+    def _installation(self, path: Path) -> Iterator[Path]:
+        yield path
+        for folder in path.parents:
+            if folder.resolve() in self._private or folder == self.home / ".local":
+                return
+            marked = any(os.path.exists(folder / mark) for mark in _INSTALLATION_MARKS)
+            if folder.name == "node_modules" or (marked and os.path.isdir(folder / "bin")):
+                yield folder
+                return
+
+    def _is_private(self, path: Path) -> bool:
+        return not self._private.isdisjoint([*path.parents, *path.resolve().parents])
+
+
+def _matches(patterns: Iterable[str]) -> list[Path]:
+    return [Path(match) for pattern in patterns for match in glob.glob(pattern)]

@@ -1,0 +1,287 @@
+"""The one way to start a process. No command outlives its call, its runner or the engine."""
+
+import asyncio
+import itertools
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+import kapso
+import kapso_referee
+from kapso.config import LimitSettings
+from kapso.errors import KapsoError
+from kapso.runtime.confinement import Confinement
+from kapso.runtime.keeper import HUSH, RESUME, Report, Request, Scratch
+from kapso.runtime.streams import Capture, Feed, Lines
+
+TEMPORARY_PREFIX = "kapso-tmp-"
+_WARDEN = (
+    "import sys; sys.path += sys.argv[2:]; "
+    "from kapso.runtime.warden import serve; serve(sys.argv[1])"
+)
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a command ended. A negative status is a signal; an overrun never has status 0."""
+
+    status: int
+    stdout: str
+    stderr: str
+    seconds: float
+    overrun: str | None = None
+    timed_out: bool = False
+
+
+class CannotStart(KapsoError):
+    """The program is missing or not executable, or it cannot be confined."""
+
+
+class ProcessRunner:
+    """Runs commands under limits. Leaving the context ends everything that it started."""
+
+    def __init__(self, limits: LimitSettings) -> None:
+        self._limits = limits
+        self._memory_mb = limits.memory_mb or _most_of_the_memory_mb()
+        self._warden: _Warden | None = None
+        self._closed = False
+        self._running: set[_Command] = set()
+        self._turn = asyncio.Lock()  # held to start a command, and all through an exclusive one
+        self._numbers = itertools.count(1)
+
+    async def __aenter__(self) -> Self:
+        self._closed = False
+        self._live_warden()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._closed = True
+        for command in self._running:
+            command.stop()
+        if self._warden:
+            await _despite_cancellation(self._warden.dismiss())
+
+    def scratch_path(self) -> Path:
+        """An unused path in a folder that is removed with the runner, even after a kill."""
+        return self._live_warden().temporary / str(next(self._numbers))
+
+    async def run(
+        self,
+        argv: Sequence[str | Path],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        stdin: str = "",
+        seconds: float | None = None,
+        on_line: Callable[[str], None] | None = None,
+        exclusive: bool = False,
+        confinement: Confinement | None = None,
+        scratch: Scratch | None = None,
+    ) -> Exit:
+        """Runs `argv` with exactly `env`. On any return or exception, its whole tree is gone.
+
+        `on_line` gets each line of stdout without its end; what it raises ends the command and is
+        raised here. While an `exclusive` command runs, busy ones are paused and new ones wait.
+        """
+        request = Request(
+            argv=[os.fspath(word) for word in argv],
+            cwd=os.path.abspath(cwd),
+            env=dict(env),
+            seconds=seconds,
+            memory_mb=self._memory_mb,
+            processes=self._limits.processes,
+            confinement=confinement,
+            scratch=scratch,
+        )
+        async with self._turn:
+            if exclusive:
+                return await self._run_alone(request, stdin, on_line)
+        return await self._run(request, stdin, on_line)
+
+    async def _run_alone(
+        self, request: Request, stdin: str, on_line: Callable[[str], None] | None
+    ) -> Exit:
+        try:
+            await asyncio.gather(*(command.hush() for command in self._running))
+            return await self._run(request, stdin, on_line)
+        finally:
+            for command in self._running:
+                command.resume()
+
+    async def _run(
+        self, request: Request, stdin: str, on_line: Callable[[str], None] | None
+    ) -> Exit:
+        warden = self._live_warden()
+        command = _Command(request, stdin, on_line, self._limits.output_mb)
+        self._running.add(command)
+        try:
+            command.start(warden.control)
+            await asyncio.shield(command.gone)
+        finally:
+            self._running.remove(command)
+            await command.close()
+        return command.exit()
+
+    def _live_warden(self) -> "_Warden":
+        if self._closed:
+            raise CannotStart("Cannot start a command: its process runner has been closed.")
+        if self._warden is None or self._warden.process.poll() is not None:
+            self._warden = _Warden()
+        return self._warden
+
+
+class _Warden:
+    """The engine's handle on the warden process."""
+
+    def __init__(self) -> None:
+        self.temporary = Path(tempfile.mkdtemp(prefix=TEMPORARY_PREFIX)).resolve()
+        self.control, far_end = socket.socketpair()
+        roots = [Path(each.__path__[0]).parent for each in (kapso, kapso_referee, psutil)]
+        with far_end:
+            self.process = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _WARDEN, self.temporary, *roots],
+                stdin=far_end.fileno(),
+                stdout=subprocess.DEVNULL,
+                cwd="/",
+                start_new_session=True,
+            )
+
+    def dismiss(self) -> asyncio.Future[int]:
+        with self.control, suppress(OSError):
+            self.control.shutdown(socket.SHUT_RDWR)  # A fork of the engine may hold it too.
+        return asyncio.get_running_loop().run_in_executor(None, self.process.wait)
+
+
+class _Command:
+    """The engine's side of one command: its pipes, and the link to its keeper."""
+
+    def __init__(
+        self, request: Request, stdin: str, on_line: Callable[[str], None] | None, output_mb: float
+    ) -> None:
+        self._request, self._output_mb = request, output_mb
+        self._loop = asyncio.get_running_loop()
+        self.gone: asyncio.Future[None] = self._loop.create_future()
+        self._link, self._far_link = socket.socketpair()
+        self._lines = Lines(on_line) if on_line else None
+        self._stdin = Feed(stdin)
+        self._stdout, self._stderr = Capture(self._on_stdout), Capture(self._on_output)
+        self._heard = b""
+        self._news = asyncio.Event()
+        self._hushes = 0
+        self._overrun: str | None = None
+        self._failure: Exception | None = None
+        self._started = time.monotonic()
+        self._loop.add_reader(self._link, self._listen)
+
+    def start(self, control: socket.socket) -> None:
+        ends = [self._far_link.detach()]
+        ends += [stream.far_end for stream in (self._stdin, self._stdout, self._stderr)]
+        try:
+            socket.send_fds(control, [b"."], ends)
+        except OSError as error:
+            raise CannotStart(f"Cannot start a command: its warden is gone ({error}).") from None
+        finally:
+            for end in ends:
+                os.close(end)
+        self._tell(json.dumps(self._request).encode() + b"\n")
+
+    async def hush(self) -> None:
+        """Returns once the tree is paused or found idle."""
+        self._hushes += 1
+        self._tell(HUSH)
+        while not self.gone.done() and not self._heard.startswith(HUSH * self._hushes):
+            self._news.clear()
+            await self._news.wait()
+
+    def resume(self) -> None:
+        self._tell(RESUME)
+
+    def stop(self) -> None:
+        with suppress(OSError):
+            self._link.shutdown(socket.SHUT_WR)
+
+    async def close(self) -> None:
+        self.stop()
+        try:
+            await _despite_cancellation(self.gone)
+        finally:
+            for each in (self._stdin, self._stdout, self._stderr, self._link):
+                each.close()
+
+    def exit(self) -> Exit:
+        if self._failure:
+            raise self._failure
+        if self._lines:
+            self._lines.finish()
+        report: Report = json.loads(self._heard.lstrip(HUSH) or '{"overrun": "it was killed"}')
+        if "error" in report:
+            raise CannotStart(f"Cannot start {self._request['argv'][0]!r}: {report['error']}.")
+        overrun = self._overrun or report.get("overrun")
+        return Exit(
+            status=-signal.SIGKILL if overrun else report["status"],
+            stdout=self._stdout.text(),
+            stderr=self._stderr.text(),
+            seconds=report.get("seconds", time.monotonic() - self._started),
+            overrun=overrun,
+            timed_out=report.get("timed_out", False),
+        )
+
+    def _tell(self, message: bytes) -> None:
+        with suppress(OSError):  # The keeper has finished; `_listen` finds out.
+            self._link.sendall(message)
+
+    def _listen(self) -> None:
+        data = b""
+        with suppress(ConnectionResetError):  # It finished with an order unread.
+            data = self._link.recv(4096)
+        self._heard += data
+        self._news.set()
+        if not data:
+            self._loop.remove_reader(self._link)
+            self.gone.set_result(None)
+
+    def _on_stdout(self, data: bytes) -> None:
+        self._on_output(data)
+        try:
+            if self._lines and not self._failure:
+                self._lines.add(data)
+        except Exception as error:  # noqa: BLE001 - `exit` raises it, once the tree is gone.
+            self._failure = error
+            self.stop()
+
+    def _on_output(self, _: bytes) -> None:
+        if self._stdout.size + self._stderr.size > self._output_mb * 2**20:
+            self._overrun = f"it printed more than its limit of {self._output_mb:g} MB"
+            self.stop()
+
+
+async def _despite_cancellation(future: asyncio.Future[int] | asyncio.Future[None]) -> None:
+    """Waits for `future`, and only then lets a cancellation through."""
+    cancellation = None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation:
+        raise cancellation
+
+
+def _most_of_the_memory_mb() -> int:
+    sizes = [psutil.virtual_memory().total]
+    for container_limit in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            sizes.append(int(Path("/sys/fs/cgroup", container_limit).read_text()))
+    return int(0.8 * min(sizes)) >> 20

@@ -1,0 +1,68 @@
+"""Which environment variables are secret, and keeping secrets out of text."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+
+MASK = "[redacted]"
+
+_SECRET_NAME = re.compile(
+    r"(KEY|TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|COOKIE|WEBHOOK)(_|\d*$)"
+    r"|(^|_)(KEYS|PASS|AUTH|AUTHORIZATION|BEARER|CREDS|DSN|JWT|PAT|HEADERS)(_|$)"
+    r"|_PWD$|CONNECTION_STRING|^(OP|BW)_SESSION",
+    re.IGNORECASE,
+)
+# No secrets themselves, but ways to them. Git's numbered settings only work as a whole.
+_GATEWAY_NAME = re.compile(
+    r"SSH_AUTH_SOCK|SSH_AGENT_PID|GPG_AGENT_INFO|DBUS_SESSION_BUS_ADDRESS|XAUTHORITY|KRB5CCNAME"
+    r"|DOCKER_HOST|KUBECONFIG|\w+_ASKPASS|GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+|PARAMETERS)"
+)
+_URL_PASSWORD = r"://[^\s:/@]{0,256}:(?P<password>[^\s/@]{1,1024})@"
+_KEY = (
+    r"(?<![\w-])(?:sk-(?=[\w-]{0,64}[\dA-Z])[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}"
+    r"|(?:gh[pousr]|hf|gsk|npm|r8)_[A-Za-z\d]{30,}|github_pat_\w{22,}|(?:glpat|xox[a-z])-[\w-]{20,}"
+    r"|pypi-AgE[\w-]{40,}|xai-[A-Za-z\d]{40,}|A[KS]IA[A-Z\d]{16}\b|AIza[\w-]{35}"
+    r"|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,})"
+)
+_PRIVATE_KEY = r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:(?:\s|\\n)+[A-Za-z\d+/=]{16,})*"
+_SHAPE = re.compile(f"{_URL_PASSWORD}|{_KEY}|{_PRIVATE_KEY}", re.ASCII)
+_ORDINARY = re.compile(r".{0,5}|[A-Za-z]{1,12}|[-+\d.,eE]{1,23}|[/~][\w.-]*/[\w./-]*")
+
+
+def is_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(name) or _GATEWAY_NAME.fullmatch(name) or _SHAPE.search(value))
+
+
+class Redactor:
+    """Masks the secret values of an environment, and anything shaped like a well-known key."""
+
+    def __init__(self, env: Mapping[str, str], also_secret: Collection[str] = ()) -> None:
+        values = sorted(set(_secret_values(env, also_secret)), key=len, reverse=True)
+        # A short value could be a part of some longer word.
+        self._patterns = [
+            (value, re.compile(re.escape(value) if len(value) > 11 else _whole_word(value)))
+            for value in values
+            if not _ORDINARY.fullmatch(value)
+        ]
+
+    def __call__(self, text: str) -> str:
+        for value, pattern in self._patterns:
+            if value in text:
+                text = pattern.sub(MASK, text)
+        return _SHAPE.sub(_mask, text)
+
+
+def _secret_values(env: Mapping[str, str], also_secret: Collection[str]) -> Iterator[str]:
+    for name, value in env.items():
+        if name in also_secret or (_SECRET_NAME.search(name) and not _GATEWAY_NAME.fullmatch(name)):
+            yield from (line.strip() for line in value.splitlines())
+        yield from (shape["password"] or shape[0] for shape in _SHAPE.finditer(value))
+
+
+def _whole_word(value: str) -> str:
+    return rf"(?<![^\W_]){re.escape(value)}(?![^\W_])"
+
+
+def _mask(shape: re.Match[str]) -> str:
+    if shape["password"]:
+        return f"{shape.string[shape.start() : shape.start('password')]}{MASK}@"
+    return MASK

@@ -1,0 +1,213 @@
+"""Runs agents and evaluations where they can harm and learn as little as possible."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from kapso.config import SandboxSettings
+from kapso.errors import InputError
+from kapso.runtime.confinement import Confinement
+from kapso.runtime.keeper import Scratch
+from kapso.runtime.policy import Policy
+from kapso.runtime.process import TEMPORARY_PREFIX, CannotStart, Exit, ProcessRunner
+from kapso.runtime.redaction import Redactor, is_secret
+
+_WHERE_PYTHON_LIVES = """
+import json, sys
+prefixes = [sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix]
+print(); print(json.dumps([prefixes, sys.path]))
+"""
+_PROOF = """
+echo a > inside && echo a > "$TMPDIR/a" || { echo 'its own folders are not writable'; exit; }
+cat ../secret > /dev/null && echo 'a hidden file could be read'
+(echo a > ../outside) && echo 'a file could be written outside'
+"$0" -c '' 2>&1 || echo "$0 does not start"
+"""
+# Tools look for these in every folder above theirs, and fail if they find one that is unreadable.
+_PROJECT_FILES = (
+    "pyproject.toml", "setup.cfg", "tox.ini", "pytest.ini", "Cargo.toml", "package.json",
+    ".python-version",
+)  # fmt: skip
+
+
+class Sandbox:
+    """The confinement of one campaign: `hidden` is out of reach, except for `readable` in it."""
+
+    def __init__(
+        self,
+        runner: ProcessRunner,
+        settings: SandboxSettings,
+        *,
+        python: Path,
+        hidden: Sequence[Path] = (),
+        readable: Sequence[Path] = (),
+        env: Mapping[str, str] = {},
+    ) -> None:
+        self.runner, self.settings, self._python = runner, settings, python
+        self._hidden = [path.resolve() for path in hidden]
+        self._read = [*readable, *_expand(settings.allow_read)]
+        self._write = _expand(settings.allow_write)
+        self._overlay = dict(env)
+        self._env = {**os.environ, **env}
+        self._withheld = {
+            (name, value)
+            for name, value in self._env.items()
+            if is_secret(name, value) and name not in settings.pass_env
+        }
+        self._redactor = Redactor(self._env, also_secret=settings.pass_env)
+        self._python_paths: list[Path] | None = None
+
+    async def self_check(self) -> None:
+        """Proves that confinement works here, or raises InputError."""
+        if not self.settings.enabled:
+            return
+        worktree = self.runner.scratch_path() / "worktree"
+        worktree.mkdir(parents=True)
+        worktree.with_name("secret").write_text("secret")
+        try:
+            proof = await self.shell(worktree).run(["/bin/sh", "-c", _PROOF, str(self._python)])
+            faults = proof.stdout.splitlines() + ([proof.stderr] if proof.status else [])
+        except CannotStart as error:
+            faults = [str(error).rstrip(".")]
+        if faults:
+            raise InputError(
+                f"Code cannot be confined on this machine: {'; '.join(faults)}. Confinement needs "
+                "macOS, or Linux 5.13 or later with Landlock on. To run without it, pass "
+                "--no-sandbox."
+            )
+
+    def shell(
+        self,
+        worktree: Path,
+        *,
+        read: Sequence[Path] = (),
+        write: Sequence[Path] = (),
+        env: Mapping[str, str] = {},
+    ) -> "Shell":
+        return Shell(self, worktree, read, write, env)
+
+    def redact(self, text: str) -> str:
+        return self._redactor(text)
+
+    @cached_property
+    def _policy(self) -> Policy:
+        return Policy(self._env, self._hidden)
+
+    def _environment(self, shell: "Shell", scratch: Path, keys: bool) -> dict[str, str]:
+        env = self._env
+        if self.settings.enabled:
+            env = self._policy.environment(env, scratch / "home")
+        env = env | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(scratch / "tmp"))
+        # What a caller sets on purpose stays, unless it is a mere copy of the user's own.
+        env |= {name: value for name, value in self._overlay.items() if os.getenv(name) != value}
+        env |= {"PWD": os.path.abspath(shell.worktree), **shell.env}
+        return dict(item for item in env.items() if keys or item not in self._withheld)
+
+    async def _enclose(self, shell: "Shell", scratch: Path) -> tuple[Confinement | None, Scratch]:
+        if not self.settings.enabled:
+            return None, Scratch(path=str(scratch), links={})
+        policy = self._policy
+        read, write = [*self._read, *shell.read], [*self._write, *shell.write]
+        named = {path.resolve() for path in (shell.worktree, scratch, *read, *write)}
+        writable = _texts([shell.worktree, scratch, *write, *policy.write])
+        tools = _texts([*policy.read, *await self._python_needs(), *_project_files(shell.worktree)])
+        folders = tuple(f"{path}/" for path in writable)
+        temporary = [scratch.parent, *scratch.parent.parent.glob(f"{TEMPORARY_PREFIX}*")]
+        confinement = Confinement(
+            write=writable,
+            read=_texts(read) + [path for path in tools if not path.startswith(folders)],
+            hide=_texts([*policy.hide - named, *temporary]),
+            network=self.settings.network,
+        )
+        links = policy.links(Path(os.path.abspath(path)) for path in (*read, *write))
+        return confinement, Scratch(path=str(scratch), links=links)
+
+    async def _python_needs(self) -> list[Path]:
+        if self._python_paths is None:
+            argv = [str(self._python), "-c", _WHERE_PYTHON_LIVES]
+            answer = await self.runner.run(argv, cwd=Path("/"), env=self._env, seconds=60)
+            if answer.status:
+                why = self.redact(answer.overrun or answer.stderr.strip())
+                raise InputError(f"{self._python} fails to start ({why}). Repair or deactivate it.")
+            self._python_paths = self._importable(*json.loads(answer.stdout.splitlines()[-1]))
+        return self._python_paths
+
+    def _importable(self, prefixes: list[str], search_path: list[str]) -> list[Path]:
+        """The installation and its search path, without editable installs of hidden code."""
+        # The parts are named too, since an environment can be made at the root of a hidden folder.
+        parts = ("", "bin", "lib", "pyvenv.cfg")
+        installed = [Path(prefix, part).resolve() for prefix in set(prefixes) for part in parts]
+        folders = [Path(entry).resolve() for entry in search_path if entry]
+        folders += [path for folder in folders for path in _editable_modules(folder)]
+        elsewhere = [path for path in folders if not any(map(path.is_relative_to, self._hidden))]
+        return [path for path in installed + elsewhere if os.path.exists(path)]
+
+
+@dataclass(frozen=True)
+class Shell:
+    """Runs confined commands in one worktree."""
+
+    sandbox: Sandbox
+    worktree: Path
+    read: Sequence[Path]
+    write: Sequence[Path]
+    env: Mapping[str, str]
+
+    async def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        stdin: str = "",
+        env: Mapping[str, str] = {},
+        read: Sequence[Path] = (),
+        write: Sequence[Path] = (),
+        keys: bool = False,
+        seconds: float | None = None,
+        on_line: Callable[[str], None] | None = None,
+        exclusive: bool = False,
+    ) -> Exit:
+        """Runs a program, or a string through `sh`. Only `keys` lets it see the user's secrets."""
+        sandbox, redact = self.sandbox, self.sandbox.redact
+        shell = replace(
+            self, read=[*self.read, *read], write=[*self.write, *write], env={**self.env, **env}
+        )
+        folder = sandbox.runner.scratch_path()
+        confinement, scratch = await sandbox._enclose(shell, folder)
+        ended = await sandbox.runner.run(
+            ["/bin/sh", "-c", command] if isinstance(command, str) else command,
+            cwd=self.worktree,
+            env=sandbox._environment(shell, folder, keys),
+            stdin=stdin,
+            seconds=seconds,
+            on_line=(lambda line: on_line(redact(line))) if on_line else None,
+            exclusive=exclusive,
+            confinement=confinement,
+            scratch=scratch,
+        )
+        return replace(ended, stdout=redact(ended.stdout), stderr=redact(ended.stderr))
+
+
+def _editable_modules(site_packages: Path) -> list[Path]:
+    """Where setuptools' editable installs point. They use a finder instead of the search path."""
+    finders = [path.read_text() for path in site_packages.glob("__editable___*_finder.py")]
+    mappings = [line for text in finders for line in text.splitlines() if line[:7] == "MAPPING"]
+    targets = [target for line in mappings for target in re.findall(r": '(/[^']+)'", line)]
+    return [Path(target + suffix).resolve() for target in targets for suffix in ("", ".py")]
+
+
+def _project_files(worktree: Path) -> list[str]:
+    folders = worktree.resolve().parents
+    paths = [f"{folder}/{name}" for folder in folders for name in _PROJECT_FILES]
+    return [path for path in paths if os.path.isfile(path) and not os.path.islink(path)]
+
+
+def _expand(paths: Iterable[str]) -> list[Path]:
+    return [Path(os.path.abspath(os.path.expanduser(path))) for path in paths]
+
+
+def _texts(paths: Iterable[Path | str]) -> list[str]:
+    return [os.path.abspath(path) for path in paths]

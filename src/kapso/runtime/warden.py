@@ -1,0 +1,66 @@
+"""The process that starts a runner's commands, and cleans up when the engine is gone.
+
+It lives in its own session and forks a keeper for each command, which takes about a millisecond.
+It imports little, because every fork pays for its size.
+"""
+
+import os
+import select
+import signal
+import socket
+import time
+import traceback
+
+from kapso.runtime import keeper, tree
+
+_GRACE_SECONDS = 2
+
+
+def serve(temporary: str) -> None:
+    """Serves the socket on standard input until the engine closes it or dies."""
+    control = socket.socket(fileno=0)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # A `pkill python` must leave someone to clean up. Unlike SIG_IGN, this is not inherited.
+        signal.signal(number, lambda *_: None)
+    tree.adopt_orphans()
+    finished = tree.watch_children()
+    keepers: set[int] = set()
+    try:
+        while True:
+            if finished in select.select([control, finished], [], [])[0]:
+                os.read(finished, 4096)
+                keepers -= tree.reap().keys()
+                keepers -= tree.end(spared=keepers)  # what a killed keeper left behind
+            elif descriptors := socket.recv_fds(control, 1, 4)[1]:
+                keepers.add(_fork_keeper(descriptors))
+            else:
+                break
+    finally:
+        _wait_for(keepers)
+        tree.end()
+        keeper.remove(temporary)
+
+
+def _fork_keeper(descriptors: list[int]) -> int:
+    pid = os.fork()
+    if pid == 0:
+        try:
+            link, *streams = descriptors
+            os.dup2(streams[0], 0)  # Lets go of the engine's socket.
+            keeper.keep(socket.socket(fileno=link), streams)
+        except ConnectionError:
+            pass  # The engine is gone.
+        except Exception:  # noqa: BLE001 - A fork must never return into the warden's loop.
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+    for descriptor in descriptors:
+        os.close(descriptor)
+    return pid
+
+
+def _wait_for(keepers: set[int]) -> None:
+    """Keepers end their own trees, which they know best, when their links close."""
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while (keepers := keepers - tree.reap().keys()) and time.monotonic() < deadline:
+        time.sleep(0.002)
