@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol, Self
 
 from kapso.config import ModelOverride, ModelSettings
-from kapso.runtime.calls.errors import PromptTooLong, ToolsUnsupported
+from kapso.runtime.calls.errors import PromptTooLong, RuntimeGone, ToolsUnsupported
 from kapso.runtime.calls.prices import Tariff
 from kapso.runtime.calls.providers import find_endpoint
 from kapso.runtime.local.server import LocalServer
@@ -132,6 +132,9 @@ class ModelClient:
             )
         except ToolsUnsupported:
             self.calls_tools = False
+            raise
+        except RuntimeGone:
+            await self._local.stop()
             raise
         except PromptTooLong as error:
             self._lower_context(error.limit, messages, max_tokens or 0)

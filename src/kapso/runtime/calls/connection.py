@@ -79,7 +79,7 @@ class Connection:
 
     async def _wait(self, error: ModelAPIError, failures: int, meter: "Meter") -> None:
         backoff = min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(failures - 1, 10))
-        # The back-off is a floor, or "Retry-After: 0" would make a busy loop.
+        # "Retry-After: 0" must not make a busy loop.
         seconds = max(
             error.retry_after or 0, backoff if error.retry_after is None else backoff / 10
         )
@@ -149,5 +149,7 @@ def _build_model(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
         # and pass off thoughts that were cut short as the answer.
         thinking_tags=("<\0think>", "</\0think>"),
         openai_chat_supports_max_completion_tokens=not endpoint.own_hardware,
+        # True of OpenAI's own address, but a gateway may translate. Let the server decide.
+        openai_chat_function_tools_require_reasoning_off=False,
     )
     return OpenAIChatModel(name, provider=openai, profile=profile)

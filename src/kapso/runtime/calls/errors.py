@@ -1,6 +1,6 @@
-"""Refusals that an agent can work around."""
+"""Failures that the client or an agent can work around."""
 
-from kapso.errors import AgentFailed
+from kapso.errors import AgentCrashed, AgentFailed
 
 
 class ToolsUnsupported(AgentFailed):
@@ -13,3 +13,7 @@ class PromptTooLong(AgentFailed):
     def __init__(self, message: str, limit: int | None = None) -> None:
         super().__init__(message)
         self.limit = limit
+
+
+class RuntimeGone(AgentCrashed):
+    """The embedded runtime stopped answering. The next call starts it again."""

@@ -5,7 +5,7 @@ import re
 from pydantic_ai import exceptions as api
 
 from kapso.errors import AgentCrashed, AgentUnavailable, KapsoError
-from kapso.runtime.calls.errors import PromptTooLong, ToolsUnsupported
+from kapso.runtime.calls.errors import PromptTooLong, RuntimeGone, ToolsUnsupported
 from kapso.runtime.calls.providers import Endpoint
 
 TRIES_AT_A_SILENT_ADDRESS = 3
@@ -26,7 +26,7 @@ STATED_LIMIT = re.compile(
 NO_TOOLS = re.compile(
     r"--jinja|--enable-auto-tool-choice"
     r"|(not support|unsupported|no endpoints|unknown|unrecognized).{0,40}\b(tools?|function.call)"
-    r"|\b(tools?|tool_choice|function.call\w*)\b.{0,40}(not (supported|enabled)|unsupported)",
+    r"|\b(tools?|tool_choice|function.call\w*)\b.{0,60}(not (supported|enabled)|unsupported)",
     re.IGNORECASE,
 )
 
@@ -54,6 +54,8 @@ def explain(error: api.AgentRunError, endpoint: Endpoint, with_tools: bool = Fal
         return ToolsUnsupported(f"{name} cannot call tools: {words}")
     if remedy := _remedy(error, endpoint):
         return AgentUnavailable(f"{name} is unavailable ({words}). {remedy}")
+    if isinstance(error, api.ModelConnectionError):
+        return RuntimeGone(f"The runtime of {name} died. Check that the model fits in memory.")
     if _too_long(error):
         limit = STATED_LIMIT.search(words)
         message = f"The prompt is too long for {name}: {words}"

@@ -1,0 +1,74 @@
+import sys
+
+import pytest
+
+from kapso.agents.auto import choose_agent
+from kapso.config import load_config
+from kapso.errors import InputError
+from kapso.runtime.calls import providers
+from tests.support import model_client as support
+
+serve = support.serve
+SETTINGS = load_config().models
+KEYS = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", "google": "GEMINI_API_KEY"}
+
+
+@pytest.fixture
+def keyless(serve, monkeypatch):
+    """A machine with no key, where Ollama's address gives `listing`."""
+
+    def start(listing=None):
+        server = serve([], {"/api/tags": listing})
+        for variable in KEYS.values():
+            monkeypatch.delenv(variable)
+        return server
+
+    return start
+
+
+def chosen(agent="auto", model=None, command=None):
+    choice = choose_agent(agent, model, command, SETTINGS)
+    return choice.agent, choice.model
+
+
+def test_what_the_user_gave_wins(serve):
+    serve([])
+    assert chosen(command="./edit.sh") == ("command", None)
+    assert chosen(model="openai:m") == chosen("builtin", "openai:m") == ("builtin", "openai:m")
+    assert chosen("tuner") == ("tuner", None)
+    assert chosen("codex", "m") == ("codex", "m")
+
+
+@pytest.mark.parametrize("provider", KEYS)
+def test_a_key_comes_before_ollama(keyless, monkeypatch, provider):
+    keyless({"models": [{"name": "chat:8b"}]})
+    monkeypatch.setenv(KEYS[provider], "key")
+    choice = choose_agent("auto", None, None, SETTINGS)
+    assert choice.model == f"{provider}:{SETTINGS.defaults[provider]}"
+    assert KEYS[provider] in choice.why
+
+
+def test_ollama_gives_a_coding_model_of_its_own(keyless):
+    models = [
+        {"name": "big-coder:cloud", "remote_host": "elsewhere"},
+        {"name": "code-embed"},
+        {"name": "chat:8b"},
+        {"name": "a-coder:7b"},
+    ]
+    keyless({"models": models})
+    assert chosen() == chosen("builtin") == ("builtin", "ollama:a-coder:7b")
+
+
+@pytest.mark.parametrize("listing", [None, {"models": []}, ["not", "ollama"]])
+def test_the_embedded_model_comes_next(keyless, monkeypatch, listing):
+    keyless(listing)
+    monkeypatch.setattr(providers, "LOCAL_MODULES", ())
+    assert chosen() == ("builtin", f"local:{SETTINGS.defaults['local']}")
+
+
+def test_with_no_model_auto_tunes_and_builtin_refuses(keyless, monkeypatch):
+    keyless().__exit__()
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)
+    assert chosen() == ("tuner", None)
+    with pytest.raises(InputError, match="--model"):
+        chosen("builtin")
