@@ -1,0 +1,140 @@
+"""One experiment is one bounded study, which goes on from those before it."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kapso.agents.base import AgentSetup, Report, Task
+from kapso.agents.tuner.axes import axis_for
+from kapso.agents.tuner.code import TunedCode
+from kapso.agents.tuner.memo import Memo, memo_of, storable, worth_keeping
+from kapso.agents.tuner.study import Study
+from kapso.agents.tuner.trials import FAILED, Point, Rank, Trials
+from kapso.errors import AgentUnavailable, OutOfBudget
+from kapso.journal.history import History
+from kapso.journal.objective import Objective
+
+_NO_EVALUATOR = (
+    "The tuner cannot write an evaluator. Add an evaluate.py that prints the score, "
+    "pass --eval-command, or use a model (--model)."
+)
+_NO_KNOBS = (
+    "The tuner found no constants to search in the editable files. Mark one with a comment such "
+    "as `# kapso: 1..64`, or use a model (--model)."
+)
+
+
+@dataclass
+class _SharedStudy:
+    """Workers on the same code use one study, so that none repeats another's trial."""
+
+    history: History
+    code: tuple[int, str]
+    study: Study
+    recalled: set[int] = field(default_factory=set)
+
+
+class TunerAgent:
+    def __init__(self, setup: AgentSetup) -> None:
+        self._evaluations = setup.settings.tuner.evaluations
+        self._latest: _SharedStudy | None = None
+
+    async def run(self, task: Task) -> Report:
+        if task.objective is None:
+            raise AgentUnavailable(_NO_EVALUATOR)
+        code = await asyncio.to_thread(TunedCode, task)
+        if not code.knobs:
+            raise AgentUnavailable(_NO_KNOBS)
+        search = _Search(task, task.objective, code, self._study(task, task.objective, code))
+        budget = self._evaluations if task.evaluations is None else task.evaluations
+        return await search.within(budget) if budget else search.untested()
+
+    def _study(self, task: Task, objective: Objective, code: TunedCode) -> Study:
+        shared, history = self._latest, task.history
+        if not shared or shared.history is not history or shared.code != (code.origin, code.space):
+            axes = [axis_for(knob.constant) for knob in code.knobs]
+            trials = Trials(axes, _rank_of(code.origin, history, objective))
+            shared = self._latest = _SharedStudy(history, (code.origin, code.space), Study(trials))
+        for experiment in sorted(history.submissions.keys() - shared.recalled):
+            memo = memo_of(history, experiment)
+            if memo and (memo.origin, memo.space) == shared.code:
+                _recall(shared.study.trials, memo, experiment, history, objective)
+            if experiment in history.results:
+                shared.recalled.add(experiment)
+        return shared.study
+
+
+class _Search:
+    def __init__(self, task: Task, objective: Objective, code: TunedCode, study: Study) -> None:
+        self._task, self._objective, self._code, self._study = task, objective, code, study
+        self._trials = study.trials
+        self._random = np.random.default_rng([abs(task.seed), task.id])
+        self._tried: list[Point] = []
+
+    async def within(self, budget: int) -> Report:
+        with suppress(OutOfBudget):
+            while len(self._tried) < budget:
+                point = self._study.ask(self._random)
+                self._task.announce(f"trial {len(self._tried) + 1} of {budget}")
+                if point is None or await self._reaches_target(point):
+                    break
+        best, inherited, ranks = self._trials.best, self._code.inherited, self._trials.ranks
+        count = f"{len(self._tried)} trial{'s' * (len(self._tried) != 1)}"
+        if ranks[best] <= ranks.get(inherited, FAILED):
+            return self._leave(inherited, f"No better values in {count}")
+        return self._leave(best, f"Tune {self._code.describe(best)} ({count})")
+
+    def untested(self) -> Report:
+        point = self._study.ask(self._random)
+        if point is None:
+            return self._leave(self._code.inherited, "No values are left to try")
+        self._trials.running.add(point)  # its result arrives through the history
+        return self._leave(point, f"Try {self._code.describe(point)}")
+
+    async def _reaches_target(self, point: Point) -> bool:
+        self._code.write(point)
+        with self._running(point):
+            measurement = await self._task.evaluate()
+        metrics = {} if measurement.score is None else measurement.metrics
+        self._trials.add(point, storable(self._objective.rank(metrics)))
+        self._tried.append(point)
+        return self._objective.met(metrics)
+
+    @contextmanager
+    def _running(self, point: Point) -> Iterator[None]:
+        self._trials.running.add(point)
+        try:
+            yield
+        finally:
+            self._trials.running.discard(point)
+
+    def _leave(self, point: Point, summary: str) -> Report:
+        memo = Memo(
+            origin=self._code.origin,
+            space=self._code.space,
+            trials=worth_keeping(self._tried, self._trials),
+            point=point,
+            edits=self._code.write(point),
+        )
+        return Report(summary, memo.stored())
+
+
+def _recall(
+    trials: Trials, memo: Memo, experiment: int, history: History, objective: Objective
+) -> None:
+    for point, rank in memo.trials:
+        trials.add(point, rank)
+    result = history.results.get(experiment)
+    if result and result.status != "duplicate":
+        trials.revise(memo.point, _rank_of(experiment, history, objective))
+    else:
+        trials.running.add(memo.point)
+
+
+def _rank_of(experiment: int, history: History, objective: Objective) -> Rank:
+    result = history.results.get(experiment)
+    scored = result is not None and result.score is not None
+    return storable(objective.rank(result.metrics)) if result and scored else FAILED

@@ -1,0 +1,86 @@
+"""The code that is being tuned: writes points into the worktree."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from kapso.agents.base import Task
+from kapso.agents.tuner.constants import spell
+from kapso.agents.tuner.discovery import find_knobs, read_texts
+from kapso.agents.tuner.memo import Edit, memo_of
+from kapso.agents.tuner.trials import START, Point
+
+_BOM = "\ufeff"
+_MOST_DESCRIBED = 6
+
+
+class TunedCode:
+    """If the parent is the tuner's own work, knobs and points are those of the code before it."""
+
+    def __init__(self, task: Task) -> None:
+        self._root: Path = task.worktree
+        self._texts = read_texts(task.worktree, task.files)
+        self.origin, self.inherited = task.parent, START
+        memo = memo_of(task.history, task.parent)
+        restored = _undone(self._texts, memo.edits) if memo else None
+        if memo and restored:
+            self._find_knobs(restored, task)
+            if self.space == memo.space:
+                self._texts, self.origin, self.inherited = restored, memo.origin, memo.point
+        if self._texts is not restored:
+            self._find_knobs(self._texts, task)
+        self._written = self.inherited
+
+    def write(self, point: Point) -> tuple[Edit, ...]:
+        """Changes nothing but the values."""
+        edits = self._edits(point)
+        for path in {self.knobs[knob].path for knob, _ in point + self._written}:
+            text = self._texts[path]
+            for edit in edits:
+                if edit.path == path:
+                    text = text[: edit.start] + edit.after + text[edit.start + len(edit.before) :]
+            (self._root / path).write_bytes(text.encode())
+        self._written = point
+        return edits
+
+    def describe(self, point: Point) -> str:
+        """How it differs from the parent."""
+        changes = []
+        for number, knob in enumerate(self.knobs):
+            before, after = (
+                dict(p).get(number, knob.constant.value) for p in (self.inherited, point)
+            )
+            if before != after:
+                changes.append(f"{knob.label} {before} → {after}")
+        more = len(changes) - _MOST_DESCRIBED
+        return ", ".join(changes[:_MOST_DESCRIBED]) + (f" and {more} more" if more > 0 else "")
+
+    def _find_knobs(self, texts: dict[str, str], task: Task) -> None:
+        self.knobs = find_knobs(texts, task.rules, task.brief.goal)
+        self.space = hashlib.sha256(repr(self.knobs).encode()).hexdigest()[:12]
+
+    def _edits(self, point: Point) -> tuple[Edit, ...]:
+        edits, growth = [], dict.fromkeys((self.knobs[knob].path for knob, _ in point), 0)
+        for number, value in sorted(point, key=lambda change: self.knobs[change[0]].constant.start):
+            path, constant = self.knobs[number].path, self.knobs[number].constant
+            text = self._texts[path]
+            start, end = (at + text.startswith(_BOM) for at in (constant.start, constant.end))
+            after = spell(value)
+            if after.startswith("-") and text[start - 1 : start] == "-":
+                after = f" {after}"  # `--` is another token in most languages
+            edits.append(
+                Edit(path=path, start=start + growth[path], before=text[start:end], after=after)
+            )
+            growth[path] += len(after) - (end - start)
+        return tuple(edits)
+
+
+def _undone(texts: dict[str, str], edits: Sequence[Edit]) -> dict[str, str] | None:
+    """None if the files are not as the edits left them."""
+    texts = dict(texts)
+    for edit in reversed(edits):
+        text = texts.get(edit.path, "")
+        if not text.startswith(edit.after, edit.start):
+            return None
+        texts[edit.path] = text[: edit.start] + edit.before + text[edit.start + len(edit.after) :]
+    return texts

@@ -1,0 +1,82 @@
+"""A constant in a file's text, and how another value is written in its place."""
+
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+
+Value = int | float | str
+"""A number, or one of a set of choices as it is spelled in the file."""
+
+_SWITCHES = (("false", "true"), ("no", "yes"), ("off", "on"))
+_INTEGER = re.compile(r"[-+]?(?:0|[1-9][\d_]*)")
+_FLOAT = re.compile(r"[-+]?(?:\d[\d_]*\.[\d_]*|\.\d[\d_]*|\d[\d_]*(?=[eE]))(?:[eE][-+]?\d+)?")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+
+class Role(IntEnum):
+    """How a constant is used. The higher, the likelier that it is meant to be tuned."""
+
+    INLINE = 0
+    LOCAL = 2
+    ARGUMENT = 3
+    SETTING = 4
+    NAMED = 5
+    DECLARED = 100
+
+
+@dataclass(frozen=True)
+class Bounds:
+    low: float
+    high: float
+    log: bool = False
+
+
+@dataclass(frozen=True)
+class Constant:
+    start: int
+    end: int
+    name: str
+    """With what it is nested in, as in `optimizer.rate`."""
+    value: Value
+    role: Role
+    choices: tuple[str, ...] = ()
+    bounds: Bounds | None = None
+
+
+def constant_at(text: str, start: int, end: int, name: str, role: Role) -> Constant | None:
+    """The decimal number or boolean that is spelled there, if it is one."""
+    literal = text[start:end]
+    for pair in _SWITCHES:
+        for case in (str.lower, str.title, str.upper):
+            if literal in (choices := tuple(map(case, pair))):
+                return Constant(start, end, name, literal, role, choices)
+    number = read_number(literal)
+    return None if number is None else Constant(start, end, name, number, role)
+
+
+def read_number(literal: str) -> int | float | None:
+    """None also for what is too large to do arithmetic with, such as a hash or a sentinel."""
+    digits = literal.replace("_", "")
+    if not (_INTEGER.fullmatch(literal) or _FLOAT.fullmatch(literal)) or abs(float(digits)) > 1e15:
+        return None
+    return int(digits) if _INTEGER.fullmatch(literal) else float(digits)
+
+
+def spell(value: Value) -> str:
+    """A float always gets a point, without which YAML 1.1 reads `1e-05` as a string."""
+    literal = str(value)
+    return literal.replace("e", ".0e") if type(value) is float and "." not in literal else literal
+
+
+def words(name: str) -> list[str]:
+    """`maxDepth` and `MAX_DEPTH_2` both give `max` and `depth`."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def own_words(name: str) -> set[str]:
+    """The words of the last part of a dotted name."""
+    return set(words(name.rpartition(".")[2]))
+
+
+def vocabulary(text: str) -> frozenset[str]:
+    return frozenset(text.split())

@@ -1,0 +1,175 @@
+"""Chooses the knobs: the constants of a repository that are most worth searching."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from pathspec import GitIgnoreSpec
+
+from kapso.agents.tuner.constants import Constant, Role, own_words, vocabulary, words
+from kapso.agents.tuner.declarations import read_declarations
+from kapso.agents.tuner.python_source import PythonSource
+from kapso.agents.tuner.settings_files import json_constants, toml_constants, yaml_constants
+from kapso.evaluation.rules import EditRules
+from kapso.evaluation.seeds import is_seed_name
+
+MOST_KNOBS = 64  # and every declared one
+_MOST_PARSED_FILES = 150
+_LARGEST_FILE_BYTES = 300_000
+_LARGEST_SETTINGS_FILE = 40_000  # characters; beyond this, or the next two, it is data
+_MOST_SETTINGS = 200
+_LIST_OF_DATA = re.compile(r"\[(?:[89]|\d\d+)\]|\]\[")
+
+_SETTINGS_READERS: dict[str, Callable[[str], Iterator[Constant]]] = {
+    ".json": json_constants,
+    ".toml": toml_constants,
+    ".yaml": yaml_constants,
+    ".yml": yaml_constants,
+}
+_PROSE = (".md", ".rst", ".txt", ".adoc", ".ipynb", ".csv", ".tsv", ".jsonl", ".log")
+_NOT_THE_PROGRAM = """
+    .* *.lock *-lock.* *.lock.* *.schema.json package.json composer.json deno.json [tj]sconfig*.json
+    pyproject.toml Cargo.toml uv.toml ruff.toml pixi.toml poetry.toml rustfmt.toml clippy.toml
+    setup.py noxfile.py _version.py version.py mkdocs.y*ml *compose*.y*ml environment.y*ml
+    codecov.y*ml azure-pipelines.y*ml appveyor.y*ml renovate.json pyrightconfig.json openapi.*
+    doc/ docs/ node_modules/ vendor/ third_party/ site-packages/ migrations/
+"""
+_DATA_FOLDERS = vocabulary("data dataset datasets fixtures instances results outputs logs")
+_NO_KNOB_WORDS = vocabulary(
+    "version verbose verbosity debug quiet silent logging loglevel progress print show plot port "
+    "pid id index idx axis exit errno status code indent precision dpi figsize pi inplace keepdim "
+    "keepdims exist reverse daemon flush strict check help year"
+)
+_NO_KNOB_NAMES = re.compile(r"(?i)(?:^|\.)(?:__\w+__|n_jobs|log_(?:level|every|interval)\w*)$")
+_EVOLVE_BLOCK = re.compile(r"EVOLVE-BLOCK-START[^\n]*\n|EVOLVE-BLOCK-END")
+
+
+@dataclass(frozen=True)
+class Knob:
+    path: str
+    line: int
+    constant: Constant
+
+    @property
+    def label(self) -> str:
+        if self.constant.role is Role.INLINE or not self.constant.name:
+            return f"{self.path}:{self.line}"
+        return self.constant.name
+
+
+def read_texts(root: Path, files: Sequence[str]) -> dict[str, str]:
+    """The small UTF-8 files, with their line ends and byte order mark."""
+    texts = {}
+    for path in files:
+        file = root / path
+        if path.endswith(_PROSE) or file.is_symlink() or not file.is_file():
+            continue
+        if file.stat().st_size <= _LARGEST_FILE_BYTES:
+            try:
+                texts[path] = file.read_bytes().decode()
+            except UnicodeDecodeError:
+                continue
+    return texts
+
+
+def find_knobs(texts: Mapping[str, str], rules: EditRules, goal: str) -> list[Knob]:
+    """The likeliest first. Offsets count from after a byte order mark."""
+    texts = {path: text.removeprefix("\ufeff") for path, text in sorted(texts.items())}
+    goal_words = set(words(goal))
+    relevance = _relevance(texts, rules, goal)
+    editable = sorted((p for p in texts if not rules.refusal(p)), key=lambda p: -relevance[p])
+    found = _undeclared(texts, editable)
+    knobs = [k for path in editable for k in _knobs_in(path, texts[path], found.get(path, []))]
+
+    def priority(knob: Knob) -> float:
+        name = own_words(knob.constant.name)
+        named_in_goal = bool(name) and name <= goal_words
+        return knob.constant.role + relevance[knob.path] + 4 * named_in_goal
+
+    knobs.sort(key=priority, reverse=True)
+    declared = sum(knob.constant.role is Role.DECLARED for knob in knobs)
+    return knobs[: max(declared, MOST_KNOBS)]
+
+
+def _relevance(texts: Mapping[str, str], rules: EditRules, goal: str) -> dict[str, float]:
+    """High for files that the evaluator or the goal names, then for those that they name."""
+    by_stem: dict[str, list[str]] = {}
+    for path in texts:
+        stem = PurePosixPath(path.removesuffix("/__init__.py")).stem
+        by_stem.setdefault(stem, []).append(path)
+    relevance = {path: -0.1 * path.count("/") for path in texts}
+    frozen = tuple(rules.protected())
+    naming = [goal, *(text for path, text in texts.items() if path.startswith(frozen))]
+    for bonus in (6, 5, 4, 3):
+        names = {name for text in naming for name in re.findall(r"[\w-]+", text)}
+        reached = [path for name in names for path in by_stem.pop(name, ())]
+        for path in reached:
+            relevance[path] += bonus
+        naming = [texts[path] for path in reached]
+    return relevance
+
+
+def _undeclared(texts: Mapping[str, str], paths: list[str]) -> dict[str, list[Constant]]:
+    """The constants that need no comment to be found, in the most relevant files."""
+    skipped = GitIgnoreSpec.from_lines(_NOT_THE_PROGRAM.split())
+    known = (path for path in paths if path.endswith((".py", *_SETTINGS_READERS)))
+    found, seeds = {}, set()
+    for path in (path for path in known if not skipped.match_file(path)):
+        if path.endswith(".py"):
+            source = PythonSource(texts[path])
+            found[path] = list(source.constants())
+            seeds |= source.seed_names()
+        else:
+            found[path] = _settings(PurePosixPath(path), texts[path])
+        if len(found) == _MOST_PARSED_FILES:
+            break
+    return {path: [c for c in found[path] if _is_knob(c.name, seeds)] for path in found}
+
+
+def _settings(path: PurePosixPath, text: str) -> list[Constant]:
+    in_data = _DATA_FOLDERS.intersection([*path.parts[:-1], path.stem])
+    if len(text) > _LARGEST_SETTINGS_FILE or (in_data and "conf" not in str(path)):
+        return []
+    constants = list(_SETTINGS_READERS[path.suffix](text))
+    if len(constants) > _MOST_SETTINGS:
+        return []
+    data = tuple(
+        c.name[: m.start()] + "[" for c in constants if (m := _LIST_OF_DATA.search(c.name))
+    )
+    return [constant for constant in constants if not constant.name.startswith(("[", *data))]
+
+
+def _is_knob(name: str, seeds: set[str]) -> bool:
+    own_name = name.rpartition(".")[2].partition("[")[0]
+    return not (
+        own_name in seeds or own_words(name) & _NO_KNOB_WORDS or _NO_KNOB_NAMES.search(name)
+    )
+
+
+def _knobs_in(path: str, text: str, undeclared: list[Constant]) -> Iterator[Knob]:
+    declared = read_declarations(path, text)
+    if not (undeclared or declared.constants):
+        return
+    closed = [*declared.fixed, *_outside_blocks(text)]
+    line, end = 1, 0
+    # A declared constant sorts first, and so displaces the same one found without its comment.
+    for constant in sorted(declared.constants + undeclared, key=lambda c: (c.start, -c.role)):
+        is_seed = any(map(is_seed_name, re.findall(r"\w+", constant.name)))
+        if constant.start >= end and not is_seed and not any(constant.start in s for s in closed):
+            line += text.count("\n", end, constant.start)
+            end = constant.end
+            yield Knob(path, line, constant)
+
+
+def _outside_blocks(text: str) -> list[range]:
+    """The lines of the markers count as outside."""
+    outside, start = [], 0
+    opened: int | None = None
+    for marker in _EVOLVE_BLOCK.finditer(text):
+        if "START" in marker[0]:
+            opened = opened or marker.end()
+        elif opened:
+            outside.append(range(start, opened))
+            start, opened = text.rfind("\n", 0, marker.start()), None
+    return [*outside, range(start, len(text))] if outside else []

@@ -1,0 +1,81 @@
+"""Finds the knobs that matter by moving them in groups, and halving the groups that have an effect.
+
+Nothing is stored: the answer is read off the trials, so it can stop and go on at any point.
+"""
+
+import math
+from statistics import median
+
+import numpy as np
+
+from kapso.agents.tuner.axes import Array, Axis
+from kapso.agents.tuner.constants import Value
+from kapso.agents.tuner.trials import START, Point, Trials
+
+_MOST_TRIED_ALONE = 12
+_GROUPS = 7
+_NUDGE = 0.35
+_NEGLIGIBLE = 0.03  # of the typical effect
+_PLENTY = 8  # knobs that matter; once there are so many, screening shares its turn
+
+
+class Screening:
+    def __init__(self, trials: Trials, nudges: list[Value]) -> None:
+        self._trials, self._nudges = trials, nudges
+        self._effects: dict[range, float] = {}
+        self._wanted: list[tuple[float, Point]] = []
+        for group in _first_groups(len(nudges)):
+            self._halve(group, self._measure(group, math.inf))
+        alone = [abs(effect) for group, effect in self._effects.items() if len(group) == 1]
+        self.found = sum(effect > 0 for effect in alone)
+        self._typical = median([effect for effect in alone if 0 < effect < math.inf] or [0])
+
+    def probe(self, *, thorough: bool = False) -> Point | None:
+        """The next trial that would tell knobs apart. Groups of little effect need `thorough`."""
+        effect, point = max(self._wanted, key=lambda wanted: wanted[0], default=(0, START))
+        if effect > (0 if thorough else _NEGLIGIBLE * self._typical):
+            its_turn = self.found < _PLENTY or effect == math.inf or len(self._trials.ranks) % 2
+            return point if thorough or its_turn else None
+        return None
+
+    def influence(self) -> Array:
+        """For each knob: 0 if it changed nothing, about 1 if its effect is typical."""
+        influence = np.zeros(len(self._nudges))
+        for group, effect in self._effects.items():
+            share = abs(effect) / len(group) / self._typical if self._typical else 1.0
+            influence[group] = np.clip(math.sqrt(share), 0.05, 1.5) if effect else 0.0
+        return influence
+
+    def _halve(self, group: range, effect: float | None) -> None:
+        """The second half needs no trial: its effect is what the first leaves unexplained."""
+        first, second = group[: len(group) // 2], group[len(group) // 2 :]
+        if effect and first and (part := self._measure(first, abs(effect))) is not None:
+            self._halve(first, part)
+            self._halve(second, math.inf if math.inf in (effect, part) else effect - part)
+        elif effect is not None:
+            self._effects[group] = effect
+
+    def _measure(self, group: range, urgency: float) -> float | None:
+        point = self._trials.point({knob: self._nudges[knob] for knob in group})
+        if self._trials.is_new(point):
+            self._wanted.append((urgency, point))
+        if point not in self._trials.ranks:
+            return None
+        start, moved = self._trials.ranks[START], self._trials.ranks[point]
+        return moved[2] - start[2] if moved[:2] == start[:2] else math.inf
+
+
+def nudge(axis: Axis) -> Value:
+    """A value near the constant's own. Downwards where it can be: that is seldom slower."""
+    for position in (sign * _NUDGE * reach for reach in (1, 2, 3, 6) for sign in (-1, 1)):
+        if abs(axis.position(value := axis.value(position, tolerance=0.05))) > _NUDGE / 2:
+            return value
+    return axis.value(0)
+
+
+def _first_groups(count: int) -> list[range]:
+    """The likeliest knobs come first, and in the smallest groups."""
+    if count <= _MOST_TRIED_ALONE:
+        return [range(knob, knob + 1) for knob in range(count)]
+    edges = [round(count * (step / _GROUPS) ** 1.4) for step in range(_GROUPS + 1)]
+    return [group for group in map(range, edges, edges[1:]) if group]
