@@ -1,0 +1,40 @@
+"""For evaluators: call the code under test in a separate, confined process.
+
+    from kapso_referee import candidate
+
+    solution = candidate("solution.py")
+    answer = solution.solve(problem)
+
+This package runs in the project's Python, so it uses only the standard library of Python 3.8.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False  # Importing `typing` would slow every evaluation.
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from os import PathLike
+    from typing import Any
+
+__all__ = ["CandidateError", "candidate"]
+
+
+class CandidateError(Exception):
+    """The candidate raised, died or cannot be loaded. Its own words go only to the log."""
+
+
+def candidate(
+    module: str | PathLike[str],
+    *,
+    hide: Iterable[str | PathLike[str]] = (),
+    write: Iterable[str | PathLike[str]] = (),
+) -> Any:
+    """Loads a file or a dotted module in a new process, and returns a stand-in for it.
+
+    Plain data is copied across; any other object stays there, behind another stand-in. The process
+    cannot read the evaluator's files or `hide`, and writes only to its own copy of the working
+    folder and to the folders in `write`. Raises CandidateError if the module does not load.
+    """
+    from kapso_referee.launch import load
+
+    return load(str(module), [str(path) for path in hide], [str(path) for path in write])

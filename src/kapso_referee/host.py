@@ -1,0 +1,89 @@
+"""The candidate's end: it confines itself, loads the module and answers the evaluator."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import operator
+import os
+import sys
+from types import BuiltinFunctionType, FunctionType, MethodType
+
+from kapso_referee import CandidateError
+from kapso_referee.confine import confine
+from kapso_referee.link import Link, call
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+def serve(read: int, write: int) -> None:
+    for descriptor in (read, write):
+        os.set_inheritable(descriptor, False)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    operations: dict[str, Callable[..., Any]] = {
+        "enter": _enter,
+        "load": _load,
+        "call": call,
+        "getattr": _attribute,
+        "setattr": setattr,
+        "__getitem__": operator.getitem,
+        "__setitem__": operator.setitem,
+        "__contains__": operator.contains,
+        "__len__": _length,
+        "__iter__": _iterator,
+        "__next__": next,
+    }
+    try:
+        Link(read, write, operations).serve()
+    except CandidateError:
+        return  # The evaluator has finished.
+
+
+def _enter(folder: str, path: list[str], write: list[str], hide: list[str]) -> bool:
+    """Whether the process is now confined. Nothing of the candidate's has run yet."""
+    try:
+        confine(write=write, hide=hide)
+        confined = True
+    except OSError:
+        confined = False
+    os.chdir(folder)
+    sys.path[:] = path
+    os.environ["PYTHONPATH"] = os.pathsep.join(path)
+    return confined
+
+
+def _load(module: str) -> Any:
+    if not module.endswith(".py"):
+        return importlib.import_module(module)
+    folder, name = os.path.split(os.path.abspath(module)[: -len(".py")])
+    parts = [name]
+    while os.path.exists(os.path.join(folder, "__init__.py")) and folder != os.getcwd():
+        folder, package = os.path.split(folder)
+        parts.insert(0, package)
+    sys.path.insert(0, folder)
+    if len(parts) > 1:
+        return importlib.import_module(".".join(parts))
+    spec = importlib.util.spec_from_file_location(name, os.path.abspath(module))
+    assert spec is not None
+    assert spec.loader is not None
+    loaded = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(loaded)
+    return loaded
+
+
+def _attribute(owner: Any, name: str) -> tuple[Any, bool]:
+    value = getattr(owner, name)
+    is_function = isinstance(value, (FunctionType, BuiltinFunctionType, MethodType, type))
+    return value, is_function
+
+
+def _length(value: Any) -> int | None:
+    # list() asks every iterable for its length. None gives it the TypeError that it expects.
+    return len(value) if hasattr(value, "__len__") else None
+
+
+def _iterator(value: Any) -> Any:
+    return (item for item in value)

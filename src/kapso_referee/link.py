@@ -1,0 +1,192 @@
+"""Calls between the evaluator's process and the candidate's, over a pair of pipes."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+from _thread import RLock
+from array import array
+
+from kapso_referee import CandidateError
+from kapso_referee.wire import decode, encode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# Raised to end a loop or to answer hasattr, so not worth a traceback in the log.
+_ROUTINE = {"__next__": StopIteration, "getattr": AttributeError}
+
+
+class Link:
+    """One end. The other end may ask only for `operations`, on objects that were sent to it."""
+
+    def __init__(self, read: int, write: int, operations: dict[str, Callable[..., Any]]) -> None:
+        self._incoming = os.fdopen(read, "rb")
+        self._outgoing = os.fdopen(write, "wb")
+        self._operations = operations
+        self._lock = RLock()
+        self._process = os.getpid()
+        self._lent: dict[int, Any] = {}
+        self._loans = 0
+        self._in_step = True
+        self.released: list[int] = []
+
+    def request(self, operation: str, *arguments: Any) -> Any:
+        if os.getpid() != self._process:
+            raise RuntimeError("call candidate() in the process that uses it, after the fork")
+        with self._lock:
+            if not self._in_step:
+                raise CandidateError("an earlier call to the candidate never finished")
+            message = self._encode(operation, arguments)
+            try:
+                self._send(message)
+                outcome, content = self.serve()
+            except BaseException:
+                self._in_step = False
+                raise
+        if outcome == "raised":
+            raise self._error(content)
+        return content
+
+    def serve(self) -> tuple[str, Any]:
+        """Answers requests until an answer to one of ours arrives."""
+        while True:
+            kind, content = self._receive()
+            if kind in ("returned", "raised"):
+                return kind, content
+            self._send(self._answer(kind, content))
+
+    def hang_up(self) -> None:
+        self._in_step = False
+        self._outgoing.raw.close()  # Whatever is still buffered has no reader.
+
+    def refer(self, value: Any) -> Any:
+        if isinstance(value, Proxy) and value._kapso_link is self:
+            return ["yours", value._kapso_number]
+        self._loans += 1
+        self._lent[self._loans] = value
+        return ["mine", self._loans]
+
+    def _resolve(self, reference: Any) -> Any:
+        owner, number = reference
+        return self._lent[number] if owner == "yours" else Proxy(self, int(number))
+
+    def _answer(self, operation: str, arguments: Any) -> list[bytes]:
+        try:
+            return self._encode("returned", self._operations[operation](*arguments))
+        except Exception as error:  # noqa: BLE001 - it is raised again at the other end
+            if not isinstance(error, _ROUTINE.get(operation, ())):
+                sys.excepthook(type(error), error, error.__traceback__)
+            known = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+            return self._encode("raised", known.__name__)
+
+    def _encode(self, kind: str, content: Any) -> list[bytes]:
+        released = [self.released.pop() for _ in range(len(self.released))]
+        return encode([kind, content, released], self.refer)
+
+    def _send(self, parts: list[bytes]) -> None:
+        try:
+            self._outgoing.writelines([array("Q", [len(parts), *map(len, parts)]), *parts])
+            self._outgoing.flush()
+        except BrokenPipeError:
+            raise CandidateError("the candidate's process has ended") from None
+
+    def _receive(self) -> tuple[str, Any]:
+        (count,) = array("Q", self._read(8))
+        parts = [self._read(size) for size in array("Q", self._read(8 * count))]
+        try:
+            kind, content, released = decode(parts, self._resolve)
+            for number in released:
+                self._lent.pop(number, None)
+            if kind in ("returned", "raised") or kind in self._operations:
+                return kind, content
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):
+            pass  # The error's text would quote the candidate.
+        raise CandidateError("the candidate sent something that is not plain data")
+
+    def _read(self, size: int) -> bytes:
+        content = self._incoming.read(size)
+        if len(content) < size:
+            raise CandidateError("the candidate's process ended during a call")
+        return content
+
+    @staticmethod
+    def _error(name: Any) -> CandidateError:
+        """Also an instance of the built-in class that was raised, so `except ValueError` works."""
+        kind = getattr(builtins, name, None) if isinstance(name, str) else None
+        if not (isinstance(kind, type) and issubclass(kind, Exception)) or "Group" in name:
+            kind = Exception
+        if issubclass(kind, UnicodeError):
+            kind = UnicodeError  # Its subclasses take other arguments.
+        both: type[CandidateError] = type("CandidateError", (CandidateError, kind), {})
+        return both(f"the candidate raised {kind.__name__}; its traceback is in the log")
+
+
+class Proxy:
+    """An object in the other process. It equals nothing, and its text is always the same."""
+
+    __slots__ = ("__dict__", "_kapso_link", "_kapso_number")
+    _kapso_link: Link
+    _kapso_number: int
+
+    def __init__(self, link: Link, number: int) -> None:
+        object.__setattr__(self, "_kapso_link", link)
+        object.__setattr__(self, "_kapso_number", number)
+
+    def __getattr__(self, name: str) -> Any:
+        # NumPy and others probe for hooks such as __array_interface__, which holds an address.
+        if name.startswith(("__", "_kapso_")) and name not in ("__name__", "__all__"):
+            raise AttributeError(name)
+        value, is_function = self._kapso_link.request("getattr", self, name)
+        if is_function:
+            self.__dict__[name] = value  # Saves a round trip on each call.
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__dict__.pop(name, None)
+        self._kapso_link.request("setattr", self, name, value)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._kapso_link.request("call", self, arguments, keywords)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._kapso_link.request("__getitem__", self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._kapso_link.request("__setitem__", self, key, value)
+
+    def __contains__(self, item: Any) -> Any:
+        return self._kapso_link.request("__contains__", self, item)
+
+    def __len__(self) -> Any:
+        return self._kapso_link.request("__len__", self)
+
+    def __iter__(self) -> Any:
+        return self._kapso_link.request("__iter__", self)
+
+    def __next__(self) -> Any:
+        return self._kapso_link.request("__next__", self)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return False
+
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return "<object of the candidate>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an object in the candidate's process cannot be copied or pickled")
+
+    def __del__(self) -> None:
+        self._kapso_link.released.append(self._kapso_number)
+
+
+def call(function: Any, arguments: Any, keywords: Any) -> Any:
+    return function(*arguments, **keywords)

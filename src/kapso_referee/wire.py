@@ -1,0 +1,169 @@
+"""Plain data as JSON plus raw buffers. Reading it never runs code that the writer chose."""
+
+from __future__ import annotations
+
+import json
+import sys
+from array import array
+from collections import deque
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_SCALARS = frozenset({type(None), bool, float, str})
+_PACKED = {int: "q", float: "d"}
+_SHORT = 32
+_BIG = 2**63
+_AS_TEXT = {
+    ("decimal", "Decimal"),
+    ("fractions", "Fraction"),
+    ("pathlib", "Path"),
+}
+
+
+def encode(value: Any, refer: Callable[[Any], Any]) -> list[bytes]:
+    """The JSON, then its buffers. `refer` gives the reference for what is not plain data."""
+    writer = _Writer(refer)
+    return [json.dumps(writer.write(value)).encode(), *writer.buffers]
+
+
+def decode(parts: list[bytes], resolve: Callable[[Any], Any]) -> Any:
+    def rebuild(tagged: dict[str, Any]) -> Any:
+        ((tag, content),) = tagged.items()
+        if tag == "buffer":
+            return parts[content]
+        return resolve(content) if tag == "reference" else _READERS[tag](content)
+
+    return json.loads(parts[0].decode(), object_hook=rebuild)
+
+
+class _Writer:
+    """A subclass crosses as its plain base, so its `__eq__` stays behind."""
+
+    def __init__(self, refer: Callable[[Any], Any]) -> None:
+        self.buffers: list[bytes] = []
+        self._refer = refer
+
+    def write(self, value: Any) -> Any:
+        if type(value) in _SCALARS:
+            return value
+        if isinstance(value, int):
+            return value if -_BIG < value < _BIG else {"int": hex(value)}
+        if isinstance(value, (list, deque)):
+            return self._items(value)
+        if isinstance(value, dict):
+            return {"dict": [self._items(value.keys()), self._items(value.values())]}
+        for collection in (tuple, set, frozenset):
+            if isinstance(value, collection):
+                return {collection.__name__: self._items(value)}
+        written = self._numpy(value) or self._pandas(value) or self._other(value)
+        return value if isinstance(value, (str, float)) and not written else written
+
+    def _items(self, items: Any) -> Any:
+        kinds = set(map(type, items))
+        if len(items) > _SHORT and len(kinds) == 1 and (code := _PACKED.get(next(iter(kinds)))):
+            try:
+                return {"packed": [code, self._buffer(array(code, items).tobytes())]}
+            except OverflowError:
+                pass
+        return list(items) if kinds <= _SCALARS else [self.write(item) for item in items]
+
+    def _buffer(self, content: bytes) -> Any:
+        self.buffers.append(content)
+        return {"buffer": len(self.buffers)}
+
+    def _numpy(self, value: Any) -> Any:
+        numpy = sys.modules.get("numpy")
+        if not numpy or not isinstance(value, (numpy.ndarray, numpy.generic)):
+            return None
+        plain = numpy.asarray(value)
+        if plain.dtype.hasobject:
+            return {"objects": [plain.shape, self._items(plain.ravel().tolist())]}
+        dtype = self.write(numpy.lib.format.dtype_to_descr(plain.dtype))
+        tag = "array" if isinstance(value, numpy.ndarray) else "scalar"
+        return {tag: [plain.shape, dtype, self._buffer(plain.tobytes())]}
+
+    def _pandas(self, value: Any) -> Any:
+        pandas = sys.modules.get("pandas")
+        if pandas and isinstance(value, pandas.DataFrame):
+            columns = [value.iloc[:, number] for number in range(value.shape[1])]
+            return {"frame": self._items([columns, value.index, value.columns])}
+        if pandas and isinstance(value, pandas.Series):
+            parts = [value.to_numpy(), value.index, str(value.dtype), value.name]
+            return {"series": self._items(parts)}
+        if pandas and isinstance(value, pandas.Index):
+            return {"index": self._items([value.to_numpy(), list(value.names)])}
+        return None
+
+    def _other(self, value: Any) -> Any:
+        if isinstance(value, (str, float)):
+            return None
+        if isinstance(value, (bytes, bytearray)):
+            buffer = self._buffer(memoryview(value).tobytes())
+            return buffer if isinstance(value, bytes) else {"bytearray": buffer}
+        if isinstance(value, complex):
+            return {"complex": [value.real, value.imag]}
+        if isinstance(value, range):
+            return {"range": self._items([value.start, value.stop, value.step])}
+        if isinstance(value, slice):
+            return {"slice": self._items([value.start, value.stop, value.step])}
+        for module, name in _AS_TEXT:
+            if isinstance(value, getattr(sys.modules.get(module), name, ())):
+                return {"text": [module, name, str(value)]}
+        return {"reference": self._refer(value)}
+
+
+def _from_text(module: str, name: str, text: str) -> Any:
+    if (module, name) not in _AS_TEXT:
+        raise ValueError("not plain data")
+    return getattr(__import__(module), name)(text)
+
+
+def _array(shape: list[int], dtype: Any, content: bytes) -> Any:
+    numpy = __import__("numpy")
+    # frombuffer refuses a dtype that holds pointers. The copy is writable.
+    flat = numpy.frombuffer(content, numpy.lib.format.descr_to_dtype(dtype))
+    return flat.reshape(shape).copy()
+
+
+def _objects(shape: list[int], items: list[Any]) -> Any:
+    flat = __import__("numpy").empty(len(items), object)
+    for position, item in enumerate(items):
+        flat[position] = item
+    return flat.reshape(shape)
+
+
+def _index(labels: Any, names: list[Any]) -> Any:
+    pandas = __import__("pandas")
+    if len(names) > 1:
+        return pandas.MultiIndex.from_tuples(list(labels), names=names)
+    return pandas.Index(labels, name=names[0])
+
+
+def _frame(columns: list[Any], index: Any, labels: Any) -> Any:
+    frame = __import__("pandas").DataFrame(dict(enumerate(c.array for c in columns)), index=index)
+    frame.columns = labels
+    return frame
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "int": lambda text: int(text, 16),
+    "tuple": tuple,
+    "set": set,
+    "frozenset": frozenset,
+    "bytearray": bytearray,
+    "dict": lambda content: dict(zip(*content)),
+    "packed": lambda content: array(*content).tolist(),
+    "complex": lambda content: complex(*content),
+    "range": lambda content: range(*content),
+    "slice": lambda content: slice(*content),
+    "text": lambda content: _from_text(*content),
+    "array": lambda content: _array(*content),
+    "scalar": lambda content: _array(*content)[()],
+    "objects": lambda content: _objects(*content),
+    "index": lambda content: _index(*content),
+    "series": lambda content: __import__("pandas").Series(*content[:4]),
+    "frame": lambda content: _frame(*content),
+}
