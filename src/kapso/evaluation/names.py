@@ -70,12 +70,16 @@ _SPELLED_OUT = {
 @lru_cache(maxsize=4096)
 def stem(name: str) -> tuple[str, ...]:
     """The words that say what is measured: `Test Acc (%)` gives test and accuracy."""
-    text = " ".join(words(name))
-    for long, short in _SPELLED_OUT.items():
-        text = text.replace(long, short)
+    text = with_abbreviations(" ".join(words(name)))
     parts = [word for word in text.split() if word not in ("of", "the", "per", "/", "in")]
     parts = [word for word in parts if not unit_named(word) or word == "min"] or parts
     return tuple(_SAME.get(word) or _singular(word) for word in parts)
+
+
+def with_abbreviations(text: str) -> str:
+    for long, short in _SPELLED_OUT.items():
+        text = text.replace(long, short)
+    return text
 
 
 def _singular(word: str) -> str:
