@@ -1,0 +1,135 @@
+"""A real `Task` on a folder, for testing agents without a campaign.
+
+async with open_task(tmp_path / "work", {"main.py": "X = 1\\n"}, score=read_score) as task:
+    await agent.run(task)
+"""
+
+import sys
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kapso.agents.base import AgentSetup, Task
+from kapso.config import load_config
+from kapso.errors import OutOfBudget
+from kapso.evaluation.rules import EditRules
+from kapso.journal.history import History
+from kapso.journal.objective import Objective
+from kapso.journal.records import Experiment, Measurement
+from kapso.memory.context import ContextManager
+from kapso.runtime.model import ModelClient
+from kapso.runtime.process import ProcessRunner
+from kapso.runtime.sandbox import Sandbox
+from kapso.runtime.usage import Usage
+from tests.support.model_server import ScriptedServer
+
+SECRET = "sk-secret-0123456789"
+MAXIMIZE = Objective(metric="score", direction="maximize")
+
+
+@dataclass
+class CountingMeter:
+    calls: int | None = None
+    """How many model calls the budget covers."""
+    usage: Usage = field(default_factory=Usage)
+
+    def approve(self):
+        if self.calls is not None and self.usage.model_calls >= self.calls:
+            raise OutOfBudget("No model calls are left.")
+
+    def record(self, usage):
+        self.usage += usage
+
+    def waiting(self, reason):
+        pass
+
+
+def redact(text):
+    return text.replace(SECRET, "[redacted]")
+
+
+def write_files(folder, files):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def read_files(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
+    return {str(path.relative_to(folder)): path.read_bytes().decode() for path in paths}
+
+
+@asynccontextmanager
+async def open_task(
+    worktree,
+    files,
+    *,
+    goal="Raise the score",
+    objective=MAXIMIZE,
+    score=lambda worktree: 0.0,
+    editable=(),
+    history=None,
+    number=1,
+    parent=0,
+    evaluations=None,
+    model_calls=None,
+    data_dir=None,
+):
+    """`score` maps the worktree to a number or a `Measurement`. No objective: write an evaluator."""
+    write_files(worktree, files)
+    names, history, config = sorted(files), history or History(), load_config()
+    script = next((name for name in names if name.endswith("evaluate.py")), None)
+    rules = EditRules(names, evaluator_files=[script] if script else [], editable=editable)
+    context = ContextManager(
+        goal=goal, context="", rules=rules, history=history, redact=redact, data_dir=data_dir
+    )
+    if objective is None:
+        brief = context.evaluator_brief(worktree, names, metric="score", rejected=None)
+    else:
+        experiment = Experiment(id=number, parent=parent, branch="kapso/exp", agent="test")
+        command = script and f"python {script}"
+        brief = context.brief(
+            experiment, worktree, names, objective, evaluator=command, evaluator_file=script
+        )
+
+    async def evaluate():
+        result = score(worktree)
+        if isinstance(result, Measurement):
+            return result
+        return Measurement(score=result, metrics={objective.metric: result})
+
+    async with ProcessRunner(config.limits) as runner:
+        yield Task(
+            id=number,
+            parent=parent,
+            worktree=worktree,
+            files=names,
+            brief=brief,
+            rules=brief.rules,
+            objective=objective,
+            history=history,
+            seed=0,
+            shell=Sandbox(runner, config.sandbox, python=Path(sys.executable)).shell(worktree),
+            meter=CountingMeter(model_calls),
+            evaluate=evaluate,
+            evaluations=evaluations,
+            announce=lambda words: None,
+        )
+
+
+@asynccontextmanager
+async def scripted_setup(monkeypatch, script, *, style="auto", max_turns=50, **model):
+    """An `AgentSetup` whose model follows `script`, and its server. `model` overrides its facts."""
+    name = "openai:scripted"
+    config = load_config(
+        {
+            "agents": {"builtin": {"style": style, "max_turns": max_turns}},
+            "models": {"overrides": {name: {"context_tokens": 100_000, **model}}},
+        }
+    )
+    with ScriptedServer(script) as server:
+        for variable, value in server.env.items():
+            monkeypatch.setenv(variable, value)
+        async with ModelClient(name, config.models, ProcessRunner(config.limits)) as client:
+            yield AgentSetup(config.agents, client), server
