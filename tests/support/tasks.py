@@ -76,7 +76,7 @@ async def open_task(
     model_calls=None,
     data_dir=None,
 ):
-    """`score` maps the worktree to a number or a `Measurement`. No objective: write an evaluator."""
+    """`score` maps the worktree to a number or `Measurement`. No objective: no evaluator yet."""
     write_files(worktree, files)
     names, history, config = sorted(files), history or History(), load_config()
     script = next((name for name in names if name.endswith("evaluate.py")), None)

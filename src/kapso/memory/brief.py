@@ -136,7 +136,7 @@ class _Layout:
         return str(self._say.rules(brief, protected, has_blocks))
 
     def _add_latest_attempt(self) -> None:
-        brief, share = self._brief, self._share(0.25, 300)
+        brief, share = self._brief, self._share(0.5, 300)
         self._add_clipped("tried", brief.rejected or "", min(share, 3000), self._say.rejected)
         if brief.attempts is None or (latest := brief.attempts.latest()) is None:
             return

@@ -1,6 +1,7 @@
 """Decides which file each part of a reply is for, and makes the change."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from posixpath import basename, splitext
@@ -56,9 +57,8 @@ class _Placement:
             path = self._resolve(block.path) if block.path else None
             if path is None and guess:
                 path = self._guess(block, alone=len(blocks) == 1)
-            if path is None or _is_about(block, path):
+            if path is None or _is_about(block, path, old := self._draft.read(path)):
                 continue
-            old = self._draft.read(path)
             overlap = _overlap(old, block.text)
             differs = block.text.split() != old.split()
             standing = (bool(block.path), overlap > 0, differs, bool(_definitions(block.text)))
@@ -134,7 +134,7 @@ def _fits(block: Block, path: str) -> bool:
     return not block.language or block.language in languages(path)
 
 
-def _is_about(block: Block, path: str) -> bool:
+def _is_about(block: Block, path: str, old: str) -> bool:
     """Whether the block shows how to run or use the file, and is not the file."""
     if not block.text.strip():
         return not block.path
@@ -142,22 +142,31 @@ def _is_about(block: Block, path: str) -> bool:
         return False
     if block.language in _NOT_FILES or _SESSION.match(block.text):
         return True
+    if block.path:
+        return False
     module = re.escape(splitext(basename(path))[0])
-    imports_it = re.search(rf"^(from|import) {module}\b", block.text, re.MULTILINE)
-    return bool(imports_it) and not block.path
+    if re.search(rf"^(from|import) {module}\b", block.text, re.MULTILINE):
+        return True
+    return not _definitions(block.text) and bool(_calls(block.text) & _definitions(old))
 
 
 def _check_not_an_excerpt(path: str, old: str, new: str) -> None:
     had, has = _definitions(old), _definitions(new)
     lost = sorted(had - has)
-    still_needed = [name for name in lost if re.search(rf"(?<![\w.]){name}\(", new)]
-    if had & has and (len(lost) > len(has) or (still_needed and "import" not in new)):
+    words = Counter(re.findall(r"\w+", new))
+    # A name that is called, and that no other line could define or import.
+    undefined = [name for name in lost if words[name] == new.count(f"{name}(") > 0]
+    if had & has and (len(lost) > 2 * len(has) or set(undefined) & _calls(new)):
         raise UnusableReply(f"That is only a part of {path}: {lost[0]} is missing. Send all of it.")
 
 
 def _definitions(text: str) -> set[str]:
     lines = (line for line in text.split("\n") if not line.startswith(("if ", "for ", "with ")))
     return {found[1] or found[2] for line in lines if (found := _DEFINITION.match(line[:300]))}
+
+
+def _calls(text: str) -> set[str]:
+    return set(re.findall(r"(?<![\w.])(\w+)\(", text))
 
 
 def _overlap(old: str, new: str) -> int:

@@ -16,6 +16,7 @@ from kapso.runtime.model import ModelClient, PromptTooLong, Tool
 
 _CODE_IN_BRIEF = 16_000
 _OUTPUT = 16_000
+_UNUSABLE = "(Your reply was cut off or empty, and was dropped. Take smaller steps.)"
 _CALL_OVERHEAD = 200
 """Characters that the wire format adds around a call and its result."""
 
@@ -77,11 +78,15 @@ class _Conversation:
                 raise
             self._capacity = self._size
             return None
-        if self._may_have_changed or reply.cut_off:
-            return self._report(reply.text)
+        out_of_turns = len(self._steps) >= self._max_turns
+        idle = not reply.text.strip() and not self._may_have_changed
+        if (reply.cut_off or idle) and not out_of_turns:
+            if _UNUSABLE in self._steps:
+                raise AgentFailed("The model's reply was cut off or empty twice.")
+            self._steps.append(_UNUSABLE)
+            return None
         # Some models are offered tools and answer with the code all the same.
-        answer = parse(reply.text)
-        if answer.parts:
+        if not self._may_have_changed and (answer := parse(reply.text)).parts:
             apply(answer, task.brief, page.shown)
         return self._report(reply.text)
 
