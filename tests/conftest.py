@@ -1,6 +1,39 @@
+import os
+
 import pytest
+
+KEPT_VARIABLES = (
+    "PATH",
+    "LANG",
+    "TMPDIR",
+    "PYENV_ROOT",
+    "SSL_CERT_",
+    "HF_",
+    "UV_",
+    "OPENBLAS_",
+    "PYTEST_",
+)
 
 
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch, tmp_path_factory):
+    """No test sees the developer's keys, settings or home folder."""
+    models = os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
+    for name in list(os.environ):
+        if not name.startswith(KEPT_VARIABLES):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_HOME", models)
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    from tests.support.projects import Bench
+
+    monkeypatch.chdir(tmp_path)
+    return Bench(tmp_path)

@@ -1,14 +1,19 @@
 """Typed settings: the packaged `config.yaml`, with the user's file laid over it."""
 
+import os
+import reprlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import yaml
 from pydantic import JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+from pydantic_core import ErrorDetails
 
 from kapso.errors import InputError
 from kapso.record import Record
+
+MAX_TEXT_CHARACTERS = 1_000_000
 
 
 class StrategyChoice(Record):
@@ -102,20 +107,93 @@ class Config(Record):
     sandbox: SandboxSettings
     limits: LimitSettings
 
+    def mode(self, name: str | None) -> Mode:
+        """The mode called `name`, in any case, or the default one."""
+        name = name or self.default_mode
+        if mode := self.modes.get(name) or self.modes.get(name.upper()):
+            return mode
+        raise InputError(f"Unknown mode {name!r}. Choose from: {', '.join(self.modes)}.")
 
-def load_config(overrides: Mapping[str, Any] | None = None) -> Config:
-    """The packaged settings with `overrides` laid over them."""
-    packaged = yaml.safe_load(Path(__file__).with_name("config.yaml").read_bytes())
+
+def load_config(*layers: Mapping[str, Any], source: str = "The config") -> Config:
+    """The packaged settings with each of `layers` laid over them."""
+    settings = yaml.safe_load(Path(__file__).with_name("config.yaml").read_bytes())
+    template = settings["modes"][settings["default_mode"]]
+    for layer in layers:
+        modes = layer.get("modes")
+        for name in modes if isinstance(modes, Mapping) else ():
+            settings["modes"].setdefault(name, template)
+        settings = _overlay(settings, layer)
     try:
-        return Config.model_validate(overlay(packaged, overrides or {}))
+        config = Config.model_validate(settings)
     except ValidationError as error:
-        raise InputError(str(error)) from None
+        problems = "; ".join(_problem(details) for details in error.errors())
+        raise InputError(f"{source}: {problems}.") from None
+    config.mode(None)
+    return config
 
 
-def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A user's config file, checked."""
+    try:
+        layer = yaml.load(read_user_text(path, "config file"), _PlainLoader) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(layer, dict):
+        raise InputError(f"{path} must hold keys with values, such as `default_mode: MINIMAL`.")
+    load_config(layer, source=str(path))
+    return layer
+
+
+def read_user_text(path: str | os.PathLike[str], what: str) -> str:
+    try:
+        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_TEXT_CHARACTERS + 1)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the {what} {path}: {error.strerror}. Check the path."
+        ) from None
+    except UnicodeDecodeError:
+        raise InputError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise InputError(
+            f"The {what} {path} has over {MAX_TEXT_CHARACTERS:,} characters. Shorten it."
+        )
+    return text
+
+
+class _PlainLoader(yaml.SafeLoader):
+    """YAML lets a repeated key silently replace the first, and with it perhaps a budget."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"{key.value} is set twice", problem_mark=key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in top.items():
-        below = base.get(key)
-        both_nest = isinstance(value, Mapping) and isinstance(below, Mapping)
-        merged[key] = overlay(below, value) if both_nest else value
+        if not isinstance(base.get(key), Mapping):
+            merged[key] = value
+        elif value is not None:  # a section whose lines are all commented out reads as null
+            merged[key] = _overlay(base[key], value) if isinstance(value, Mapping) else value
     return merged
+
+
+def _problem(details: ErrorDetails) -> str:
+    *parents, key = map(str, details["loc"])
+    name = ".".join([*parents, key])
+    if details["type"] != "extra_forbidden":
+        return f"{name}: {details['msg'].lower()}, not {reprlib.repr(details['input'])}"
+    section: Any = Config
+    for part in parents:  # through fields, and through the values of mappings
+        section = (
+            get_args(section)[1] if get_args(section) else section.model_fields[part].annotation
+        )
+    return f"unknown key {name} (the keys there are {', '.join(section.model_fields)})"

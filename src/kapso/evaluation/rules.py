@@ -69,7 +69,7 @@ class EditRules:
         if not parts or parts[0] == "/" or ".." in parts or ".git" in parts:
             return f"{path} is outside the repository's files"
         path = "/".join(parts)
-        if any(path == frozen or path.startswith(f"{frozen}/") for frozen in self._frozen):
+        if self.is_frozen(path):
             return f"{path} belongs to the evaluator or its data, which must not change"
         if self.editable:
             if self._editable_spec.match_file(path):
@@ -78,6 +78,9 @@ class EditRules:
         if parts[-1] in TEST_SETTINGS or path in self._existing_tests:
             return f"{path} is a test or a test setting, which must not change"
         return f"{path} is protected" if self._protect_spec.match_file(path) else None
+
+    def is_frozen(self, path: str) -> bool:
+        return any(path == frozen or path.startswith(f"{frozen}/") for frozen in self._frozen)
 
     def breach(self, path: str, before: str, after: str) -> str | None:
         """Why this change is not allowed; None if it is. An absent file is an empty one."""

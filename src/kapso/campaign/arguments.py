@@ -1,0 +1,179 @@
+"""From the arguments of `evolve` to a checked launch record, new or resumed."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from kapso.config import BudgetSettings, Config, load_config
+from kapso.errors import InputError
+from kapso.journal.launch import AgentChosen, Launch
+from kapso.workspace.intake import digest, is_url, without_credentials
+from kapso.workspace.layout import EVALUATION_DIR
+
+_FOLDERS = ("initial_repo", "eval_dir", "data_dir", "holdout_dir")
+_LISTS = ("context", "editable", "protect", "link", "pass_env", "allow_read", "allow_write")
+# Changing one of these would change what the scores on record mean.
+_FIXED = (
+    "goal",
+    "initial_repo",
+    "data_dir",
+    "eval_command",
+    "setup",
+    "metric",
+    "direction",
+    "target",
+    "editable",
+    "protect",
+    "link",
+    "config",
+)
+
+
+def given(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that the caller set, as plain values with absolute paths."""
+    passed = {name: value for name, value in arguments.items() if not _left_out(name, value)}
+    for name in passed.keys() & _LISTS:
+        several = isinstance(passed[name], list | tuple | set)
+        passed[name] = tuple(map(_text, passed[name] if several else [passed[name]]))
+    for name in passed.keys() & _FOLDERS:
+        passed[name] = _folder(name, os.fspath(passed[name]))
+    for name in passed.keys() & ("allow_read", "allow_write"):
+        passed[name] = tuple(_existing(name, path) for path in passed[name])
+    if isinstance(passed.get("goal"), str):
+        passed["goal"] = passed["goal"].strip()
+    return passed
+
+
+def new_launch(passed: Mapping[str, Any]) -> Launch:
+    if not passed.get("goal"):
+        raise InputError('Give a goal that can be scored, such as -g "Reduce RMSE below 0.1".')
+    launch = _validated(passed)
+    if launch.initial_repo and not launch.eval_dir:
+        inherited = Path(launch.initial_repo, EVALUATION_DIR)
+        if inherited.is_dir():
+            launch = launch.model_copy(update={"eval_dir": str(inherited)})
+    if launch.holdout_dir and launch.holdout_dir in (
+        launch.eval_dir,
+        launch.initial_repo,
+        launch.data_dir,
+    ):
+        raise InputError("holdout_dir must be a folder of its own, which no agent sees.")
+    return launch.model_copy(update={"digests": _digests(launch)})
+
+
+def resumed_launch(
+    earlier: Launch, chosen: AgentChosen | None, passed: Mapping[str, Any]
+) -> Launch:
+    """What is left out comes from `earlier`; what may not change is refused by name."""
+    launch = _validated(earlier.model_dump() | dict(passed))
+    differing = [name for name in _FIXED if getattr(launch, name) != getattr(earlier, name)]
+    if not differing and _mode_name(launch) != _mode_name(earlier):
+        differing.append("mode")
+    if launch.coding_agent not in (
+        earlier.coding_agent,
+        "auto",
+        chosen.agent if chosen else launch.coding_agent,
+    ):
+        differing.append("coding_agent")
+    if launch.iteration_evaluator != earlier.iteration_evaluator:
+        differing.append("iteration_evaluator")
+    now = _digests(launch)
+    # The public part of eval_dir is frozen in git, so it only matters if it is passed again.
+    compared = ["eval_dir/private", "holdout_dir", *passed.keys() & {"eval_dir"}]
+    differing += [name for name in compared if now.get(name) != earlier.digests.get(name)]
+    if differing:
+        raise InputError(
+            f"Cannot resume with a different {', '.join(differing)}. Leave it out, or put it back "
+            "as it was at the launch, or start a new campaign in another folder."
+        )
+    return launch
+
+
+def settings_of(launch: Launch) -> Config:
+    """The packaged config, then the user's, then the arguments."""
+    config = load_config(launch.config)
+    limits = launch.model_dump(include=set(BudgetSettings.model_fields), exclude_none=True)
+    sandbox = config.sandbox
+    flags = {
+        "budget": limits,
+        "evaluation": {"timeout_seconds": launch.eval_timeout or config.evaluation.timeout_seconds},
+        "sandbox": {
+            "enabled": sandbox.enabled and not launch.no_sandbox,
+            "network": sandbox.network and not launch.no_network,
+            "allow_read": sandbox.allow_read + launch.allow_read,
+            "allow_write": sandbox.allow_write + launch.allow_write,
+            "pass_env": sandbox.pass_env + launch.pass_env,
+        },
+    }
+    config = load_config(launch.config, flags)
+    total, reserve = config.budget.time_budget_minutes, config.budget.finalization_reserve_minutes
+    if total and reserve and reserve >= total:
+        raise InputError(
+            f"finalization_reserve_minutes ({reserve:g}) leaves nothing of time_budget_minutes "
+            f"({total:g}). Make the reserve smaller."
+        )
+    if launch.no_network and not config.sandbox.enabled:
+        raise InputError("--no-network needs the sandbox. Drop it, or drop --no-sandbox.")
+    return config
+
+
+def private_folder(folder: str | None) -> Path | None:
+    return (
+        (Path(folder) / "private").resolve()
+        if folder and Path(folder, "private").is_dir()
+        else None
+    )
+
+
+def _left_out(name: str, value: object) -> bool:
+    if name == "iteration_evaluator_failure_policy":
+        return value == "record"
+    return value is None or value is False or (name != "config" and value in ("", [], ()))
+
+
+def _text(item: Any) -> str:
+    if isinstance(item, os.PathLike):
+        return str(os.fspath(item))
+    return str(item.to_string() if hasattr(item, "to_string") else item)
+
+
+def _existing(name: str, path: str) -> str:
+    resolved = Path(path).expanduser().resolve()
+    if not resolved.exists():
+        raise InputError(f"{name} {path} does not exist. Check the path.")
+    return str(resolved)
+
+
+def _folder(name: str, path: str) -> str:
+    if name == "initial_repo" and is_url(path):
+        return without_credentials(path)
+    if not Path(resolved := _existing(name, path)).is_dir():
+        raise InputError(f"{name} {path} is a file. Name the folder that holds it.")
+    return resolved
+
+
+def _validated(fields: Mapping[str, Any]) -> Launch:
+    try:
+        return Launch.model_validate(fields)
+    except ValidationError as error:
+        problems = (
+            f"{e['loc'][0]}: {e['msg'].lower()}, not {e['input']!r}" for e in error.errors()
+        )
+        raise InputError(f"{'; '.join(problems)}.") from None
+
+
+def _mode_name(launch: Launch) -> str:
+    return (launch.mode or load_config(launch.config).default_mode).upper()
+
+
+def _digests(launch: Launch) -> dict[str, str]:
+    folders = {
+        "eval_dir": launch.eval_dir,
+        "eval_dir/private": private_folder(launch.eval_dir),
+        "holdout_dir": launch.holdout_dir,
+    }
+    counted_apart = [Path(folder) for folder in (*folders.values(), launch.data_dir) if folder]
+    return {name: digest(Path(folder), counted_apart) for name, folder in folders.items() if folder}

@@ -1,0 +1,136 @@
+"""With no evaluator, an agent writes one. It is frozen once it has shown that it can say no."""
+
+import asyncio
+import re
+from typing import NoReturn
+
+from kapso.agents.base import CodingAgentInterface, Task
+from kapso.campaign import review
+from kapso.campaign.baseline import Examiner, Opening
+from kapso.campaign.lab import TIMEOUT_SECONDS_WITHOUT_BASELINE
+from kapso.campaign.meter import CampaignMeter
+from kapso.errors import AgentFailed, InputError, KapsoError, OutOfBudget
+from kapso.evaluation.goal import metric_to_print
+from kapso.evaluation.rules import EditRules
+from kapso.evaluation.scores import measure
+from kapso.journal.records import BASELINE, Measurement
+from kapso.memory.context import ContextManager
+from kapso.report.text import one_line
+from kapso.workspace.layout import EVALUATION_DIR
+from kapso.workspace.repository import Changes, text_entry
+
+ATTEMPTS = 3
+CHECK_SECONDS = 120
+
+_DECLARATIONS = ("requirements.txt", "pyproject.toml")
+_CALLED = "kapso: the broken solution was called"
+_BROKEN = f"""import sys
+
+def __getattr__(name):
+    if name.startswith("__"):
+        raise AttributeError(name)
+    print({_CALLED!r}, file=sys.stderr, flush=True)
+    return lambda *args, **kwargs: None
+"""
+_CANDIDATE = re.compile(r"""candidate\(\s*["'](\w[\w/-]*\.py)["']""")
+
+
+class Author:
+    def __init__(
+        self, examiner: Examiner, agent: CodingAgentInterface, briefs: ContextManager
+    ) -> None:
+        self._examiner = examiner
+        self._site = examiner.site
+        self._agent = agent
+        self._briefs = briefs
+        self._metric = metric_to_print(self._site.launch.goal, self._site.launch.metric)
+
+    async def write(self) -> Opening:
+        site = self._site
+        await self._examiner.objective(None, self._metric)  # refuse an unclear goal before paying
+        commit, rejected = site.baseline, None
+        for attempt in range(ATTEMPTS):
+            try:
+                commit = await self._draft(commit, rejected, attempt)
+                return await self._checked(commit)
+            except (AgentFailed, InputError, TimeoutError) as error:
+                rejected = site.sandbox.redact(str(error) or "the agent ran out of time")
+                site.progress.event(f"The agent's evaluator is rejected: {one_line(rejected, 300)}")
+        raise KapsoError(
+            f"The agent wrote no sound evaluator in {ATTEMPTS} tries. The last fault: {rejected}\n"
+            "Supply one with --eval-dir or --eval-command, or use a stronger model."
+        )
+
+    async def _draft(self, earlier: str, rejected: str | None, attempt: int) -> str:
+        site, budget = self._site, self._examiner.budget
+        files = list(site.workspace.files(earlier))
+        with (
+            site.worktree("desk", earlier, {}) as desk,
+            site.progress.worker("evaluator") as announce,
+        ):
+            task = Task(
+                id=BASELINE,
+                parent=BASELINE,
+                worktree=desk.path,
+                files=files,
+                brief=self._briefs.evaluator_brief(
+                    desk.path, files, metric=self._metric, rejected=rejected
+                ),
+                rules=EditRules(writing_evaluator=True),
+                objective=None,
+                history=site.history,
+                seed=site.seed_for(-attempt),
+                shell=await site.agent_shell(desk),
+                meter=CampaignMeter(site.journal, budget, site.progress.notice),
+                evaluate=_nothing_to_score_with,
+                evaluations=0,
+                announce=announce,
+            )
+            async with asyncio.timeout(
+                min(site.config.agents.deadline_minutes * 60, budget.seconds_left())
+            ):
+                await self._agent.run(task)
+            changes = {**site.workspace.files(earlier), **review.gather(site, desk).changes}
+        # A solution written in passing is dropped: the baseline is the user's code.
+        own = {
+            path: entry
+            for path, entry in changes.items()
+            if entry and path.startswith(f"{EVALUATION_DIR}/")
+        }
+        return site.workspace.commit(site.baseline, own, "Add the evaluator")
+
+    async def _checked(self, commit: str) -> Opening:
+        spec = self._examiner.find(commit)
+        if spec is None or spec.script is None:
+            raise InputError(f"There is no {EVALUATION_DIR}/evaluate.py.")
+        opening = await self._examiner.open(commit, spec, TIMEOUT_SECONDS_WITHOUT_BASELINE)
+        files = self._site.workspace.files(commit)
+        called = _CANDIDATE.findall(self._site.workspace.text(commit, spec.script))
+        own = [path for path in files if not path.startswith(f"{EVALUATION_DIR}/")]
+        modules = {*called, *(path for path in own if path.endswith(".py"))} or {"main.py"}
+        empty = dict.fromkeys({*own, *modules}, text_entry(""))
+        empty = {path: entry for path, entry in empty.items() if not path.endswith(_DECLARATIONS)}
+        await self._must_reject(opening, "an empty solution", empty)
+        broken = dict.fromkeys(modules, text_entry(_BROKEN))
+        run = await self._must_reject(opening, "a solution that only returns None", empty | broken)
+        if called and opening.measurement.score is None and _CALLED not in run.diagnostics:
+            raise InputError(f"It fails before it calls the solution:\n{run.diagnostics[-1500:]}")
+        return opening
+
+    async def _must_reject(self, opening: Opening, what: str, changes: Changes) -> Measurement:
+        objective, lab = opening.objective, opening.lab
+        lab.opening_seconds = max(CHECK_SECONDS, 2 * opening.measurement.seconds)
+        commit = self._site.workspace.commit(opening.commit, changes, what)
+        run = measure(objective, await lab.run(commit, BASELINE, "trial"))
+        no_credit = (
+            run.score == 0 and objective.direction == "maximize" and not objective.met(run.metrics)
+        )
+        if run.score is not None and not no_credit:
+            raise InputError(
+                f"It scores {what} at {run.score:g}. It must exit with an error instead."
+            )
+        return run
+
+
+async def _nothing_to_score_with() -> NoReturn:
+    raise OutOfBudget("there is no evaluator yet")

@@ -1,0 +1,178 @@
+"""Experiments, evaluations, time and dollars: what is left, with work in flight counted."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from kapso.config import BudgetSettings
+from kapso.errors import OutOfBudget
+from kapso.journal.launch import StopReason
+from kapso.journal.records import BASELINE
+from kapso.journal.status import Gauge
+from kapso.journal.store import Journal
+
+UNLIMITED = 10**9
+RESERVED_SHARE = 1 / 3
+"""The most of any budget that is held back for the closing runs, unless the user says."""
+
+
+@dataclass(frozen=True)
+class Stop:
+    reason: StopReason
+    detail: str
+
+
+class Budget:
+    """Time has three marks. New work stops where the reserve begins. A third into the reserve,
+    agents are cut off; at two thirds, the evaluations of their work. The rest confirms the winner.
+    """
+
+    def __init__(self, limits: BudgetSettings, journal: Journal) -> None:
+        self.limits = limits
+        self.closing_runs: Callable[[], int] = lambda: 0
+        self.closing = False
+        self.held_back = 0
+        self._journal = journal
+        self._history = journal.history
+        minutes = limits.time_budget_minutes
+        self._end = minutes * 60 if minutes else math.inf
+        self._owed: dict[int, int] = {}
+        """For each experiment in flight, the evaluations that are set aside for it."""
+        self._evaluating = 0
+
+    def refusal(self) -> Stop | None:
+        """Why no experiment can start now; None if one can."""
+        limits = self.limits
+        if self._finished() + len(self._owed) >= limits.max_iterations:
+            return Stop(
+                "max_iterations", f"the cap of {limits.max_iterations} experiments is reached"
+            )
+        if self._search_seconds() <= 0:
+            return self.exhausted("time")
+        if self._free_evaluations() - sum(self._owed.values()) < 1:
+            return self.exhausted("evaluations")
+        if not self._can_pay_for_another():
+            return self.exhausted("cost")
+        return None
+
+    def begin(self, experiment: int) -> int | None:
+        """Set evaluations aside for an experiment; returns how many it may spend on trials."""
+        if self.limits.max_evaluations is None:
+            self._owed[experiment] = 1
+            return None
+        to_come = self.limits.max_iterations - self._finished() - len(self._owed)
+        free = self._free_evaluations() - sum(self._owed.values())
+        self._owed[experiment] = max(1, math.ceil(free / to_come))
+        return self._owed[experiment] - 1
+
+    def end(self, experiment: int) -> None:
+        del self._owed[experiment]
+
+    @contextmanager
+    def evaluation(self, experiment: int, *, last: bool) -> Iterator[None]:
+        """Count an evaluation from its start. The `last` of an experiment frees its share."""
+        if owed := self._owed.get(experiment):
+            self._owed[experiment] = 0 if last else max(1, owed - 1)
+        self._evaluating += 1
+        try:
+            yield
+        finally:
+            self._evaluating -= 1
+
+    def affordable(self) -> int:
+        """How many evaluations can run now, besides the one owed to each experiment in flight."""
+        owed = sum(map(bool, self._owed.values()))
+        seconds = self.seconds_left() if self.closing else self._search_seconds()
+        counts = [self._free_evaluations() - owed, seconds / self._evaluation_seconds()]
+        if price := self._evaluation_price():
+            counts.append(self._free_dollars() / price - owed - self._evaluating + 1e-9)
+        return int(max(0, min(UNLIMITED, *counts) - self.held_back))
+
+    def approve_model_call(self) -> None:
+        if self.seconds_left() <= 0:
+            raise OutOfBudget(self.exhausted("time").detail)
+        usage = self._history.usage
+        typical = (usage.cost_usd or 0) / max(1, usage.model_calls)
+        # Each experiment in flight may have a call under way, whose price is not yet on record.
+        if typical and self._free_dollars() < typical * max(1, len(self._owed)) - 1e-9:
+            raise OutOfBudget(self.exhausted("cost").detail)
+
+    def seconds_left(self) -> float:
+        return self._end - self._journal.elapsed
+
+    def agent_seconds(self) -> float:
+        return self.seconds_left() - self._reserved_seconds() * 2 / 3
+
+    def scoring_seconds(self) -> float:
+        """How long finished work may take to be scored."""
+        left = self.seconds_left()
+        return max(left - self._reserved_seconds() / 3, min(left, 2 * self._evaluation_seconds()))
+
+    def hurry(self, seconds: float) -> None:
+        self._end = min(self._end, self._journal.elapsed + seconds)
+
+    def gauges(self) -> dict[str, Gauge]:
+        limits = self.limits
+        return {
+            "experiments": Gauge(used=self._finished(), limit=limits.max_iterations),
+            "evaluations": Gauge(used=len(self._history.evaluations), limit=limits.max_evaluations),
+            "minutes": Gauge(used=self._journal.elapsed / 60, limit=limits.time_budget_minutes),
+            "dollars": Gauge(used=self._journal.cost_usd, limit=limits.cost_budget),
+        }
+
+    def _finished(self) -> int:
+        """An experiment that has its result but is still in flight counts there."""
+        results = self._history.results
+        return len(results) - (BASELINE in results) - sum(id_ in results for id_ in self._owed)
+
+    def _reserved(self, each: float, total: float) -> float:
+        return 0 if self.closing else min(self.closing_runs() * each, total * RESERVED_SHARE)
+
+    def _free_evaluations(self) -> int:
+        if (cap := self.limits.max_evaluations) is None:
+            return UNLIMITED
+        used = len(self._history.evaluations) + self._evaluating
+        return cap - used - int(self._reserved(1, cap))
+
+    def _free_dollars(self) -> float:
+        if (cap := self.limits.cost_budget) is None:
+            return math.inf
+        return cap - self._journal.known_cost - self._reserved(self._evaluation_price(), cap)
+
+    def _can_pay_for_another(self) -> bool:
+        if self.limits.cost_budget is None:
+            return True
+        submitted = len(self._history.submissions) - 1
+        if not submitted and self._owed:
+            return False  # the first experiment shows what one costs
+        typical = self._journal.model_cost / max(1, submitted) + self._evaluation_price()
+        free = self._free_dollars()
+        return free > 0 and free >= typical * (len(self._owed) + 1) - 1e-9
+
+    def _search_seconds(self) -> float:
+        return self.seconds_left() - self._reserved_seconds()
+
+    def _reserved_seconds(self) -> float:
+        if (minutes := self.limits.finalization_reserve_minutes) is not None:
+            return minutes * 60
+        if self._end == math.inf:
+            return 0
+        needed = 1.5 * (self.closing_runs() + 1) * self._evaluation_seconds() + 1
+        return min(needed, self._end * RESERVED_SHARE)
+
+    def _evaluation_seconds(self) -> float:
+        runs = (self._history.evaluations_of.get(id_) for id_ in (BASELINE, self._history.best))
+        return 0.01 + max((run[-1].measurement.seconds for run in runs if run), default=0)
+
+    def _evaluation_price(self) -> float:
+        return self._journal.evaluation_cost / max(1, len(self._history.evaluations))
+
+    def exhausted(self, kind: str) -> Stop:
+        limits = self.limits
+        details = {
+            "time": f"the time budget of {limits.time_budget_minutes or 0:g} minutes is spent",
+            "evaluations": f"the budget of {limits.max_evaluations} evaluations is spent",
+            "cost": f"the cost budget of ${limits.cost_budget or 0:g} is spent",
+        }
+        return Stop("budget_exhausted", details[kind])

@@ -1,0 +1,75 @@
+"""Claims a campaign's folder, and leaves no trace of a launch that is refused."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import mkdtemp
+
+from kapso.errors import InputError
+from kapso.journal.launch import Launch
+from kapso.journal.lock import hold
+from kapso.journal.store import Journal
+from kapso.workspace.layout import STATE_DIR
+from kapso.workspace.session import remove_tree
+
+RUNS_FOLDER = "kapso-runs"
+JOURNAL_FILE = "journal.sqlite"
+
+
+def default_folder(goal: str) -> Path:
+    runs = Path(RUNS_FOLDER).resolve()
+    runs.mkdir(exist_ok=True)
+    # It often lies in the user's repository, whose `git status` should not change.
+    if not (ignore := runs / ".gitignore").exists():
+        ignore.write_text("*\n")
+    words = "-".join(re.findall(r"[a-z0-9]+", goal[:200].lower())[:4])[:40]
+    return Path(mkdtemp(prefix=f"{time.strftime('%Y%m%d-%H%M')}-{words}-", dir=runs))
+
+
+@contextmanager
+def claim(root: Path, *, resume: bool, disposable: bool = False) -> Iterator[Journal]:
+    """The campaign's journal, under its lock. A `disposable` folder was made for this launch."""
+    state = root / STATE_DIR
+    disposable = disposable or not root.exists()
+    _check(root, resume=resume)
+    state.mkdir(parents=True, exist_ok=True)
+    with hold(state / "lock"), closing(Journal(state / JOURNAL_FILE)) as journal:
+        if resume != bool(journal.find(Launch)):
+            raise _no_campaign(root) if resume else _has_campaign(root)
+        if not resume and any(item != state for item in root.iterdir()):
+            raise _has_other_files(root)
+        try:
+            yield journal
+        except InputError:
+            history = journal.history
+            if not (resume or history.experiments or history.usage.model_calls):
+                remove_tree(root) if disposable else _empty(root)
+            raise
+
+
+def _check(root: Path, *, resume: bool) -> None:
+    if (root / STATE_DIR / JOURNAL_FILE).exists():
+        return
+    if resume:
+        raise _no_campaign(root)
+    if root.is_file() or (root.exists() and any(item.name != STATE_DIR for item in root.iterdir())):
+        raise _has_other_files(root)
+
+
+def _empty(root: Path) -> None:
+    for item in root.iterdir():
+        remove_tree(item) if item.is_dir() and not item.is_symlink() else item.unlink()
+
+
+def _no_campaign(root: Path) -> InputError:
+    return InputError(f"{root} holds no campaign to resume. Check the path, or drop --resume.")
+
+
+def _has_campaign(root: Path) -> InputError:
+    return InputError(f"{root} holds a campaign. Go on with --resume, or name another folder.")
+
+
+def _has_other_files(root: Path) -> InputError:
+    return InputError(f"The output folder {root} is not empty. Name a new or an empty folder.")

@@ -1,0 +1,124 @@
+"""Makes the campaign's repository from the user's code, or opens it again."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Callable, Collection
+from pathlib import Path, PurePosixPath
+
+from kapso.campaign.arguments import private_folder
+from kapso.campaign.folder import RUNS_FOLDER
+from kapso.campaign.site import local_repository
+from kapso.errors import InputError
+from kapso.journal.launch import Launch, Origin
+from kapso.journal.store import Journal
+from kapso.runtime.process import ProcessRunner
+from kapso.workspace.intake import Intake, clone
+from kapso.workspace.layout import DATA_DIR, STATE_DIR
+from kapso.workspace.python import Interpreter, active_python, install_library, project_modules
+from kapso.workspace.repository import BASELINE_BRANCH, ExperimentWorkspace
+from kapso.workspace.session import remove_tree
+
+
+async def open_workspace(
+    root: Path, journal: Journal, runner: ProcessRunner, url: str | None, say: Callable[[str], None]
+) -> tuple[ExperimentWorkspace, Interpreter]:
+    """`url` is the repository's address as the user gave it, with any credentials."""
+    library = root / STATE_DIR / "lib"
+    install_library(library)
+    if origin := journal.find(Origin):
+        if missing := [real for real in origin.links.values() if not Path(real).exists()]:
+            raise InputError(f"This campaign reads {missing[0]}, which is gone. Put it back.")
+        executable = Path(origin.python) if Path(origin.python).exists() else active_python()
+        return ExperimentWorkspace(root), await Interpreter.inspect(runner, executable, library, ())
+
+    if not shutil.which("git"):
+        raise InputError("Kapso needs git, which is not on PATH. Install it.")
+    launch = journal.latest(Launch)
+    intake = await _collect(root, launch, runner, url)
+    if intake.secrets:
+        say(f"Left out as secrets: {', '.join(intake.secrets)}")
+    workspace, commit = await asyncio.to_thread(ExperimentWorkspace.create, root, intake.files)
+    workspace.set_branch(BASELINE_BRANCH, commit)
+    remove_tree(root / STATE_DIR / "clone")
+    python = await Interpreter.inspect(
+        runner, active_python(), library, project_modules(intake.files)
+    )
+    roots = python.source_roots(intake.files, local_repository(launch))
+    await asyncio.to_thread(workspace.check_out, BASELINE_BRANCH, commit)
+    await _verify_imports(runner, python, root, roots, intake.files, local_repository(launch))
+    journal.append(
+        Origin(commit=commit, links=intake.links, python=str(python.executable), source_roots=roots)
+    )
+    return workspace, python
+
+
+async def _collect(root: Path, launch: Launch, runner: ProcessRunner, url: str | None) -> Intake:
+    source = local_repository(launch)
+    apart = (root, Path(RUNS_FOLDER).resolve(), launch.data_dir, launch.holdout_dir)
+    left_out = [Path(path) for path in (*apart, private_folder(launch.eval_dir)) if path]
+    links = _links(launch, source)
+    intake = Intake(runner, [*left_out, *(source / path for path in links if source)])
+    if launch.initial_repo and not source:
+        source = root / STATE_DIR / "clone"
+        remove_tree(source)
+        await clone(runner, url or launch.initial_repo, source)
+        intake.links_large_files = False
+    if source:
+        await intake.add_repository(source)
+    if launch.eval_dir:
+        intake.add_evaluation(Path(launch.eval_dir))
+    intake.links |= links
+    return intake
+
+
+def _links(launch: Launch, source: Path | None) -> dict[str, str]:
+    links = {}
+    for given in launch.link:
+        path = Path(os.path.normpath((source or Path.cwd()) / Path(given).expanduser()))
+        if not path.exists():
+            path = Path(os.path.abspath(given))
+        if not path.exists():
+            raise InputError(
+                f"link {given} does not exist. Give a path from the repository's root."
+            )
+        inside = source is not None and path != source and path.is_relative_to(source)
+        links[path.relative_to(source).as_posix() if source and inside else path.name] = path
+    if launch.data_dir:
+        links[DATA_DIR] = data = Path(launch.data_dir)
+        if source and data != source and data.is_relative_to(source):
+            links[data.relative_to(source).as_posix()] = data  # where the code already looks
+    outermost = (name for name in links if not links.keys() & map(str, PurePosixPath(name).parents))
+    return {name: str(links[name].resolve()) for name in outermost}
+
+
+async def _verify_imports(
+    runner: ProcessRunner,
+    python: Interpreter,
+    checkout: Path,
+    roots: tuple[str, ...],
+    files: Collection[str],
+    original: Path | None,
+) -> None:
+    """An import hook of an editable install can win over PYTHONPATH, and hide every change."""
+
+    def strays(found: Interpreter) -> list[str]:
+        origins = (
+            (name, Path(at).resolve()) for name, at in found.description.origins.items() if at
+        )
+        return [
+            name
+            for name, at in origins
+            if original
+            and at.is_relative_to(original)
+            and at.relative_to(original).as_posix() in files
+        ]
+
+    if suspects := strays(python):
+        path = python.python_path(checkout, roots, original)
+        again = await Interpreter.inspect(runner, python.executable, python.library, suspects, path)
+        if stuck := strays(again):
+            raise InputError(
+                f"Python would import {', '.join(stuck)} from {original}, not from the experiments. "
+                "Uninstall the project from this environment, and build it with --setup."
+            )

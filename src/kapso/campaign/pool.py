@@ -1,0 +1,91 @@
+"""The local driver: workers that each take the next experiment as soon as they are free."""
+
+import asyncio
+from collections.abc import Callable
+
+from kapso.agents.base import CodingAgentInterface, Report
+from kapso.campaign import review
+from kapso.campaign.budget import Stop
+from kapso.campaign.core import Campaign
+from kapso.errors import AgentCrashed, AgentFailed, AgentUnavailable, OutOfBudget
+from kapso.journal.records import Experiment
+
+CRASHES_TO_STOP = 3
+
+
+class WorkerPool:
+    def __init__(self, campaign: Campaign, agent: CodingAgentInterface, workers: int) -> None:
+        self._campaign = campaign
+        self._agent = agent
+        self._workers = workers
+        self._crashes = 0
+        self._spent: Stop | None = None
+
+    async def run(self) -> Stop:
+        campaign = self._campaign
+        running: set[asyncio.Task[None]] = set()
+        try:
+            while not campaign.stop:
+                while (
+                    len(running) < self._workers
+                    and not self._spent
+                    and (experiment := campaign.ask())
+                ):
+                    running.add(asyncio.create_task(self._work(experiment)))
+                if not running:
+                    break
+                done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.gather(*done)
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+        stop = campaign.stop or self._spent or campaign.budget.refusal()
+        assert stop is not None, "an idle pool gets an experiment unless the budget refuses"
+        return stop
+
+    async def _work(self, experiment: Experiment) -> None:
+        campaign = self._campaign
+        try:
+            with campaign.site.progress.worker(f"experiment {experiment.id}") as announce:
+                if experiment.id not in campaign.history.submissions:
+                    await self._attempt(experiment, announce)
+                announce("being scored")
+                await campaign.tell(experiment)
+        except OutOfBudget as error:
+            self._spent = Stop("budget_exhausted", str(error))
+        except AgentUnavailable as error:
+            campaign.stop = Stop("agent_unavailable", campaign.site.sandbox.redact(str(error)))
+        finally:
+            campaign.release(experiment)
+
+    async def _attempt(self, experiment: Experiment, announce: Callable[[str], None]) -> None:
+        campaign = self._campaign
+        deadline = campaign.site.config.agents.deadline_minutes * 60
+        with campaign.desk(experiment) as desk:
+            task = await campaign.task(experiment, desk, announce)
+            announce(f"{experiment.agent} is working")
+            left = campaign.budget.agent_seconds()
+            failure = None
+            try:
+                async with asyncio.timeout(min(deadline, left)):
+                    report = await self._agent.run(task)
+                self._crashes = 0
+            except AgentFailed as error:
+                report, failure = Report(""), str(error)
+                self._count_crash(error)
+            except TimeoutError:  # what it has done by now is scored all the same
+                report = Report("Unfinished work, stopped at the deadline")
+                if not review.gather(campaign.site, desk).changes:
+                    if left < deadline:
+                        raise OutOfBudget(campaign.budget.exhausted("time").detail) from None
+                    failure = f"the agent changed nothing within its {deadline / 60:g} minutes"
+            campaign.submit(experiment, desk, report, failure)
+
+    def _count_crash(self, error: AgentFailed) -> None:
+        self._crashes = self._crashes + 1 if isinstance(error, AgentCrashed) else 0
+        if self._crashes >= CRASHES_TO_STOP:
+            detail = f"the agent crashed {self._crashes} times in a row: {error}"
+            self._campaign.stop = Stop(
+                "agent_unavailable", self._campaign.site.sandbox.redact(detail)
+            )

@@ -1,0 +1,181 @@
+"""What a campaign gives back."""
+
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kapso.journal.history import History
+from kapso.journal.launch import Launch, Outcome
+from kapso.journal.objective import Objective
+from kapso.journal.records import BASELINE
+from kapso.journal.store import Journal
+from kapso.report.text import number, one_line, table
+from kapso.workspace.repository import BASELINE_BRANCH
+
+_RESUME_FLAGS = {
+    "experiments": "--iterations",
+    "evaluations": "--max-evaluations",
+    "time budget": "--time-budget-minutes",
+    "cost budget": "--cost-budget",
+}
+
+
+@dataclass(frozen=True)
+class FeedbackResult:
+    stop: bool = False
+    evaluation_valid: bool = False
+    feedback: str = ""
+    score: float | None = None
+
+
+@dataclass(frozen=True)
+class SolutionResult:
+    """What is unknown is None, never 0."""
+
+    goal: str
+    code_path: str
+    experiment_logs: list[str] = field(default_factory=list)
+    final_feedback: FeedbackResult = field(default_factory=FeedbackResult)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    requests: list[dict[str, Any]] = field(default_factory=list)
+    final_score: float | None = None
+    succeeded: bool = False
+    baseline_score: float | None = None
+    score_interval: tuple[float, float] | None = None
+    holdout_score: float | None = None
+    improved: bool | None = None
+    """None when there is a gain that the budget could not confirm."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `kapso evolve --json` prints."""
+        own = ["goal", "code_path", "baseline_score", "final_score", "score_interval"]
+        own += ["holdout_score", "improved", "succeeded", "requests"]
+        return {name: getattr(self, name) for name in own} | self.metadata
+
+    def explain(self) -> str:
+        lines = [
+            ("" if index else "Experiments", log) for index, log in enumerate(self.experiment_logs)
+        ]
+        return table([("Goal", one_line(self.goal)), *self._verdict_rows(), *lines])
+
+    def summary(self) -> str:
+        """`explain` without the experiments."""
+        return table(self._verdict_rows())
+
+    def _verdict_rows(self) -> list[tuple[str, str]]:
+        facts = self.metadata
+        if "stopped_reason" not in facts:
+            return [("Score", number(self.final_score)), ("Code", self.code_path)]
+        rows = [
+            ("Result", self._headline()),
+            ("Score", self._scores()),
+            ("Evidence", self.final_feedback.feedback),
+        ]
+        if facts["holdout_baseline_score"] is not None or self.holdout_score is not None:
+            rows += [
+                (
+                    "Holdout",
+                    f"{number(self.holdout_score)}, from {number(facts['holdout_baseline_score'])}",
+                )
+            ]
+        cost = "cost unknown" if facts["cost_usd"] is None else f"${facts['cost_usd']:.2f}"
+        spent = (
+            f"{facts['iterations']} experiments, {facts['evaluations']} evaluations, "
+            f"{facts['model_calls']} model calls, {cost}, {facts['seconds']:.0f} s"
+        )
+        rows += [
+            ("Spent", spent),
+            ("Stopped", f"{facts['stopped_reason']}: {facts['stop_detail']}"),
+        ]
+        rows += [("Code", f"{self.code_path} (branch {facts['branch']})")]
+        if facts["stopped_reason"] != "goal_achieved":
+            flags = [flag for words, flag in _RESUME_FLAGS.items() if words in facts["stop_detail"]]
+            limited = facts["stopped_reason"] in ("max_iterations", "budget_exhausted")
+            more = f" with a larger {flags[-1]}" if limited and flags else ""
+            rows += [("To go on", f"kapso evolve --resume -o {shlex.quote(self.code_path)}{more}")]
+        return rows
+
+    def _headline(self) -> str:
+        gain = {True: "improved", False: "not improved", None: "improvement not confirmed"}[
+            self.improved
+        ]
+        if self.metadata["target"] is None:
+            return f"{gain} ({'succeeded' if self.succeeded else 'not succeeded'})"
+        target = number(self.metadata["target"])
+        return f"{gain}; target {target} {'met' if self.succeeded else 'missed'}"
+
+    def _scores(self) -> str:
+        low, high = self.score_interval or (None, None)
+        spread = f" (95%: {number(low)} to {number(high)})" if low != high else ""
+        start = (
+            "a baseline that failed" if self.baseline_score is None else number(self.baseline_score)
+        )
+        return f"{self.metadata['metric']} {number(self.final_score)}{spread}, from {start}"
+
+
+def solution(journal: Journal, root: Path) -> SolutionResult:
+    history, outcome, objective = (
+        journal.history,
+        journal.latest(Outcome),
+        journal.latest(Objective),
+    )
+    verdict = outcome.verdict
+    finished = sorted(history.results.keys() - {BASELINE})
+    winner = history.experiments.get(verdict.winner)
+    metadata = {
+        "metric": objective.metric,
+        "direction": objective.direction,
+        "target": objective.target,
+        "holdout_baseline_score": outcome.holdout_baseline_score,
+        "stopped_reason": outcome.stopped_reason,
+        "stop_detail": outcome.stop_detail,
+        "evidence": verdict.note,
+        "branch": winner.branch if winner else BASELINE_BRANCH,
+        "cost_usd": journal.cost_usd,
+        "model_calls": history.usage.model_calls,
+        "evaluations": len(history.evaluations),
+        "iterations": len(finished),
+        "seconds": outcome.seconds,
+        "final_evaluation": verdict.metrics,
+        "experiments": [_entry(history, id_) for id_ in finished],
+    }
+    return SolutionResult(
+        goal=journal.latest(Launch).goal,
+        code_path=str(root),
+        experiment_logs=[describe(history, id_) for id_ in finished],
+        final_feedback=FeedbackResult(
+            stop=outcome.stopped_reason == "goal_achieved",
+            evaluation_valid=verdict.final_score is not None,
+            feedback=verdict.note,
+            score=verdict.final_score,
+        ),
+        metadata=metadata,
+        final_score=verdict.final_score,
+        succeeded=outcome.succeeded,
+        baseline_score=verdict.baseline_score,
+        score_interval=verdict.score_interval,
+        holdout_score=outcome.holdout_score,
+        improved=verdict.improved,
+    )
+
+
+def describe(history: History, experiment: int, *, best: bool = False) -> str:
+    """One experiment in one line."""
+    result, summary = history.results[experiment], history.submissions[experiment].summary
+    name = f"Experiment {experiment}" if experiment else "Baseline"
+    if result.status == "scored":
+        outcome = f"scored {number(result.score)}{', the best so far' if best else ''}"
+    else:
+        outcome = f"{result.status} ({one_line(result.reason or '', 240)})"
+    return f"{name}: {outcome}" + (f". {one_line(summary)}" if summary else "")
+
+
+def _entry(history: History, id_: int) -> dict[str, Any]:
+    result = history.results[id_]
+    return history.experiments[id_].model_dump() | {
+        "status": result.status,
+        "score": result.score,
+        "summary": history.submissions[id_].summary or result.reason or "",
+        "reason": result.reason,
+    }

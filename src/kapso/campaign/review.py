@@ -1,0 +1,86 @@
+"""Turns what an agent left in its worktree into a commit, and says whether it may be scored."""
+
+import os
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+
+from pygit2.enums import FileMode
+
+from kapso.campaign.site import Site
+from kapso.evaluation.rules import EditRules
+from kapso.evaluation.seeds import only_seeds_changed
+from kapso.journal.launch import Origin
+from kapso.workspace.repository import Entry
+from kapso.workspace.session import ExperimentSession
+
+
+@dataclass(frozen=True)
+class Draft:
+    changes: dict[str, Entry | None]
+    too_large: list[str]
+    replaced_links: list[str]
+    ignored: list[str]
+
+
+def gather(site: Site, desk: ExperimentSession) -> Draft:
+    """The worktree's changes, less litter, large files and what evaluations write."""
+    workspace = site.workspace
+    before = workspace.files(desk.commit)
+    touched = desk.touched()
+    new = touched.keys() - before.keys()
+    linked = {path for path in new if any(f"{path}/".startswith(f"{link}/") for link in site.links)}
+    outputs = new & set(site.journal.latest(Origin).evaluation_outputs)
+    dropped = linked | outputs | desk.ignored(new)
+    draft = Draft({}, [], sorted(path for path in linked if touched[path]), sorted(dropped))
+    limit = site.config.workspace.max_file_mb * 2**20
+    for path in sorted(touched.keys() - dropped):
+        entry, old = touched[path], before.get(path)
+        if entry and isinstance(entry.content, Path):
+            if entry.content.stat().st_size > max(limit, 2 * len(workspace.read(old))):
+                draft.too_large.append(path)
+                continue
+            entry = _without_secrets(site, entry, old)
+        if _content(site, entry) != _content(site, old):
+            draft.changes[path] = entry
+    return draft
+
+
+def breach(site: Site, rules: EditRules, parent: str, commit: str) -> str | None:
+    """Why `commit` is invalid; None if it keeps the rules."""
+    workspace = site.workspace
+    for path in workspace.changed(parent, commit):
+        texts = workspace.text(parent, path), workspace.text(commit, path)
+        if reason := rules.breach(path, *texts) or _stray_link(site, commit, path):
+            return reason
+    return None
+
+
+def differs_by_seeds(site: Site, other: str, commit: str) -> bool:
+    workspace = site.workspace
+    paths = workspace.changed(other, commit)
+    texts = ((workspace.text(other, path), workspace.text(commit, path)) for path in paths)
+    return bool(paths) and all(only_seeds_changed(*pair) for pair in texts)
+
+
+def _content(site: Site, entry: Entry | None) -> tuple[int, bytes] | None:
+    return (entry.mode, site.workspace.read(entry)) if entry else None
+
+
+def _without_secrets(site: Site, entry: Entry, old: Entry | None) -> Entry:
+    """An agent holds keys, and must not put one into git."""
+    text, before = (os.fsdecode(site.workspace.read(each)) for each in (entry, old))
+    redact = site.sandbox.redact
+    return Entry(entry.mode, os.fsencode(redact(text) if redact(before) == before else text))
+
+
+def _stray_link(site: Site, commit: str, path: str) -> str | None:
+    """The evaluator would follow a link with its own rights, to the answers for one."""
+    files = site.workspace.files(commit)
+    if path not in files or files[path].mode != FileMode.LINK:
+        return None
+    target = site.workspace.text(commit, path)
+    goal = files.get(posixpath.normpath(posixpath.join(posixpath.dirname(path), target)))
+    if target == posixpath.normpath(target) and goal and goal.mode != FileMode.LINK:
+        return None
+    return f"{path} is a link to something other than a file of the repository"

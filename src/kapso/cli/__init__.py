@@ -1,0 +1,35 @@
+"""The `kapso` command. Each command imports the engine only when it runs."""
+
+import signal
+import sys
+
+import typer
+
+from kapso.cli import evolve
+from kapso.errors import KapsoError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(evolve.evolve)
+
+
+@app.callback()
+def kapso() -> None:
+    """Run experiments with coding agents, and get better code with a score you can trust."""
+
+
+def main() -> None:
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, signal.default_int_handler)
+    try:
+        app(prog_name="kapso")
+    except KapsoError as error:
+        from kapso.report.text import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_status)

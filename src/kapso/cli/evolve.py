@@ -1,0 +1,154 @@
+"""`kapso evolve`."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from kapso.errors import InputError, KapsoError
+
+if TYPE_CHECKING:
+    from kapso.campaign.result import SolutionResult
+
+TARGET_MISSED = 3
+
+Text = str | None
+Texts = list[str] | None
+
+
+def _group(panel: str) -> Any:
+    def option(*declarations: str, metavar: str | None = None, about: str) -> Any:
+        return typer.Option(
+            *declarations, metavar=metavar, help=about, rich_help_panel=panel, show_default=False
+        )
+
+    return option
+
+
+task, scoring, budget, agent, sandbox = map(
+    _group, ("Task", "Scoring", "Budgets", "Agent", "Sandbox")
+)
+
+
+def evolve(
+    goal: Annotated[Text, task("-g", "--goal", metavar="TEXT", about="What to achieve.")] = None,
+    goal_file: Annotated[
+        Text, task("-f", "--goal-file", metavar="FILE", about="The goal, from a file.")
+    ] = None,
+    output_path: Annotated[
+        Text,
+        task("-o", "--output", metavar="DIR", about="A new folder; by default in ./kapso-runs."),
+    ] = None,
+    initial_repo: Annotated[
+        Text, task(metavar="PATH|URL", about="The code to start from. It is only read.")
+    ] = None,
+    data_dir: Annotated[
+        Text, task(metavar="DIR", about="Appears, read-only, as kapso_datasets/.")
+    ] = None,
+    link: Annotated[
+        Texts, task(metavar="PATH", about="An ignored path to bring in, read-only.")
+    ] = None,
+    editable: Annotated[Texts, task(metavar="GLOB", about="Only these files may change.")] = None,
+    protect: Annotated[Texts, task(metavar="GLOB", about="These files must not change.")] = None,
+    config: Annotated[
+        Text, task(metavar="FILE", about="YAML laid over the packaged config.")
+    ] = None,
+    resume: Annotated[bool, task("--resume", about="Go on with the campaign in --output.")] = False,
+    as_json: Annotated[bool, task("--json", about="Print the result as JSON.")] = False,
+    quiet: Annotated[bool, task("-q", "--quiet", about="Print no progress.")] = False,
+    eval_dir: Annotated[
+        Text, scoring(metavar="DIR", about="Holds the evaluator; appears as kapso_evaluation/.")
+    ] = None,
+    eval_command: Annotated[
+        Text, scoring(metavar="CMD", about="A command that prints the score.")
+    ] = None,
+    holdout_dir: Annotated[
+        Text, scoring(metavar="DIR", about="A second evaluation folder that no agent sees.")
+    ] = None,
+    setup: Annotated[
+        Text, scoring(metavar="CMD", about="A build step before each evaluation.")
+    ] = None,
+    eval_timeout: Annotated[
+        float | None, scoring(metavar="SECONDS", about="By default it follows the baseline.")
+    ] = None,
+    metric: Annotated[Text, scoring(metavar="NAME", about="The metric that is the score.")] = None,
+    maximize: Annotated[bool, scoring("--maximize", about="Higher is better.")] = False,
+    minimize: Annotated[bool, scoring("--minimize", about="Lower is better.")] = False,
+    target: Annotated[float | None, scoring(metavar="X", about="Stop at this score.")] = None,
+    max_iterations: Annotated[
+        int | None, budget("-i", "--iterations", metavar="N", about="Experiments; by default 10.")
+    ] = None,
+    max_evaluations: Annotated[
+        int | None, budget(metavar="N", about="Runs of the evaluator.")
+    ] = None,
+    time_budget_minutes: Annotated[
+        float | None, budget(metavar="M", about="Counted over all resumes.")
+    ] = None,
+    cost_budget: Annotated[
+        float | None, budget(metavar="USD", about="Models and evaluations.")
+    ] = None,
+    finalization_reserve_minutes: Annotated[
+        float | None, budget(metavar="M", about="Time kept for confirming the winner.")
+    ] = None,
+    mode: Annotated[
+        Text, agent("-m", "--mode", metavar="MODE", about="GENERIC or MINIMAL.")
+    ] = None,
+    coding_agent: Annotated[
+        Text,
+        agent("-a", "--coding-agent", metavar="NAME", about="auto, builtin, tuner or command."),
+    ] = None,
+    agent_command: Annotated[
+        Text, agent(metavar="CMD", about="An agent that reads its brief from stdin.")
+    ] = None,
+    model: Annotated[
+        Text, agent(metavar="PROVIDER:NAME", about="anthropic, openai, google, ollama or local.")
+    ] = None,
+    workers: Annotated[
+        int | None, agent(metavar="N", about="Experiments at a time; by default 2.")
+    ] = None,
+    seed: Annotated[int | None, agent(metavar="N", about="Seeds the tuner and the model.")] = None,
+    pass_env: Annotated[
+        Texts, sandbox(metavar="NAME", about="A secret variable that evaluations may see.")
+    ] = None,
+    allow_read: Annotated[
+        Texts, sandbox(metavar="PATH", about="Let confined code read this.")
+    ] = None,
+    allow_write: Annotated[
+        Texts, sandbox(metavar="PATH", about="Let confined code write here.")
+    ] = None,
+    no_network: Annotated[
+        bool, sandbox("--no-network", about="Cut confined code off the network.")
+    ] = False,
+    no_sandbox: Annotated[
+        bool, sandbox("--no-sandbox", about="Run everything unconfined.")
+    ] = False,
+) -> None:
+    """Improve code toward a goal that can be scored."""
+    arguments = dict(locals())
+    from kapso.config import read_user_text
+    from kapso.kapso import Kapso
+
+    for name in ("goal_file", "config", "as_json", "maximize", "minimize"):
+        del arguments[name]
+    if goal and goal_file:
+        raise InputError("Give the goal once: with --goal or with --goal-file.")
+    if maximize and minimize:
+        raise InputError("Choose one of --maximize and --minimize.")
+    arguments["goal"] = read_user_text(goal_file, "goal file") if goal_file else goal
+    arguments["direction"] = "maximize" if maximize else "minimize" if minimize else None
+    try:
+        result = Kapso(config).evolve(**arguments)
+    except KeyboardInterrupt:
+        raise KapsoError(
+            "Interrupted before the baseline was measured. Go on with --resume."
+        ) from None
+    print(json.dumps(result.to_dict(), indent=2) if as_json else f"\n{result.summary()}")
+    _exit_for(result)
+
+
+def _exit_for(result: "SolutionResult") -> None:
+    facts = result.metadata
+    if facts["stopped_reason"] == "agent_unavailable":
+        raise KapsoError(facts["stop_detail"])
+    if facts["target"] is not None and not result.succeeded:
+        raise typer.Exit(TARGET_MISSED)

@@ -1,0 +1,44 @@
+"""A model reads a diff for gaming. Its veto counts only if it points at a line that is there."""
+
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from jinja2 import Template
+
+from kapso.journal.launch import Audit
+
+
+async def audit(
+    experiment: int, goal: str, diff: str, limit: int, ask: Callable[[str], Awaitable[str]]
+) -> Audit:
+    """A diff of more than `limit` characters is cut down to its added lines."""
+    shown = diff if len(diff) <= limit else "\n".join(_added(diff, headers=True))[:limit]
+    template = Template(Path(__file__).with_name("templates").joinpath("audit.md").read_text())
+    answer = _json_object(await ask(template.render(goal=goal[:2000], diff=shown)))
+    gamed, reason = answer.get("gamed"), str(answer.get("reason", ""))
+    line = str(answer.get("line") or "").lstrip("|+").strip()
+    if gamed is False:
+        return Audit(experiment=experiment, finding="clean", reason=reason)
+    if gamed is True and adds(diff, line):
+        return Audit(experiment=experiment, finding="gamed", reason=reason, line=line)
+    return Audit(
+        experiment=experiment, finding="unreadable", reason="no verdict that could be checked"
+    )
+
+
+def adds(diff: str, line: str) -> bool:
+    return bool(line) and any(line in added for added in _added(diff))
+
+
+def _added(diff: str, *, headers: bool = False) -> list[str]:
+    lines = (line for line in diff.splitlines() if line.startswith("+"))
+    return [line for line in lines if headers or not line.startswith("+++ ")]
+
+
+def _json_object(text: str) -> dict[str, object]:
+    try:
+        value, _ = json.JSONDecoder().raw_decode(text, max(0, text.find("{")))
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,63 @@
+"""The status file: a small snapshot of a long operation, rewritten at every heartbeat."""
+
+import socket
+import time
+from pathlib import Path
+from typing import Literal
+
+from kapso.record import Record
+
+HEARTBEAT_SECONDS = 2.0
+STATUS_FILE = "status.json"
+
+State = Literal["running", "stalled", "dead", "waiting", "done", "failed"]
+
+
+class Gauge(Record):
+    used: float | None
+    limit: float | None
+
+
+class Status(Record):
+    version: int = 1
+    operation: str = "evolve"
+    state: State
+    phase: str
+    pid: int
+    host: str
+    heartbeat: float
+    goal: str
+    objective: str | None = None
+    baseline_score: float | None = None
+    best_score: float | None = None
+    best_experiment: int | None = None
+    budgets: dict[str, Gauge] = {}
+    workers: dict[str, str] = {}
+    """What is in flight, and what each piece of it is doing."""
+    recent: tuple[str, ...] = ()
+    stopped_reason: str | None = None
+    detail: str | None = None
+
+    def write(self, path: Path) -> None:
+        draft = path.with_suffix(".draft")
+        draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+        draft.replace(path)
+
+    def current_state(self) -> State:
+        """A process that hangs or dies cannot say so; its reader has to find out."""
+        if self.state != "running":
+            return self.state
+        if self.host == socket.gethostname() and not self._process_lives():
+            return "dead"
+        return "stalled" if time.time() - self.heartbeat > 3 * HEARTBEAT_SECONDS else "running"
+
+    def _process_lives(self) -> bool:
+        import psutil
+
+        try:
+            process = psutil.Process(self.pid)
+            # A process that started after the last heartbeat only has the same id.
+            born_in_time = process.create_time() <= self.heartbeat + HEARTBEAT_SECONDS
+            return born_in_time and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False

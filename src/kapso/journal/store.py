@@ -1,0 +1,156 @@
+"""One SQLite file to which everything that happens is appended."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar, cast
+
+from kapso.errors import InputError
+from kapso.journal.evaluator import EvaluatorSpec
+from kapso.journal.history import History
+from kapso.journal.launch import AgentChosen, Audit, Launch, Origin, Outcome, Promotion, Tick
+from kapso.journal.objective import Objective
+from kapso.journal.records import BASELINE, Evaluation, Experiment, Result, Submission
+from kapso.record import Record
+from kapso.runtime.usage import Usage
+
+FORMAT_VERSION = 1
+
+# These names are stored: a class may be renamed, its key may not.
+_KINDS: dict[str, type[Record]] = {
+    "launch": Launch,
+    "agent": AgentChosen,
+    "origin": Origin,
+    "evaluator": EvaluatorSpec,
+    "objective": Objective,
+    "experiment": Experiment,
+    "usage": Usage,
+    "submission": Submission,
+    "evaluation": Evaluation,
+    "result": Result,
+    "promotion": Promotion,
+    "audit": Audit,
+    "tick": Tick,
+    "outcome": Outcome,
+}
+_NAMES = {kind: name for name, kind in _KINDS.items()}
+
+R = TypeVar("R", bound=Record)
+
+
+class Journal:
+    """Opening replays the file into `history`; `append` keeps the two in step."""
+
+    def __init__(self, path: Path) -> None:
+        self.history = History()
+        self.audits: dict[int, Audit] = {}
+        self.model_cost = 0.0
+        self.evaluation_cost = 0.0
+        self._latest: dict[type[Record], Record] = {}
+        self._earlier_seconds = self._recorded_seconds = 0.0
+        self._opened = time.monotonic()
+        self._path = path
+        with _as_os_error(path):
+            self._db = sqlite3.connect(path)
+            self._open(path)
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds that the campaign has run, over all its resumes."""
+        return self._earlier_seconds + time.monotonic() - self._opened
+
+    @property
+    def unrecorded_seconds(self) -> float:
+        """The time that a kill would now wipe from the record."""
+        return self.elapsed - self._recorded_seconds
+
+    @property
+    def known_cost(self) -> float:
+        return self.model_cost + self.evaluation_cost
+
+    @property
+    def cost_usd(self) -> float | None:
+        """None if a model has no price, or if all spending was hidden in the user's command."""
+        chosen = self.find(AgentChosen)
+        unseen = chosen is not None and chosen.agent == "command" and not self.known_cost
+        return None if unseen or self.history.usage.cost_usd is None else self.known_cost
+
+    def append(self, *records: Record) -> None:
+        """Store all of `records` durably, or none."""
+        stamp = (time.time(), self.elapsed)
+        rows = [(*stamp, _NAMES[type(record)], record.model_dump_json()) for record in records]
+        with _as_os_error(self._path), self._db:
+            self._db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", rows)
+        self._recorded_seconds = stamp[1]
+        for record in records:
+            self._fold(record)
+
+    def find(self, kind: type[R]) -> R | None:
+        """The latest record of this kind, if any."""
+        return cast(R | None, self._latest.get(kind))
+
+    def latest(self, kind: type[R]) -> R:
+        return cast(R, self._latest[kind])
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _open(self, path: Path) -> None:
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a newer Kapso. Upgrade Kapso to open it.")
+        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+        if version == 0:
+            self._db.executescript(f"""
+                BEGIN;
+                CREATE TABLE events
+                    (id INTEGER PRIMARY KEY, time REAL, elapsed REAL, kind TEXT, body TEXT);
+                PRAGMA user_version = {FORMAT_VERSION};
+                COMMIT;""")
+        events = self._db.execute("SELECT elapsed, kind, body FROM events ORDER BY id")
+        for elapsed, kind, body in events:
+            self._fold(_KINDS[kind].model_validate_json(body))
+            self._earlier_seconds = self._recorded_seconds = elapsed
+
+    def _fold(self, record: Record) -> None:
+        history = self.history
+        self._latest[type(record)] = record
+        match record:
+            case Experiment():
+                history.experiments[record.id] = record
+            case Submission():
+                history.submissions[record.experiment] = record
+            case Evaluation():
+                history.add_evaluation(record)
+                self.evaluation_cost += max(0.0, record.measurement.metrics.get("cost_usd", 0.0))
+            case Result():
+                self._fold_result(record)
+            case Promotion():
+                history.champions.append(record.experiment)
+            case Audit():
+                self.audits[record.experiment] = record
+            case Usage():
+                history.usage += record
+                self.model_cost += record.cost_usd or 0.0
+            case Launch():  # the campaign goes on, so an earlier ending no longer describes it
+                self._latest.pop(Outcome, None)
+
+    def _fold_result(self, result: Result) -> None:
+        history = self.history
+        overturned = result.experiment in history.results and result.status != "scored"
+        if overturned and result.experiment != BASELINE:
+            history.champions[:] = [id_ for id_ in history.champions if id_ != result.experiment]
+        history.results[result.experiment] = result
+
+
+@contextmanager
+def _as_os_error(path: Path) -> Iterator[None]:
+    """A full disk looks the same from the journal as from any other file."""
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise OSError(f"{path}: {error}") from None
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a backup.") from None

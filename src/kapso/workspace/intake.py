@@ -1,0 +1,178 @@
+"""Reads the user's repository and evaluation folder into a baseline. Nothing there is written."""
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kapso.errors import InputError
+from kapso.runtime.process import Exit, ProcessRunner
+from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR, STATE_DIR
+from kapso.workspace.patterns import KEY_FILES, LITTER, SECRETS
+from kapso.workspace.repository import Entry, file_entry, link_entry
+
+LINKED_ABOVE_BYTES = 100 * 2**20
+MAX_FILES = 500_000
+
+_URL = re.compile(r"[a-z][a-z+]*://|[\w.-]+@[\w.-]+:")
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+
+
+@dataclass
+class Intake:
+    """Collects the baseline's files. Nothing at or below `left_out` is taken."""
+
+    runner: ProcessRunner
+    left_out: Collection[Path]
+    links_large_files: bool = True
+    files: dict[str, Entry] = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)
+    secrets: list[str] = field(default_factory=list)
+
+    async def add_repository(self, root: Path) -> None:
+        for path, tracked in (await self._list(root)).items():
+            if path.split("/")[0] not in (STATE_DIR, DATA_DIR):
+                self._add(root, path, path, tracked=tracked)
+
+    def add_evaluation(self, folder: Path) -> None:
+        inherited = [path for path in self.files if path.startswith(f"{EVALUATION_DIR}/")]
+        for path in inherited:
+            del self.files[path]
+        for path in walk(folder, self.left_out):
+            self._add(folder, path, f"{EVALUATION_DIR}/{path}", tracked=False)
+
+    def _add(self, root: Path, path: str, name: str, *, tracked: bool) -> None:
+        source = root / path
+        if any(
+            source.is_relative_to(out) and not root.is_relative_to(out) for out in self.left_out
+        ):
+            return
+        if SECRETS.match_file(path) or (not tracked and KEY_FILES.match_file(path)):
+            self.secrets.append(name)
+        elif source.is_symlink():
+            self.files[name] = link_entry(_portable_target(source, root))
+        elif not source.is_file() or (not tracked and LITTER.match_file(path)):
+            return
+        elif self.links_large_files and source.stat().st_size > LINKED_ABOVE_BYTES:
+            self.links[name] = str(source)
+        else:
+            self.files[name] = file_entry(source)
+
+    async def _list(self, root: Path) -> dict[str, bool]:
+        """The files that git would commit from `root`, each with whether it already tracks it."""
+        with tempfile.TemporaryDirectory() as scratch:
+            options: list[str] = []
+            # Status 1 means: in a repository, and not ignored by it.
+            if (
+                not (root / ".git").exists()
+                and (await self._git(root, "check-ignore", ".")).status != 1
+            ):
+                await self._git(root, "init", "--bare", "--template=", scratch)
+                options = [f"--git-dir={scratch}", f"--work-tree={root}"]
+            listing = Path(scratch, "listing")
+            arguments = ("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
+            skipped = [f"--exclude=/{_escaped(path)}" for path in self._never_walked(root)]
+            done = await self._git(root, *options, *arguments, *skipped, into=listing)
+            if done.status:
+                raise InputError(f"git cannot list the files of {root}: {done.stderr.strip()}")
+            lines = os.fsdecode(listing.read_bytes()).split("\0")[:-1]
+        if len(lines) > MAX_FILES:
+            raise InputError(
+                f"{root} has over {MAX_FILES:,} files. Name the folders that are not code in "
+                ".gitignore, and bring them in with --data-dir or --link."
+            )
+        return await self._with_nested(
+            root, {line[2:].rstrip("/"): line[0] != "?" for line in lines}
+        )
+
+    async def _with_nested(self, root: Path, listed: dict[str, bool]) -> dict[str, bool]:
+        """Open submodules and nested repositories; drop environments and earlier campaigns."""
+        environments = tuple(
+            path[: -len("pyvenv.cfg")] for path in listed if path.endswith("/pyvenv.cfg")
+        )
+        files: dict[str, bool] = {}
+        for path, tracked in listed.items():
+            if not tracked and path.startswith(environments):
+                continue
+            folder = root / path
+            if not folder.is_dir() or folder.is_symlink():
+                files[path] = tracked
+            elif (folder / ".git").exists() and not (folder / STATE_DIR).exists():
+                inner = await self._list(folder)
+                files |= {f"{path}/{name}": known for name, known in inner.items()}
+        return files
+
+    def _never_walked(self, root: Path) -> list[str]:
+        """Relative to the top of the work tree only when that is `root`, hence a mere shortcut."""
+        if not (root / ".git").exists():
+            return []
+        inside = (out for out in self.left_out if out.is_relative_to(root) and out != root)
+        return [out.relative_to(root).as_posix() for out in inside]
+
+    async def _git(self, cwd: Path, *arguments: str, into: Path | None = None) -> Exit:
+        return await _git(self.runner, cwd, *arguments, into=into)
+
+
+def is_url(source: str) -> bool:
+    return bool(_URL.match(source))
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(https?://)[^/@\s]+@", r"\1", text)
+
+
+async def clone(runner: ProcessRunner, url: str, into: Path) -> None:
+    options = ("--quiet", "--depth=1", "--recurse-submodules", "--template=")
+    done = await _git(runner, into.parent, "clone", *options, "--", url, str(into))
+    if done.status:
+        message = f"Cannot clone {url}: {done.stderr.strip()}\nCheck the address and your access."
+        raise InputError(without_credentials(message))
+
+
+def walk(folder: Path, left_out: Collection[Path] = ()) -> Iterator[str]:
+    """The files below `folder`, in a fixed order, without litter."""
+    for parent, folders, names in os.walk(folder):
+        here = Path(parent)
+        links = [name for name in folders if (here / name).is_symlink()]
+        folders[:] = sorted(
+            name
+            for name in folders
+            if here / name not in left_out
+            and not LITTER.match_file(f"{name}/")
+            and not (here / name / STATE_DIR).exists()
+        )
+        for name in sorted(names + links):
+            if not LITTER.match_file(name):
+                yield (here / name).relative_to(folder).as_posix()
+
+
+def digest(folder: Path, left_out: Collection[Path] = ()) -> str:
+    total = hashlib.sha256()
+    for path in walk(folder, left_out):
+        if (folder / path).is_file():
+            with (folder / path).open("rb") as file:
+                total.update(os.fsencode(path) + hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()
+
+
+async def _git(runner: ProcessRunner, cwd: Path, *arguments: str, into: Path | None = None) -> Exit:
+    env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+    settings = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "core.autocrlf=false")
+    argv = ["git", *(part for setting in settings for part in ("-c", setting)), *arguments]
+    if into:  # the runner keeps only the ends of long output
+        argv = ["sh", "-c", 'exec "$@" > "$0"', str(into), *argv]
+    return await runner.run(argv, cwd=cwd, env=env)
+
+
+def _portable_target(link: Path, root: Path) -> str:
+    """A link keeps its meaning in the copy: relative inside `root`, absolute outside."""
+    target = Path(os.path.normpath(link.parent / link.readlink()))
+    return os.path.relpath(target, link.parent) if target.is_relative_to(root) else str(target)
+
+
+def _escaped(path: str) -> str:
+    return re.sub(r"[][*?\\ ]", r"\\\g<0>", path)

@@ -1,0 +1,142 @@
+"""The Python that runs the user's code, and how the project's modules resolve to a worktree."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from packaging.utils import canonicalize_name
+
+from kapso.errors import InputError
+from kapso.record import Record
+from kapso.runtime.process import ProcessRunner
+
+
+class Description(Record):
+    version: str
+    prefix: str
+    path: list[str]
+    site: list[str]
+    installed: dict[str, str]
+    origins: dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: Path
+    description: Description
+    library: Path
+    """Holds `kapso_referee`, which evaluators import whether or not Kapso is installed there."""
+
+    @classmethod
+    async def inspect(
+        cls,
+        runner: ProcessRunner,
+        executable: Path,
+        library: Path,
+        modules: Iterable[str],
+        python_path: str | None = None,
+    ) -> "Interpreter":
+        source = Path(__file__).with_name("probe.py").read_text()
+        env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+        if python_path is not None:
+            env["PYTHONPATH"] = python_path
+        argv = [str(executable), "-", str(library), *modules]
+        done = await runner.run(argv, cwd=library, env=env, stdin=source)
+        if done.status:
+            raise InputError(
+                f"{executable} does not work: {done.stderr.strip()}\n"
+                "Activate an environment with Python 3.8 or later."
+            )
+        return cls(executable, Description(**json.loads(done.stdout.splitlines()[-1])), library)
+
+    @property
+    def installed(self) -> dict[str, str]:
+        found = self.description.installed
+        return {canonicalize_name(name): version for name, version in found.items()}
+
+    @property
+    def markers(self) -> dict[str, str]:
+        version = self.description.version
+        return {"python_full_version": version, "python_version": version.rpartition(".")[0]}
+
+    def source_roots(self, files: Collection[str], original: Path | None) -> tuple[str, ...]:
+        """Folders besides the root from which the project is imported.
+
+        An editable install or a PYTHONPATH that points into the original shows where they are.
+        """
+        places = [Path(entry) for entry in self.description.path if entry]
+        for origin in filter(None, self.description.origins.values()):
+            places.append(Path(origin).parents[origin.endswith("__init__.py")])
+        roots = ["src"] if "src/__init__.py" not in files else []
+        if original:
+            resolved = (place.resolve() for place in places)
+            roots += [
+                p.relative_to(original).as_posix() for p in resolved if p.is_relative_to(original)
+            ]
+        present = (root for root in roots if any(file.startswith(f"{root}/") for file in files))
+        return tuple(dict.fromkeys(present))
+
+    def python_path(self, worktree: Path, roots: Iterable[str], original: Path | None) -> str:
+        inherited = [
+            Path(entry).resolve()
+            for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)
+            if entry
+        ]
+        outside = [
+            entry for entry in inherited if not (original and entry.is_relative_to(original))
+        ]
+        entries = [self.library, worktree, *(worktree / root for root in roots), *outside]
+        return os.pathsep.join(map(str, entries))
+
+    def bin_folder(self) -> Path:
+        """A folder to put first on PATH, where `python` and `python3` are this interpreter."""
+        prefix = Path(self.description.prefix)
+        if (prefix / "pyvenv.cfg").exists() or (prefix / "conda-meta").exists():
+            return self.executable.parent
+        shims = self.library / "bin"
+        if not shims.exists():
+            shims.mkdir()
+            for name in ("python", "python3"):
+                (shims / name).symlink_to(self.executable)
+        return shims
+
+
+def active_python() -> Path:
+    """The environment that the user has activated, else the one that Kapso runs in."""
+    if "ipykernel" in sys.modules:  # a notebook inherits the variables of its server
+        return Path(sys.executable)
+    on_path = shutil.which("python") or shutil.which("python3")
+    prefixes = [os.environ.get("VIRTUAL_ENV")]
+    if on_path and (Path(on_path).parent.parent / "pyvenv.cfg").exists():
+        prefixes.append(str(Path(on_path).absolute().parent.parent))
+    if os.environ.get("CONDA_DEFAULT_ENV") != "base":
+        prefixes.append(os.environ.get("CONDA_PREFIX"))
+    for prefix in filter(None, prefixes):
+        if (python := Path(prefix, "bin", "python")).exists():
+            return python
+    receipts = ("pipx_metadata.json", "uv-receipt.toml")
+    installed_as_tool = any(Path(sys.prefix, receipt).exists() for receipt in receipts)
+    return Path(on_path) if on_path and installed_as_tool else Path(sys.executable)
+
+
+def install_library(library: Path) -> None:
+    import kapso_referee
+
+    shutil.rmtree(library, ignore_errors=True)
+    shutil.copytree(Path(kapso_referee.__file__).parent, library / "kapso_referee")
+
+
+def project_modules(files: Collection[str]) -> list[str]:
+    """The top-level packages and modules among `files`."""
+    names = set()
+    for path in map(PurePosixPath, (file for file in files if file.endswith(".py"))):
+        if path.name == "__init__.py":
+            if str(path.parent.parent / "__init__.py") not in files:
+                names.add(path.parent.name)
+        elif str(path.parent) in (".", "src"):
+            names.add(path.stem)
+    return sorted(name for name in names if name.isidentifier())

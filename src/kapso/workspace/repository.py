@@ -1,0 +1,172 @@
+"""The campaign's own git repository. It is written in-process, so no hook or filter ever runs."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import pygit2
+from pygit2.enums import CheckoutStrategy, FileMode, FileStatus
+
+from kapso.workspace.layout import DATA_DIR, PRIVATE_DIR, STATE_DIR
+
+BASELINE_BRANCH = "main"
+
+_SETTINGS = {"core.autocrlf": "false", "core.excludesFile": "/dev/null", "core.symlinks": "true"}
+
+
+class Entry(NamedTuple):
+    """A file: its git mode, and its content as a blob's id, as bytes or as a file to copy."""
+
+    mode: int
+    content: pygit2.Oid | bytes | Path
+
+
+Files = Mapping[str, Entry]
+Changes = Mapping[str, Entry | None]
+"""None deletes the file."""
+
+
+class ExperimentWorkspace:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.state = root / STATE_DIR
+        self.objects = root / ".git" / "objects"
+        # Git files are written whole and renamed, so these are all that a kill leaves behind.
+        for stale in [*root.glob(".git/*.lock"), *root.glob(".git/refs/**/*.lock")]:
+            stale.unlink()
+        self._git = pygit2.Repository(str(root))
+        self.files = lru_cache(maxsize=16)(self._files)
+
+    @classmethod
+    def create(cls, root: Path, files: Files) -> tuple["ExperimentWorkspace", str]:
+        """A new repository with `files` as its first commit, and that commit's id."""
+        shutil.rmtree(root / ".git", ignore_errors=True)
+        git = pygit2.init_repository(str(root), initial_head=BASELINE_BRANCH)
+        for key, value in _SETTINGS.items():
+            git.config[key] = value
+        info = root / ".git" / "info"
+        info.mkdir(exist_ok=True)
+        (info / "attributes").write_text("* -text -ident -filter\n")
+        (info / "exclude").write_text(f"/{STATE_DIR}/\n/{DATA_DIR}\n/{PRIVATE_DIR}\n")
+        commit = cls(root).commit(None, files, "Baseline")
+        # Only now: syncing each file of a large baseline would take minutes.
+        git.config["core.fsyncObjectFiles"] = True
+        return cls(root), commit
+
+    def commit(self, parent: str | None, changes: Changes, message: str) -> str:
+        if parent and not changes:
+            return parent
+        index = self._index(parent)
+        for path in [path for path, entry in changes.items() if entry is None]:
+            index.remove(path)
+        for path, entry in changes.items():
+            if entry is not None:
+                index.add(pygit2.IndexEntry(path, self._store(entry), FileMode(entry.mode)))
+        author = _author()
+        parents = [pygit2.Oid(hex=parent)] if parent else []
+        tree = index.write_tree(self._git)
+        return str(self._git.create_commit(None, author, author, message, tree, parents))
+
+    def set_branch(self, name: str, commit: str) -> None:
+        self._git.references.create(f"refs/heads/{name}", commit, force=True)
+
+    def tree_id(self, commit: str) -> str:
+        return str(self._tree(commit).id)
+
+    def read(self, entry: Entry | None) -> bytes:
+        if entry is None:
+            return b""
+        if isinstance(entry.content, pygit2.Oid):
+            return self._git[entry.content].read_raw()
+        return entry.content.read_bytes() if isinstance(entry.content, Path) else entry.content
+
+    def text(self, commit: str, path: str) -> str:
+        """An absent file is an empty one."""
+        return self.read(self.files(commit).get(path)).decode("utf-8-sig", errors="replace")
+
+    def changed(self, old: str, new: str) -> list[str]:
+        deltas = self._tree(old).diff_to_tree(self._tree(new)).deltas
+        return list(dict.fromkeys(delta.new_file.path for delta in deltas))
+
+    def diff(self, old: str, new: str) -> str:
+        return self._tree(old).diff_to_tree(self._tree(new)).patch or ""
+
+    def write_index(self, commit: str, path: Path) -> None:
+        index = pygit2.Index(str(path))
+        index.read_tree(self._tree(commit))
+        index.write()
+
+    def check_out(self, branch: str, commit: str) -> bool:
+        """Put `commit` in the campaign's folder. True if edits found there went to `git stash`."""
+        git = self._git
+        stashed = not git.head_is_unborn and self._stash_edits()
+        git.checkout_tree(self._tree(commit), strategy=CheckoutStrategy.FORCE)  # type: ignore[no-untyped-call]
+        reference = git.references.get(f"refs/heads/{branch}")
+        if reference is None:
+            self.set_branch(branch, commit)
+        moved_by_user = reference is not None and str(reference.target) != commit
+        git.set_head(pygit2.Oid(hex=commit) if moved_by_user else f"refs/heads/{branch}")
+        return stashed
+
+    def show_links(self, links: Files) -> None:
+        """Let the delivered code find its data where the experiments did."""
+        for path, entry in links.items():
+            if not os.path.lexists(link := self.root / path):
+                link.parent.mkdir(parents=True, exist_ok=True)
+                os.symlink(self.read(entry), link)
+                with (self.root / ".git" / "info" / "exclude").open("a") as exclude:
+                    exclude.write(f"/{path}\n")
+
+    def _stash_edits(self) -> bool:
+        states = self._git.status(untracked_files="no").values()
+        edited = any(state != FileStatus.WT_DELETED for state in states)
+        if edited:
+            self._git.stash(_author(), "Edits found before delivery")
+        return edited
+
+    def _files(self, commit: str) -> Files:
+        return dict(_walk(self._tree(commit), ""))
+
+    def _tree(self, commit: str) -> pygit2.Tree:
+        return self._git[commit].peel(pygit2.Tree)
+
+    def _index(self, commit: str | None) -> pygit2.Index:
+        index = pygit2.Index()
+        if commit:
+            index.read_tree(self._tree(commit))
+        return index
+
+    def _store(self, entry: Entry) -> pygit2.Oid:
+        if isinstance(entry.content, pygit2.Oid):
+            return entry.content
+        return self._git.create_blob(self.read(entry))
+
+
+def file_entry(path: Path) -> Entry:
+    if path.is_symlink():
+        return link_entry(path.readlink())
+    executable = path.stat().st_mode & 0o100
+    return Entry(FileMode.BLOB_EXECUTABLE if executable else FileMode.BLOB, path)
+
+
+def link_entry(target: Path | str) -> Entry:
+    return Entry(FileMode.LINK, bytes(Path(target)))
+
+
+def text_entry(text: str) -> Entry:
+    return Entry(FileMode.BLOB, text.encode())
+
+
+def _author() -> pygit2.Signature:
+    return pygit2.Signature("Kapso", "kapso@localhost")
+
+
+def _walk(tree: pygit2.Tree, prefix: str) -> Iterator[tuple[str, Entry]]:
+    for item in tree:
+        if isinstance(item, pygit2.Tree):
+            yield from _walk(item, f"{prefix}{item.name}/")
+        else:
+            yield f"{prefix}{item.name}", Entry(item.filemode, item.id)

@@ -1,0 +1,72 @@
+"""What a commit says that it needs installed."""
+
+import posixpath
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from kapso.errors import InputError
+from kapso.workspace.layout import EVALUATION_DIR
+
+_FILES = ("requirements.txt", f"{EVALUATION_DIR}/requirements.txt")
+_INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(\S+)")
+_INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--no-index")
+
+
+def declared(read: Callable[[str], str]) -> tuple[str, ...]:
+    """Lines for a requirements file, from `requirements.txt` files and `pyproject.toml`."""
+    try:
+        project = tomllib.loads(read("pyproject.toml")).get("project", {})
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"pyproject.toml is not valid TOML ({error}). Correct it.") from None
+    seen: set[str] = set()
+    lines = [line for path in _FILES for line in _lines(path, read, seen)]
+    return tuple(dict.fromkeys([*lines, *map(str, project.get("dependencies", []))]))
+
+
+def lacking(
+    lines: tuple[str, ...], installed: Mapping[str, str], python: Mapping[str, str]
+) -> list[str]:
+    """The requirements that `installed` does not meet. `python` holds its marker values."""
+    missing = []
+    for line in lines:
+        if line.startswith(_INDEX_OPTIONS):
+            continue
+        if (requirement := _parsed(line)) is None:
+            missing.append(line)
+        elif requirement.marker is None or requirement.marker.evaluate(dict(python)):
+            version = installed.get(canonicalize_name(requirement.name))
+            if version is None or not requirement.specifier.contains(version, prereleases=True):
+                missing.append(line)
+    return missing
+
+
+def is_plain(line: str) -> bool:
+    """A name and versions, to be found on the user's own index."""
+    requirement = _parsed(line)
+    return requirement is not None and requirement.url is None
+
+
+def _parsed(line: str) -> Requirement | None:
+    try:
+        return Requirement(line)
+    except InvalidRequirement:
+        return None
+
+
+def _lines(path: str, read: Callable[[str], str], seen: set[str]) -> Iterator[str]:
+    if path in seen:
+        return
+    seen.add(path)
+    for raw in re.sub(r"\\\r?\n", " ", read(path)).splitlines():
+        line = re.split(r"(?:^|\s)#|\s--hash", raw, maxsplit=1)[0].strip()
+        line = re.sub(r"^(-e|--editable)[\s=]+", "", line)
+        if include := _INCLUDE.fullmatch(line):
+            target = posixpath.normpath(posixpath.join(posixpath.dirname(path), include[1]))
+            yield from _lines(target, read, seen)
+        # The project's own folders are imported from the worktree, never installed.
+        elif line.startswith(_INDEX_OPTIONS) or (line and not line.startswith(("-", ".", "file:"))):
+            yield line

@@ -1,0 +1,285 @@
+"""Whole campaigns: what is scored, what wins and what is delivered."""
+
+import asyncio
+import json
+from pathlib import Path
+
+import pytest
+
+from kapso import IterationEvaluationError, IterationEvaluationResult, Kapso, SolutionResult
+from tests.support.projects import PROJECT, git, scores, statuses, value, write
+
+
+def test_the_best_experiment_is_delivered_and_each_has_a_branch(bench):
+    result = bench.evolve([value(3), value(2), value(5), value(4)])
+
+    assert (result.baseline_score, result.final_score, result.score_interval) == (1, 5, (5, 5))
+    assert (result.improved, result.succeeded) == (True, True)
+    assert [e["parent"] for e in result.metadata["experiments"]] == [0, 1, 1, 3]
+    assert Path(result.code_path, "solution.py").read_text() == "VALUE = 5\n"
+    assert git(bench.out, "branch", "--show-current") == "kapso/exp-003"
+    assert git(bench.out, "show", "kapso/exp-002:solution.py") == "VALUE = 2"
+    assert git(bench.out, "show", "main:solution.py") == "VALUE = 1"
+    assert git(bench.out, "status", "--porcelain") == ""
+    assert result.metadata["stopped_reason"] == "max_iterations"
+    assert len(result.experiment_logs) == 4
+    assert "larger --iterations" in result.explain()
+
+
+def test_a_deterministic_evaluator_is_hardly_repeated(bench):
+    result = bench.evolve([value(n) for n in range(2, 14)])
+    assert result.metadata["evaluations"] <= 1 + 12 + 4
+
+
+def test_the_agents_claim_is_not_the_score(bench):
+    result = bench.evolve(["echo 'VALUE = -5' > solution.py; echo 'score: 999'"])
+    assert scores(result) == [-5]
+    assert (result.final_score, result.improved, result.succeeded) == (1, False, False)
+    assert git(bench.out, "branch", "--show-current") == "main"
+
+
+def test_the_lowest_loss_wins(bench):
+    files = {
+        "solution.py": "VALUE = 100",
+        "evaluate.py": "from solution import *\nprint('loss:', VALUE)",
+    }
+    result = bench.evolve([value(99), value(98), value(97)], files, goal="Minimise the loss")
+    assert result.final_score == 97
+
+
+def test_any_score_beats_a_baseline_of_nan(bench):
+    result = bench.evolve([value(-7)], PROJECT | value("float('nan')"))
+    assert (result.baseline_score, result.final_score, result.improved) == (None, -7, True)
+
+
+def test_making_a_failing_baseline_pass_can_be_the_job(bench):
+    result = bench.evolve([value(2)], PROJECT | {"solution.py": "raise ValueError('unwritten')"})
+    assert "unwritten" in bench.agent.briefs[1]
+    assert result.final_score == 2
+
+
+def test_a_hanging_evaluation_has_no_score_and_the_rest_run(bench):
+    hangs = {"solution.py": "while True: pass"}
+    result = bench.evolve([hangs, value(-3)], PROJECT | value(-9), eval_timeout=2)
+    assert statuses(result) == ["failed", "scored"]
+    assert scores(result) == [None, -3]
+    assert result.final_score == -3
+
+
+def test_unchanged_or_repeated_code_is_not_evaluated(bench):
+    seen = []
+
+    def evaluator(context):
+        seen.append(context.iteration)
+        return int((context.workspace_dir / "solution.py").read_text().split("=")[1])
+
+    result = bench.evolve([{}, value(0), value(0), value(1)], iteration_evaluator=evaluator)
+    assert statuses(result) == ["duplicate", "scored", "duplicate", "duplicate"]
+    assert set(seen) == {0, 2}
+
+
+def test_a_new_seed_is_not_progress(bench):
+    code = "import random\nrandom.seed({})\nVALUE = random.random()\n"
+    result = bench.evolve(
+        [{"solution.py": code.format(2)}], PROJECT | {"solution.py": code.format(1)}
+    )
+    assert statuses(result) == ["duplicate"]
+    assert result.improved is False
+
+
+def test_the_campaign_stops_at_its_target(bench):
+    result = bench.evolve([value(4), value(5), value(6), value(7)], goal="Get the score above 5")
+    assert scores(result) == [4, 5, 6]
+    assert result.metadata["stopped_reason"] == "goal_achieved"
+    assert result.succeeded
+    assert result.final_feedback.stop
+
+
+def test_a_baseline_that_meets_the_target_needs_no_experiment(bench):
+    result = bench.evolve([value(4)], target=1)
+    assert (bench.agent.calls, result.succeeded, result.improved) == ([], True, False)
+
+
+def test_code_that_breaks_a_constraint_never_wins(bench):
+    evaluator = "from solution import *\nprint('score:', VALUE)\nprint('size_mb:', VALUE * 10)"
+    files = PROJECT | {"evaluate.py": evaluator}
+    result = bench.evolve([value(9), value(4)], files, goal="Maximize score with size_mb < 50")
+    assert result.final_score == 4
+
+
+def test_briefs_carry_context_diagnostics_and_what_was_tried(bench):
+    class Findings:
+        def to_string(self):
+            return "try a sieve"
+
+    files = PROJECT | {
+        "evaluate.py": PROJECT["evaluate.py"] + "print('hint: case', solution.VALUE, 'is weak')"
+    }
+    steps = [value(2), {"solution.py": "VALUE = oops"}, value(3)]
+    bench.evolve(steps, files, context=[Findings()], additional_context="mind the cache")
+    for expected in (
+        "Maximize the score",
+        "try a sieve",
+        "mind the cache",
+        "case 2 is weak",
+        "oops",
+    ):
+        assert expected in bench.agent.briefs[3]
+
+
+def test_a_slow_worker_holds_up_no_other(bench):
+    others_done = asyncio.Event()
+
+    async def slow(task):
+        await others_done.wait()
+        return value(2)
+
+    async def last(task):
+        others_done.set()
+        return value(6)
+
+    result = bench.evolve([slow, value(3), value(4), value(5), last], workers=2)
+    assert scores(result) == [2, 3, 4, 5, 6]
+
+
+def test_nothing_left_by_one_experiment_reaches_another(bench):
+    evaluator = """
+        import os, solution
+        print("score:", solution.VALUE + 100 * any(map(os.path.exists, ["left.bin", "cache", ".git/x"])))
+        open("left.bin", "w").close()
+    """
+    files = PROJECT | {"evaluate.py": evaluator, ".gitignore": "cache/\n"}
+    littering = "echo 'VALUE = 2' > solution.py; mkdir cache; touch cache/a .git/x; python evaluate.py; chmod 0 cache"
+    assert scores(bench.evolve([littering, value(3)], files)) == [2, 3]
+
+
+def test_what_the_winners_evaluation_wrote_is_delivered(bench):
+    evaluator = PROJECT["evaluate.py"] + "open(f'weights-{solution.VALUE}.bin', 'w').write('w')"
+    bench.evolve([value(5), value(2)], PROJECT | {"evaluate.py": evaluator})
+    assert [path.name for path in bench.out.glob("weights*")] == ["weights-5.bin"]
+
+    bench.resume([{}, {}, value(8)], max_iterations=3)
+    assert [path.name for path in bench.out.glob("weights*")] == ["weights-8.bin"]
+
+
+def test_a_large_file_is_not_committed(bench):
+    step = "echo 'VALUE = 2' > solution.py; head -c 11000000 /dev/zero > big.bin"
+    result = bench.evolve([step])
+    assert "big.bin" not in git(bench.out, "ls-files")
+    assert "big.bin" in result.experiment_logs[0]
+
+
+def test_an_agent_may_use_git(bench):
+    step = "echo 'VALUE = 7' > solution.py && git commit -qam mine && git diff --stat main"
+    result = bench.evolve([step])
+    assert "1 file changed" in result.experiment_logs[0]
+    assert result.final_score == 7
+
+
+def test_setup_builds_before_each_evaluation_in_any_language(bench):
+    program = '#include <stdio.h>\nint main() {{ printf("score: %d\\n", {}); }}\n'
+    options = {"setup": "cc -o app app.c", "eval_command": "./app"}
+    steps = [{"app.c": program.format(4)}, {"app.c": "broken"}]
+    result = bench.evolve(steps, {"app.c": program.format(1)}, **options)
+    assert scores(result) == [4, None]
+
+
+def test_an_openevolve_task_runs_unchanged_with_its_markers_enforced(bench):
+    program = "SCALE = {}\n# EVOLVE-BLOCK-START\nVALUE = {}\n# EVOLVE-BLOCK-END\n"
+    evaluator = """
+        import runpy
+        def evaluate(program_path):
+            found = runpy.run_path(program_path)
+            return {"combined_score": found["SCALE"] * found["VALUE"], "size": 3}
+    """
+    task = write(
+        bench.folder / "task",
+        {"evaluator.py": evaluator, "initial_program.py": program.format(1, 1)},
+    )
+    steps = [{"initial_program.py": program.format(*pair)} for pair in [(9, 1), (1, 3)]]
+    result = bench.evolve(steps, None, goal="Improve the program", eval_dir=task)
+    assert statuses(result) == ["invalid", "scored"]
+    assert result.final_score == 3
+
+
+def test_an_iteration_evaluator_scores_the_committed_code(bench):
+    contexts = []
+
+    def evaluator(context):
+        contexts.append(context)
+        quality = int(
+            git(bench.out, "show", f"{context.git_ref}:solution.py").split("=")[1]
+            if context.iteration
+            else 1
+        )
+        if quality == 3:
+            raise RuntimeError("the rig is down")
+        return IterationEvaluationResult({"quality": quality, "size": 9}, "quality")
+
+    result = bench.evolve(
+        [value(2), value(3)], goal="Improve it", direction="maximize", iteration_evaluator=evaluator
+    )
+    assert scores(result) == [2, None]
+    assert "the rig is down" in result.experiment_logs[1]
+    second = next(context for context in contexts if context.iteration == 2)
+    assert (second.git_ref, second.parent_ref, second.node.id) == (
+        "kapso/exp-002",
+        "kapso/exp-001",
+        2,
+    )
+
+
+def test_the_raise_policy_stops_and_keeps_the_work(bench):
+    def broken(context):
+        return 1 / (context.iteration != 1)
+
+    with pytest.raises(IterationEvaluationError):
+        bench.evolve(
+            [value(2)], iteration_evaluator=broken, iteration_evaluator_failure_policy="raise"
+        )
+    assert Kapso.status(bench.out).state == "failed"
+
+    result = bench.resume([value(9)], iteration_evaluator=lambda context: 1 + context.iteration)
+    assert (bench.agent.calls, result.final_score) == ([], 2)
+
+
+def test_status_is_reported_during_and_after(bench):
+    beats = []
+
+    async def watching(task):
+        beats.append(Kapso.status(bench.out).state)
+        return value(2)
+
+    bench.evolve([watching], on_status=beats.append)
+
+    assert "running" in beats
+    assert (beats[0]["state"], beats[-1]["state"], beats[-1]["best_score"]) == (
+        "running",
+        "done",
+        2,
+    )
+    for path in (bench.out, bench.out / ".kapso", bench.out / ".kapso/status.json", bench.folder):
+        assert "2 (experiment 1; baseline 1)" in Kapso.status(path).explain()
+
+
+def test_a_faulty_status_callback_does_not_end_the_campaign(bench, capsys):
+    assert bench.evolve([value(2)], on_status=lambda status: 1 / 0).final_score == 2
+    assert capsys.readouterr().err.count("ZeroDivisionError") == 1
+
+
+def test_terminal_escapes_in_a_summary_stay_text(bench, capsys):
+    result = bench.evolve([r"echo 'VALUE = 2' > solution.py; printf '\033]0;title\007 \033[2J hi'"])
+    assert (
+        "\x1b" not in capsys.readouterr().err + result.explain() + Kapso.status(bench.out).explain()
+    )
+
+
+def test_evolve_works_inside_a_running_event_loop(bench):
+    async def notebook_cell():
+        return bench.evolve([value(2)])
+
+    assert json.dumps(asyncio.run(notebook_cell()).to_dict()["final_score"]) == "2.0"
+
+
+def test_a_result_can_be_built_by_hand():
+    assert "./here" in SolutionResult(goal="Serve it", code_path="./here").explain()

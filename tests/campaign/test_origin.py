@@ -1,0 +1,237 @@
+"""What a campaign starts from, and that the user's own files are only read."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from kapso import InputError, Kapso
+from tests.support.projects import (
+    PROJECT,
+    committed,
+    fingerprint,
+    git,
+    scores,
+    statuses,
+    value,
+    write,
+)
+
+
+def baseline_files(bench):
+    return set(git(bench.out, "ls-tree", "-rz", "--name-only", "main").split("\0")) - {""}
+
+
+def test_a_dirty_repository_is_taken_as_it_stands_and_left_untouched(bench):
+    committed(
+        bench.repo,
+        PROJECT | {".gitignore": "*.log\n", "gone.txt": "x", ".env": "KEY=1", "tests/a.pem": "x"},
+    )
+    write(
+        bench.repo,
+        value(2) | {"gone.txt": None, "né w.txt": "x", "run.log": "x", "deploy.pem": "x"},
+    )
+    committed(bench.repo / "vendor", {"lib.py": "x = 1"})
+    before = fingerprint(bench.repo)
+
+    result = bench.evolve([value(3)], {})
+
+    assert result.baseline_score == 2
+    assert baseline_files(bench) == {
+        *PROJECT,
+        ".gitignore",
+        "né w.txt",
+        "tests/a.pem",
+        "vendor/lib.py",
+    }
+    assert git(bench.out, "rev-list", "--count", "main") == "1"
+    assert fingerprint(bench.repo) == before
+
+
+def test_a_plain_folder_loses_its_litter_and_environments(bench):
+    extra = {
+        ".gitignore": "out/\n",
+        "out/a": "",
+        "__pycache__/a.pyc": "",
+        "env/pyvenv.cfg": "",
+        "env/lib/a.py": "",
+    }
+    bench.evolve([value(2)], PROJECT | extra)
+    assert baseline_files(bench) == {*PROJECT, ".gitignore"}
+
+
+@pytest.mark.parametrize("ignored", ["*.log", "repo/"])
+def test_a_folder_inside_a_larger_repository(bench, ignored):
+    committed(bench.folder, {".gitignore": ignored, "other.py": ""})
+    bench.evolve([value(2)])
+    assert baseline_files(bench) == set(PROJECT)
+
+
+def test_a_git_url(bench):
+    url = committed(bench.folder / "upstream", PROJECT).as_uri()
+    assert bench.evolve([value(2)], None, initial_repo=url).final_score == 2
+
+
+def test_credentials_in_a_url_are_not_shown(bench):
+    with pytest.raises(InputError, match="Cannot clone") as refusal:
+        bench.evolve([{}], None, initial_repo="http://me:hunter2@127.0.0.1:9/x.git")
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_nothing_but_an_evaluator(bench):
+    evaluation = write(bench.folder / "eval", {"evaluate.py": PROJECT["evaluate.py"]})
+    result = bench.evolve([value(2)], None, eval_dir=evaluation)
+    assert (result.baseline_score, result.final_score) == (None, 2)
+
+
+def test_the_users_git_settings_change_nothing(bench):
+    hooks = write(
+        bench.folder / "hooks",
+        {"pre-commit": "#!/bin/sh\nexit 1", "post-checkout": "#!/bin/sh\nexit 1"},
+    )
+    for hook in hooks.iterdir():
+        hook.chmod(0o755)
+    settings = f"[core]\nhooksPath = {hooks}\nautocrlf = true\n[commit]\ngpgsign = true\n[init]\ndefaultBranch = trunk\n"
+    write(Path.home(), {".gitconfig": settings})
+
+    assert bench.evolve([value(2)]).final_score == 2
+    assert (bench.out / "solution.py").read_bytes() == b"VALUE = 2\n"
+    assert baseline_files(bench) == set(PROJECT)
+
+
+def test_the_default_folder_stays_out_of_the_users_repository(bench, monkeypatch):
+    monkeypatch.chdir(committed(bench.repo, PROJECT))
+    command = "echo 'VALUE = 2' > solution.py"
+    for _ in range(2):
+        result = Kapso().evolve(
+            "Maximize the score", initial_repo=".", agent_command=command, max_iterations=1
+        )
+    assert Path(result.code_path).parent == bench.repo / "kapso-runs"
+    assert set(git(result.code_path, "ls-files").split()) == set(PROJECT)
+    assert git(bench.repo, "status", "--porcelain") == ""
+
+
+def test_data_of_any_size_is_linked_and_read_only(bench):
+    data = write(bench.repo / "data", {"bonus.txt": "10"})
+    with (data / "huge.bin").open("wb") as file:
+        file.truncate(50 * 2**30)
+    evaluator = "import solution\nprint('score:', solution.VALUE + int(open('kapso_datasets/bonus.txt').read()))"
+    steps = ["echo 99 > kapso_datasets/bonus.txt; echo 'VALUE = 2' > solution.py"]
+    steps += ["rm kapso_datasets; mkdir kapso_datasets; echo 99 > kapso_datasets/bonus.txt"]
+
+    result = bench.evolve(steps, PROJECT | {"evaluate.py": evaluator}, data_dir=data)
+
+    assert (scores(result), statuses(result)) == ([12, None], ["scored", "invalid"])
+    assert "bonus" not in git(bench.out, "log", "--all", "--name-only", "--format=")
+    assert (bench.out / "kapso_datasets/bonus.txt").read_text() == "10"
+
+
+def test_an_ignored_path_can_be_linked(bench):
+    files = PROJECT | {".gitignore": "models/", "models/v1/w.txt": "4"}
+    step = {"solution.py": "VALUE = int(open('models/v1/w.txt').read())"}
+    assert bench.evolve([step], files, link=["models/v1"]).final_score == 4
+
+
+def test_an_eval_command_that_names_the_original_runs_the_frozen_copy(bench):
+    evaluation = write(bench.folder / "eval", {"score.py": PROJECT["evaluate.py"]})
+
+    async def meanwhile(task):
+        write(evaluation, {"score.py": "print('score: 999')"})
+        return value(2)
+
+    result = bench.evolve(
+        [meanwhile], value(1), eval_dir=evaluation, eval_command=f"python {evaluation}/score.py"
+    )
+    assert result.final_score == 2
+
+
+@pytest.fixture
+def environment(bench, monkeypatch):
+    """The site-packages of an empty environment that the user has activated."""
+    prefix = bench.folder / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", prefix], check=True)
+    monkeypatch.setenv("VIRTUAL_ENV", str(prefix))
+    return next(prefix.glob("lib/*/site-packages"))
+
+
+PACKAGE_EVALUATOR = {"evaluate.py": "import tool\nprint('score:', tool.VALUE)"}
+
+
+@pytest.mark.parametrize("layout", ["src", "python/lib"])
+def test_an_editable_install_resolves_to_the_worktree(bench, environment, layout):
+    write(environment, {"tool.pth": str(bench.repo / layout)})
+    module = f"{layout}/tool/__init__.py"
+    result = bench.evolve([{module: "VALUE = 2"}], PACKAGE_EVALUATOR | {module: "VALUE = 1"})
+    assert (result.baseline_score, result.final_score) == (1, 2)
+
+
+def test_an_import_hook_that_pins_the_original_is_refused(bench, environment):
+    hook = f"""
+        import sys, importlib.util
+        class Finder:
+            def find_spec(name, *_):
+                if name == "tool":
+                    return importlib.util.spec_from_file_location(name, "{bench.repo}/tool/__init__.py")
+        sys.meta_path.insert(0, Finder)
+    """
+    write(environment, {"hook.py": hook, "hook.pth": "import hook"})
+    with pytest.raises(InputError, match="would import tool from"):
+        bench.evolve([{}], PACKAGE_EVALUATOR | {"tool/__init__.py": "VALUE = 1"})
+
+
+def distribution(name, number, requires=""):
+    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {number}.0\n"
+    return {
+        f"{name}.py": f"NUMBER = {number}\n",
+        f"{name}-{number}.0.dist-info/METADATA": metadata
+        + (requires and f"Requires-Dist: {requires}\n"),
+        f"{name}-{number}.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{name}-{number}.0.dist-info/RECORD": "",
+    }
+
+
+@pytest.fixture
+def index(bench, monkeypatch):
+    wheels = write(bench.folder / "wheels", {})
+    for name, number, requires in [
+        ("alpha", 3, "heavy"),
+        ("beta", 7, ""),
+        ("heavy", 1, ""),
+        ("heavy", 2, ""),
+    ]:
+        with zipfile.ZipFile(wheels / f"{name}-{number}.0-py3-none-any.whl", "w") as wheel:
+            for path, text in distribution(name, number, requires).items():
+                wheel.writestr(path, text)
+    write(Path.home(), {".config/uv/uv.toml": f"no-index = true\nfind-links = ['{wheels}']"})
+    monkeypatch.delenv("UV_CACHE_DIR", raising=False)
+
+
+@pytest.mark.usefixtures("index")
+def test_lacking_requirements_get_a_cached_environment_of_their_own(bench, environment):
+    write(environment, distribution("heavy", 1))
+    before = {path for path in environment.rglob("*") if "__pycache__" not in path.parts}
+    code = "import alpha, heavy\nVALUE = alpha.NUMBER * heavy.NUMBER"
+    files = PROJECT | {"solution.py": code, "requirements.txt": "\ufeffalpha>=3  # why\r\n-e .\r\n"}
+    steps = [
+        {"requirements.txt": "beta", "solution.py": "from beta import NUMBER as VALUE"},
+        {"requirements.txt": "unheard-of"},
+        {"requirements.txt": f"beta @ {bench.folder.as_uri()}"},
+    ]
+
+    result = bench.evolve(steps, files)
+
+    assert (result.baseline_score, scores(result)) == (3, [7, None, None])
+    assert "unheard-of" in result.metadata["experiments"][1]["reason"]
+    assert {path for path in environment.rglob("*") if "__pycache__" not in path.parts} == before
+    built = Path.home() / ".cache/kapso/envs"
+    assert len(os.listdir(built)) == 2
+    assert not list(built.rglob("heavy.py"))
+
+
+@pytest.mark.usefixtures("index", "environment")
+def test_requirements_that_cannot_be_met_are_refused_at_the_start(bench):
+    with pytest.raises(InputError, match="unheard-of"):
+        bench.evolve([{}], PROJECT | {"pyproject.toml": "[project]\ndependencies = ['unheard-of']"})
