@@ -1,1 +1,1 @@
-"""What lies behind `ModelClient`. Only `providers` and `prices` are cheap to import."""
+"""What lies behind `ModelClient`. Only `errors`, `prices` and `providers` are cheap to import."""

@@ -59,9 +59,7 @@ class Connection:
         for failures in count(1):
             meter.approve()
             try:
-                response = await model_request(
-                    self._model, messages, model_settings=settings, model_request_parameters=offer
-                )
+                response = await self._request(messages, settings, offer)
             except UnexpectedModelBehavior as error:
                 meter.record(Usage(model_calls=1, cost_usd=self._tariff.cost(RequestUsage())))
                 raise explain(error, self.endpoint) from None
@@ -76,6 +74,19 @@ class Connection:
         self._reached = True
         meter.record(self._usage(response))
         return response
+
+    async def _request(
+        self,
+        messages: Sequence[ModelMessage],
+        settings: ModelSettings,
+        offer: ModelRequestParameters,
+    ) -> ModelResponse:
+        try:
+            return await model_request(
+                self._model, messages, model_settings=settings, model_request_parameters=offer
+            )
+        except (AttributeError, TypeError) as error:  # Some libraries do not check a reply's shape.
+            raise UnexpectedModelBehavior(f"Its reply cannot be read ({error})") from error
 
     async def _wait(self, error: ModelAPIError, failures: int, meter: "Meter") -> None:
         backoff = min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(failures - 1, 10))
@@ -122,7 +133,7 @@ def answer_text(response: ModelResponse) -> str:
 
 
 def _build_model(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
-    """Each provider's library takes about a second to import, so only one is."""
+    """Imports only the library that this provider needs: each takes about a second."""
     name, url, key = endpoint.model, endpoint.url, endpoint.key or "no-key"
     if endpoint.wire == "anthropic":
         from pydantic_ai.models.anthropic import AnthropicModel

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 MARK = "kapso-local "
 """Starts each line that the child writes for us: the mark, a kind, a space and a text."""
 
+# By default OpenMP's threads spin for so long that generation all but stops when anything else,
+# such as an evaluation, wants a core. A short spin costs nothing on an idle machine.
+THREAD_WAITING = {"GOMP_SPINCOUNT": "1000"}
+
 
 class LocalServer:
     def __init__(self, endpoint: Endpoint, context_tokens: int, runner: "ProcessRunner") -> None:
@@ -55,7 +59,7 @@ class LocalServer:
         return await self._runner.run(
             [sys.executable, "-P", "-m", "kapso.runtime.local.child"],
             cwd=Path.cwd(),
-            env={**os.environ, "HF_HUB_DISABLE_PROGRESS_BARS": "1"},
+            env={**THREAD_WAITING, **os.environ, "HF_HUB_DISABLE_PROGRESS_BARS": "1"},
             stdin=json.dumps(order),
             on_line=self._hear,
         )
