@@ -37,9 +37,11 @@ _NOT_THE_PROGRAM = """
 """
 _DATA_FOLDERS = vocabulary("data dataset datasets fixtures instances results outputs logs")
 _NO_KNOB_WORDS = vocabulary(
-    "version verbose verbosity debug quiet silent logging loglevel progress print show plot port "
-    "pid id index idx axis exit errno status code indent precision dpi figsize pi inplace keepdim "
-    "keepdims exist reverse daemon flush strict check help year"
+    "version verbose verbosity debug quiet silent logging loglevel progress print show plot exit "
+    "errno dpi figsize inplace keepdim keepdims exist"
+)
+_NO_KNOB_ENDINGS = vocabulary(
+    "id pid port index idx col column axis status code indent pi reverse daemon flush strict check"
 )
 _NO_KNOB_NAMES = re.compile(r"(?i)(?:^|\.)(?:__\w+__|n_jobs|log_(?:level|every|interval)\w*)$")
 _EVOLVE_BLOCK = re.compile(r"EVOLVE-BLOCK-START[^\n]*\n|EVOLVE-BLOCK-END")
@@ -142,9 +144,10 @@ def _settings(path: PurePosixPath, text: str) -> list[Constant]:
 
 def _is_knob(name: str, seeds: set[str]) -> bool:
     own_name = name.rpartition(".")[2].partition("[")[0]
-    return not (
-        own_name in seeds or own_words(name) & _NO_KNOB_WORDS or _NO_KNOB_NAMES.search(name)
-    )
+    if own_name in seeds or _NO_KNOB_NAMES.search(name):
+        return False
+    parts = words(own_name)
+    return _NO_KNOB_WORDS.isdisjoint(parts) and _NO_KNOB_ENDINGS.isdisjoint(parts[-1:])
 
 
 def _knobs_in(path: str, text: str, undeclared: list[Constant]) -> Iterator[Knob]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
-from kapso.agents.tuner.constants import Constant, Role, constant_at, vocabulary, words
+from kapso.agents.tuner.constants import Constant, Role, constant_at, vocabulary
 from kapso.evaluation.seeds import is_seed_name
 
 _SEEDING_CALLS = vocabulary(
@@ -20,7 +20,6 @@ _PLUMBING_CALLS = vocabulary(
     "debug info warning error exception basicConfig setLevel mkdir makedirs dumps dump"
 )
 _BOUNDING_CALLS = vocabulary("range min max clip clamp")
-_NO_KNOBS_INSIDE = (ast.Assert, ast.Raise, ast.JoinedStr, ast.pattern, ast.arg)
 _LONGEST_LIST = 8  # a longer one is data
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -45,6 +44,9 @@ class PythonSource:
             for node in self._nodes
             if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store)
         )
+        slices = (node.slice for node in self._nodes if isinstance(node, ast.Subscript))
+        parts = (part for s in slices for part in (s.elts if isinstance(s, ast.Tuple) else [s]))
+        self._indices = {part.id for part in parts if isinstance(part, ast.Name)}
 
     def constants(self) -> Iterator[Constant]:
         pending: list[Use] = [(self._tree, "", Role.NAMED)]
@@ -64,6 +66,8 @@ class PythonSource:
     def _uses(self, node: ast.AST, name: str, role: Role) -> Iterator[Use]:
         """The parts of `node` that may hold knobs, each with the name that it goes by."""
         match node:
+            case _ if _has_no_knobs(node):
+                pass
             case ast.Module() | ast.ClassDef():
                 yield from ((statement, "", Role.NAMED) for statement in node.body)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
@@ -76,7 +80,10 @@ class PythonSource:
                 yield from self._call_uses(node, name)
             case ast.Dict() | ast.List() | ast.Tuple():
                 yield from _items(node, name, role)
-            case ast.stmt() if not isinstance(node, _NO_KNOBS_INSIDE):
+            case ast.For() | ast.comprehension() if is_seed_name(_name_of(node.target)):
+                yield node.iter, "seed", role
+                yield from ((statement, "", role) for statement in getattr(node, "body", ()))
+            case ast.stmt():
                 for child in ast.iter_child_nodes(node):
                     yield child, "", role if isinstance(child, ast.stmt) else Role.INLINE
             case _:
@@ -109,8 +116,10 @@ class PythonSource:
         return self._line_starts[line_number - 1] + column
 
     def _is_free(self, constant: Constant) -> bool:
-        """False for what is arithmetic or state: `i + 1`, `total = 0`, `found = False`."""
+        """False for indices, arithmetic and state: `i + 1`, `total = 0`, `found = False`."""
         plain = bool(constant.choices) or constant.value in (-1, 0, 1)
+        if constant.name in self._indices:
+            return False
         if constant.role is Role.INLINE:
             return not plain and constant.value != 2
         return not plain or constant.role is Role.ARGUMENT or self._bindings[constant.name] < 2
@@ -122,6 +131,19 @@ def _parse(text: str) -> ast.Module:
             return ast.parse(text)
     except (SyntaxError, ValueError, RecursionError):
         return ast.Module([], [])
+
+
+def _has_no_knobs(node: ast.AST) -> bool:
+    match node:
+        case ast.ClassDef(bases=bases):
+            return any(_name_of(base).endswith(("Enum", "Flag")) for base in bases)
+        case ast.FunctionDef(name=name):
+            return is_seed_name(name)
+        case ast.AugAssign(target=target) | ast.NamedExpr(target=target):
+            return is_seed_name(_name_of(target))
+        case ast.Return(value=ast.Constant(value=int())):  # a code, or an answer
+            return True
+    return isinstance(node, ast.Assert | ast.Raise | ast.JoinedStr | ast.pattern | ast.arg)
 
 
 def _callables(nodes: list[ast.AST]) -> Iterator[tuple[str, Function]]:
@@ -138,8 +160,6 @@ def _positional(function: Function) -> list[ast.arg]:
 
 
 def _function_uses(function: Function) -> Iterator[Use]:
-    if "seed" in words(function.name):
-        return
     arguments = function.args
     defaults = [
         *zip(reversed(_positional(function)), reversed(arguments.defaults), strict=False),
@@ -200,7 +220,7 @@ def _operands(node: ast.AST) -> list[ast.AST]:
             return [child for child in children if not _is_literal(child)]
         case ast.BinOp() if any(is_seed_name(_name_of(child)) for child in children):
             return []
-    return [] if isinstance(node, _NO_KNOBS_INSIDE) else children
+    return children
 
 
 def _is_seed(use: Use) -> bool:

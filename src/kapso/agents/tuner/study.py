@@ -41,6 +41,8 @@ class Study:
         # What had no effect at the start has one by now, or the line above would have removed it.
         influence[(influence == 0) & (trials.positions[trials.best] != 0)] = 1.0
         yield from self._untried_choices()
+        if len(trials.ranks) % 3 == 1:
+            yield self._towards_constraint()
         if trials.since_gain >= _PATIENCE and len(trials.ranks) % 3 == 0:
             yield screening.probe(thorough=True)
             wake = not influence.all() and len(trials.ranks) % 2
@@ -58,6 +60,19 @@ class Study:
                 untried = (c for c in axis.choices if c not in tried and axis.position(c))
                 yield from (self._from_best({knob: choice}) for choice in untried)
 
+    def _towards_constraint(self) -> Point | None:
+        """Halfway to the nearest point that scores better but breaks a constraint."""
+        trials = self.trials
+        best, merit = trials.positions[trials.best], trials.ranks[trials.best][2]
+        recent = islice(reversed(trials.ranks.items()), _WINDOW)
+        ways = [
+            trials.positions[p] - best for p, rank in recent if rank[0] == 0 and rank[2] > merit
+        ]
+        if not ways or trials.ranks[trials.best][0] < 1:
+            return None
+        way = min(ways, key=lambda way: np.abs(way).sum())
+        return self._rounded(best + way / 2, tolerance=max(np.abs(way).max() / 30, 1e-4))
+
     def _climb(self, influence: Array, random: Generator) -> Iterator[Point]:
         """Points around the best, in the order of the gain that the surrogate expects."""
         best, (low, high) = self.trials.positions[self.trials.best], self._spans()
@@ -68,7 +83,7 @@ class Study:
         for _ in range(2):  # once around the best point, then finely around the best candidate
             moves = _moves(chance, reach, random) * width
             candidates = np.vstack([center, np.clip(center + moves, low, high)])
-            for knob in np.flatnonzero(chance):
+            for knob in map(int, np.flatnonzero(chance)):
                 if self.trials.axes[knob].whole:
                     candidates[:, knob] = self.trials.axes[knob].snap(candidates[:, knob])
             steps = np.abs(candidates - best).max(axis=1)
@@ -112,7 +127,7 @@ class Study:
     def _scatter(self, among: NDArray[np.bool_], random: Generator) -> Point:
         """Throws a few knobs far, beyond their ranges too, which gets them off a plateau."""
         knobs = np.flatnonzero(among)
-        chosen = random.choice(knobs, min(len(knobs), random.integers(1, 5)), replace=False)
+        chosen = random.permutation(knobs)[: random.integers(1, 5)]
         (low, high), axes = self._spans(), self.trials.axes
         beyond = np.array([0.0 if axis.declared else 1.0 for axis in axes])
         positions = random.uniform(low - beyond, high + beyond)
@@ -142,5 +157,5 @@ def _moves(chance: Array, reach: tuple[float, float], random: Generator) -> Arra
     moving[
         np.arange(_CANDIDATES), random.choice(shape[1], _CANDIDATES, p=chance / chance.sum())
     ] = 1
-    size = np.exp(random.uniform(*np.log(reach), (_CANDIDATES, 1)))
+    size = np.exp(random.uniform(np.log(reach[0]), np.log(reach[1]), (_CANDIDATES, 1)))
     return np.asarray(moving * size * random.standard_normal(shape))

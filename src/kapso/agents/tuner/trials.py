@@ -71,5 +71,6 @@ class Trials:
 
 
 def _gaps(merits: Array) -> Array:
-    gaps = merits.max() - merits
-    return np.log1p(gaps / np.median(gaps[gaps > 0])) if gaps.any() else gaps
+    gaps: Array = merits.max() - merits
+    near = float(np.quantile(gaps[gaps > 0], 0.3)) if gaps.any() else 1.0
+    return np.log1p(gaps / near)
