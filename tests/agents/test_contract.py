@@ -8,6 +8,8 @@ import pytest
 from kapso.agents.base import AgentSetup, CodingAgentFactory
 from kapso.config import load_config
 from kapso.errors import InputError
+from kapso.journal.history import History
+from kapso.journal.records import Result
 from tests.support.model_server import Answer, Call
 from tests.support.tasks import open_task, read_files, scripted_setup
 
@@ -28,6 +30,12 @@ def score(worktree):
     return float((worktree / "main.py").read_text().partition("=")[2])
 
 
+def task_on(folder, number=1):
+    baseline = Result(experiment=0, status="scored", score=1.5, metrics={"score": 1.5})
+    history = History(results={0: baseline})
+    return open_task(folder, FILES, score=score, history=history, evaluations=10, number=number)
+
+
 @pytest.fixture(params=["builtin one_reply", "builtin tools", "command", "tuner"])
 async def agent(request, monkeypatch):
     name, _, style = request.param.partition(" ")
@@ -38,7 +46,7 @@ async def agent(request, monkeypatch):
 
 async def test_it_improves_the_code_and_says_how_in_one_line(agent, tmp_path):
     agent, server = agent
-    async with open_task(tmp_path, FILES, score=score, evaluations=10) as task:
+    async with task_on(tmp_path) as task:
         report = await agent.run(task)
 
     assert score(tmp_path) > 1.5
@@ -48,10 +56,7 @@ async def test_it_improves_the_code_and_says_how_in_one_line(agent, tmp_path):
 
 
 async def test_one_instance_serves_several_tasks_at_once(agent, tmp_path):
-    async with (
-        open_task(tmp_path / "a", FILES, score=score, evaluations=10) as first,
-        open_task(tmp_path / "b", FILES, score=score, evaluations=10, number=2) as second,
-    ):
+    async with task_on(tmp_path / "a") as first, task_on(tmp_path / "b", 2) as second:
         await asyncio.gather(agent[0].run(first), agent[0].run(second))
 
     assert min(score(tmp_path / "a"), score(tmp_path / "b")) > 1.5

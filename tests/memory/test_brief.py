@@ -18,6 +18,7 @@ OBJECTIVE = Objective(
     direction="minimize",
     constraints=(Constraint(metric="accuracy", operator=">=", bound=0.9),),
 )
+SCRIPT = "evaluate.py"
 SOLVER = "def solve(n):\n    return sum(range(n))\n"
 EVALUATOR = "from solver import solve\nprint('seconds:', solve(3))\n"
 PROJECT = {"solver.py": SOLVER, "evaluate.py": EVALUATOR}
@@ -38,9 +39,6 @@ def brief_on(folder, files, *, unwritten=(), parent=0, number=5000, **options):
     return manager(names, **options).brief(
         experiment, folder, names, OBJECTIVE, evaluator="python evaluate.py", evaluator_file=SCRIPT
     )
-
-
-SCRIPT = "evaluate.py"
 
 
 def record(history, number, summary, changed=(), **result):
@@ -138,6 +136,12 @@ def test_code_is_ranked_by_what_names_it(tmp_path):
     assert "Some files not shown" in page.text
 
 
+def test_the_target_is_code_even_if_the_goal_points_to_a_document(tmp_path):
+    files = {**filler(3), "lib/parser.py": "X = 1\n", "NOTES.md": "Read me"}
+    brief = brief_on(tmp_path, files, goal="Speed up the parser, as NOTES.md says")
+    assert brief.target == "lib/parser.py"
+
+
 def test_binaries_locks_links_pipes_and_private_files_stay_out(tmp_path):
     write_files(tmp_path / "outside", {"secret.py": "OUTSIDE = 1\n"})
     work = tmp_path / "work"
@@ -194,7 +198,10 @@ def test_a_small_model_gets_the_goal_and_the_code_alone(tmp_path):
     page = brief_on(tmp_path, {**PROJECT, "other.py": "Y = 1\n"}, history=history, parent=3).page(
         8000, plain=True
     )
-    assert page.text == f"Goal: Make it fast\n\nsolver.py:\n```python\n{SOLVER}```"
+    assert page.text == (
+        f"Goal: Make it fast\nObjective: {OBJECTIVE.describe()}\n\n"
+        f"solver.py:\n```python\n{SOLVER}```"
+    )
 
 
 def test_with_no_code_the_evaluator_says_what_to_write(tmp_path):

@@ -75,7 +75,8 @@ class Brief:
     @cached_property
     def main_file(self) -> str | None:
         essential = filter(self.ranking.is_essential, self.ranking.editable())
-        return next((path for path in essential if self.folder.text(path, 1024) is not None), None)
+        code = (path for path in essential if not path.startswith(("README", "requirements")))
+        return next((path for path in code if self.folder.text(path, 1024) is not None), None)
 
     @cached_property
     def folder(self) -> Folder:
@@ -95,6 +96,7 @@ class Brief:
         ranking.notice(" ".join(self.attempts.winners_files()) if self.attempts else "", 4)
         ranking.notice(self.parent.diagnostics if self.parent else "", 2)
         ranking.notice(self.context, 1)
+        ranking.notice_modules(f"{self.goal} {self.evaluator or ''}", 3)
         ranking.follow_imports()
         return ranking
 
@@ -163,13 +165,10 @@ class _Layout:
         """With no code yet, only the evaluator says what to write."""
         brief = self._brief
         docstring = _DOCSTRING.match(brief.evaluator_text)
-        describes_calls = docstring and "(" in docstring[1]
-        if not brief.evaluator_file:
-            return
-        if (self._plain and describes_calls) or not self._add_file(
-            "reference", brief.evaluator_file, self._room * 3 // 4
-        ):
-            text = docstring[1] if docstring and describes_calls else brief.evaluator_text
+        calls = docstring[1] if docstring and "(" in docstring[1] else ""
+        share = 0 if self._plain and calls else self._room * 3 // 4
+        if brief.evaluator_file and not self._add_file("reference", brief.evaluator_file, share):
+            text = calls or brief.evaluator_text
             self._add_clipped("reference", text, self._share(0.5, 1500), self._say.interface)
 
     def _add_history(self) -> None:
@@ -270,7 +269,8 @@ class _Layout:
 def _describe_data(data_dir: Path) -> list[str]:
     """A line for each of the first entries, then how the first text files begin."""
     with os.scandir(data_dir) as entries:
-        names = sorted(e.name + "/" * e.is_dir() for e in islice(entries, 1000) if e.name[0] != ".")
+        found = [entry.name + "/" * entry.is_dir() for entry in islice(entries, 1000)]
+    names = sorted(name for name in found if name.isprintable() and not name.startswith("."))
     lines = [f"{DATA_DIR}/{name}" for name in names[:6]]
     if len(names) > len(lines):
         lines.append("and more")

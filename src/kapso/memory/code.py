@@ -14,6 +14,7 @@ from kapso.workspace.layout import DATA_DIR, PRIVATE_DIR
 NEW_PROJECT_FILE = "main.py"
 SCANNED_BYTES = 100_000
 _FOLLOWED_FILES = 12
+_MODULE_SUFFIXES = ("py", "js", "ts", "go", "rs", "c", "cpp")
 
 # The names that a fence gives to each kind of file, the usual one first.
 _LANGUAGES = {
@@ -74,13 +75,19 @@ class Ranking:
         hidden = (f"{PRIVATE_DIR}/", f"{DATA_DIR}/")
         self._files = [f for f in files if not f.startswith(hidden) and not _LOCK_FILE.search(f)]
         self._weights: Counter[str] = Counter()
-        self._by_name: dict[str, list[str]] = defaultdict(list)
+        self._paths = set(self._files)
+        self._by_ending: dict[str, list[str]] = defaultdict(list)
         for path in self._files:
-            self._by_name[basename(path)].append(path)
+            for ending in {basename(path), _last_two(path)}:
+                self._by_ending[ending].append(path)
 
     def notice(self, text: str, weight: int) -> None:
-        names = dict.fromkeys(_names_in(text[:SCANNED_BYTES]))
-        self._weights.update(dict.fromkeys(chain.from_iterable(map(self._find, names)), weight))
+        self._credit(_names_in(text[:SCANNED_BYTES]), weight)
+
+    def notice_modules(self, text: str, weight: int) -> None:
+        """For prose and commands, where "the parser" or `-m pkg.bench` may mean a file."""
+        words = (word.strip(".").replace(".", "/") for word in _WORD.findall(text[:SCANNED_BYTES]))
+        self._credit((f"{word}.{suffix}" for word in words for suffix in _MODULE_SUFFIXES), weight)
 
     def follow_imports(self) -> None:
         followed: set[str] = set()
@@ -92,8 +99,11 @@ class Ranking:
             self.notice(self._folder.text(waiting[0], SCANNED_BYTES) or "", 0)
 
     def related(self) -> list[str]:
-        wanted = (path for path in self._weights if kind(path) is not Kind.DATA)
-        return sorted(wanted, key=lambda path: (-self._weights[path], kind(path)))
+        weights = self._weights
+        wanted = (path for path in weights if kind(path) is not Kind.DATA)
+        return sorted(
+            wanted, key=lambda path: (kind(path) is Kind.PROSE, -weights[path], kind(path))
+        )
 
     def editable(self) -> Iterator[str]:
         """The related files first, then other code. Prose comes only when the user chose it."""
@@ -105,13 +115,17 @@ class Ranking:
     def is_essential(self, path: str) -> bool:
         return kind(path) is Kind.SOURCE or path in self._weights or bool(self._rules.editable)
 
+    def _credit(self, names: Iterable[str], weight: int) -> None:
+        paths = chain.from_iterable(map(self._find, dict.fromkeys(names)))
+        self._weights.update(dict.fromkeys(paths, weight))
+
     def _find(self, name: str) -> list[str]:
         """Tracebacks put folders before a path, and imports leave some out."""
-        namesakes = self._by_name.get(basename(name), [])
-        found = [path for path in namesakes if f"/{name}".endswith(f"/{path}")]
-        if found:
-            return [max(found, key=len)]
-        found = [path for path in namesakes if path.endswith(f"/{name}")]
+        parts = name[-1000:].split("/")
+        for ending in ("/".join(parts[at:]) for at in range(len(parts))):
+            if ending in self._paths:
+                return [ending]
+        found = [p for p in self._by_ending.get(_last_two(name), ()) if p.endswith(f"/{name}")]
         return found if len(found) <= 3 else []
 
 
@@ -133,7 +147,7 @@ def _names_in(text: str) -> Iterator[str]:
         path = module.strip(".").replace(".", "/")
         yield from (f"{path}.py", f"{path}/__init__.py")
     for name in _QUOTED_MODULE.findall(text):
-        yield from (f"{name.lstrip('./')}.{suffix}" for suffix in ("py", "js", "ts"))
+        yield from (f"{name.lstrip('./')}.{suffix}" for suffix in _MODULE_SUFFIXES)
 
 
 def _imports(text: str, *, members: bool) -> Iterable[str]:
@@ -141,6 +155,10 @@ def _imports(text: str, *, members: bool) -> Iterable[str]:
         yield from (part.split()[0] for part in (package or modules).split(",") if part.strip())
         if members:
             yield from (f"{package}.{name}" for name in re.findall(r"\w+", names))
+
+
+def _last_two(path: str) -> str:
+    return "/".join(path.split("/")[-2:])
 
 
 def _suffix(path: str) -> str:

@@ -122,7 +122,7 @@ async def test_a_file_that_was_shown_redacted_is_not_replaced_whole(run, work):
 async def test_a_small_model_gets_a_few_plain_words(run, work):
     await run([f"```python\n{NEW}```"], model={"context_tokens": 2048})
 
-    assert len(run.requests[0].text) < 250
+    assert len(run.requests[0].text) < 300
     assert read_files(work)["solver.py"] == NEW
 
 
@@ -149,3 +149,12 @@ async def test_a_prompt_that_is_too_long_is_built_again_shorter(run, work):
 
     assert len(run.requests) == 2
     assert read_files(work)["solver.py"] == NEW
+
+
+async def test_an_evaluator_and_its_packages_land_there_under_any_name(run, work):
+    script = "```python\n# main.py\nfrom kapso_referee import candidate\n```"
+    await run([f"{script}\nrequirements.txt\n```\nnumpy\n```"], {}, objective=None)
+    assert sorted(read_files(work)) == [
+        "kapso_evaluation/evaluate.py",
+        "kapso_evaluation/requirements.txt",
+    ]

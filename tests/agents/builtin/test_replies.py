@@ -1,7 +1,5 @@
 """The shapes that replies come in, and what each does to the files."""
 
-from contextlib import suppress
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -21,7 +19,7 @@ FILES = {
     "evaluate.py": "import solver, util\n\ndef main():\n    print(solver.solve(1))\n",
 }
 SOLVED = {**FILES, "src/solver.py": NEW}
-USAGE = "```python\nresult = solve(3)\nprint(result)\n```"
+USAGE = "```python\nresult = solve(3)\nassert solve(3) == result\n```"
 
 
 @pytest.fixture
@@ -68,6 +66,25 @@ def edit(search, replace, name="src/solver.py\n"):
 @pytest.mark.parametrize("closing", ["", f"Use `solver.py` so:\n{USAGE}\nOutput:\n```\n6\n```"])
 def test_every_way_of_naming_a_file_gives_the_same(applied, opening, closing):
     assert applied(f"{opening}\n{NEW}```\n{closing}") == SOLVED
+
+
+def test_a_quote_of_the_evaluator_is_not_a_file(applied):
+    assert (
+        applied(f"```python\n{NEW}```\nIt passes:\n```python\n{FILES['evaluate.py']}```") == SOLVED
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "block"),
+    [
+        ("sum.c", "int sum(int n) {\n  return 0;\n}\n", "c\nint sum(int n) {\n  return n;\n}\n"),
+        ("settings.json", '{"depth": 1}\n', 'json\n{"depth": 2}\n'),
+        ("run.sh", "echo 1\n", "bash\necho 2\n"),
+        ("values.py", "A = 1\n", "python\nB = 2\n"),
+    ],
+)
+def test_an_unnamed_block_in_any_language(applied, name, old, block):
+    assert applied(f"```{block}```", {name: old}) == {name: block.partition("\n")[2]}
 
 
 def test_a_fence_inside_a_list(applied):
@@ -191,9 +208,14 @@ PIECES += ["\n", "\n", "\r\n", "\n<<<<<<< SEARCH\n", "\n=======\n", "\n>>>>>>> R
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_any_reply_is_read_or_refused_and_crlf_changes_nothing(reply):
-    with suppress(UnusableReply):
-        unix = reply.replace("\r\n", "\n")
-        assert parse(unix) == parse(unix.replace("\n", "\r\n"))
+    def outcome(text):
+        try:
+            return parse(text)
+        except UnusableReply as error:
+            return str(error)
+
+    unix = reply.replace("\r\n", "\n")
+    assert outcome(unix) == outcome(unix.replace("\n", "\r\n"))
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

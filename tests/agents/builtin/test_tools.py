@@ -126,6 +126,15 @@ async def test_output_is_bounded_and_redacted(run):
     assert "sk-" not in output
 
 
+async def test_a_file_with_a_secret_can_be_edited_but_not_replaced(run, work):
+    files = {**PROJECT, "main.py": f"KEY = '{SECRET}'\nX = 1\n"}
+    write = calls(("write", {"path": "main.py", "content": "KEY = '[redacted]'\nX = 1\n"}))
+
+    await run([write, EDIT, "Done."], files)
+
+    assert read_files(work)["main.py"] == f"KEY = '{SECRET}'\nX = 2\n"
+
+
 async def test_a_long_conversation_starts_afresh_from_notes(run, work):
     script = [*[calls(("read", {"path": "big.py"}))] * 20, EDIT, "Done."]
 

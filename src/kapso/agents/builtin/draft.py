@@ -19,9 +19,6 @@ class Draft:
         self._before: dict[str, str | None] = {}
         self._after: dict[str, str] = {}
 
-    def exists(self, path: str) -> bool:
-        return path in self._after or self._original(path) is not None
-
     def read(self, path: str) -> str:
         """An absent file is empty."""
         return self._after.get(path, _plain(self._original(path) or ""))

@@ -11,11 +11,12 @@ from kapso.agents.builtin.edits import check_complete, replace_once
 from kapso.agents.builtin.reply import Answer, Block, Edit, UnusableReply
 from kapso.memory.brief import Brief
 from kapso.memory.code import Kind, kind, languages
+from kapso.workspace.layout import EVALUATION_DIR
 
 _DEFINITION = re.compile(
-    r"^(?:(?:export|async|pub) )*(?:def|class|function|func|fn|struct) (\w+)"
-    r"|^(?:[\w:<>*&]+ ){1,4}[*&]?(\w+)\([^;\n]*$",
-    re.MULTILINE,
+    r"(?:(?:export|async|pub) )*(?:def|class|function|func|fn|struct) (\w+)"
+    r"|(?!(?:assert|await|del|elif|for|if|raise|return|while|with) )"
+    r"(?:[\w:<>*&]+ ){1,4}[*&]?(\w+)\([^;]*(?:\{|$)"
 )
 _SETTING = re.compile(r"""^(?:const |let |var |[ {]*")?(\w+)"? ?[:=]""", re.MULTILINE)
 _SESSION = re.compile(r"\s*(\$ |>>> |(python3?|pip3?|uv|pytest|npm|cd) [^=(])")
@@ -33,8 +34,8 @@ class _Placement:
         self._brief = brief
         self._shown = shown
         self._draft = Draft(brief.folder)
-        known = [brief.target] if brief.wanted_metric is not None else [brief.target, *shown]
-        self._known = list(dict.fromkeys(known))
+        others = shown if brief.wanted_metric is None else [f"{EVALUATION_DIR}/requirements.txt"]
+        self._known = list(dict.fromkeys([brief.target, *others]))
 
     def apply(self) -> list[str]:
         edits = [part for part in self._parts if isinstance(part, Edit)]
@@ -51,45 +52,40 @@ class _Placement:
         return self._draft.save()
 
     def _whole_files(self, blocks: Sequence[Block], *, guess: bool) -> dict[str, str]:
-        """Of several blocks for one file, the last that defines most of what the file does wins."""
-        best: dict[str, tuple[tuple[bool, ...], int, str]] = {}
+        alone = sum(not _is_session(block) for block in blocks) <= 1
+        offers: dict[str, list[Block]] = {}
         for block in blocks:
-            path = self._resolve(block.path) if block.path else None
-            if path is None and guess:
-                path = self._guess(block, alone=len(blocks) == 1)
-            if path is None or _is_about(block, path, old := self._draft.read(path)):
-                continue
-            overlap = _overlap(old, block.text)
-            differs = block.text.split() != old.split()
-            standing = (bool(block.path), overlap > 0, differs, bool(_definitions(block.text)))
-            if path not in best or (standing, overlap) >= best[path][:2]:
-                best[path] = (standing, overlap, block.text)
-        for path, (standing, _, text) in best.items():
-            if not standing[0]:
-                _check_not_an_excerpt(path, self._draft.read(path), text)
-        return {path: text for path, (_, _, text) in best.items()}
+            path = self._named(block) or (self._guess(block, alone=alone) if guess else None)
+            if path and not _is_about(block, path, self._draft.read(path)):
+                offers.setdefault(path, []).append(block)
+        return {path: _choose(path, self._draft.read(path), some) for path, some in offers.items()}
+
+    def _named(self, block: Block) -> str | None:
+        if self._brief.wanted_metric is not None and "from kapso_referee import" in block.text:
+            return self._brief.target
+        return self._resolve(block.path) if block.path else None
 
     def _guess(self, block: Block, *, alone: bool) -> str | None:
         mention = self._resolve(block.mention) if block.mention else None
         fitting = [path for path in self._known if _fits(block, path)]
-        overlaps = {path: _overlap(self._draft.read(path), block.text) for path in fitting}
+        editable = [path for path in fitting if not self._brief.rules.refusal(path)]
+        overlaps = {path: _overlap(self._draft.read(path), block.text) for path in editable}
         most = max(overlaps.values(), default=0)
-        likely = [path for path in fitting if overlaps[path] == most]
-        if mention in likely and (most or not self._brief.rules.refusal(mention)):
+        likely = [path for path in editable if overlaps[path] == most]
+        for path in fitting:
+            if not most and path not in editable and _quotes(block, self._draft.read(path)):
+                return path if path == mention else None
+        if mention in likely:
             return mention
         if mention and not (alone and likely) and self._is_new_file(block, mention):
             return mention
-        likely = [path for path in likely if not self._brief.rules.refusal(path)]
-        if most:
-            return likely[0] if len(likely) == 1 else None
-        if not block.language:
-            likely = [path for path in likely if alone or _definitions(block.text)]
-        # With no name in common, the block must be the only thing that it can be.
-        if len(likely) == 1 or (self._brief.target in likely and not block.language):
-            old = self._draft.read(likely[0])
-            if alone or not old.strip() or (_definitions(block.text) and len(fitting) == 1):
-                return likely[0]
-        return None
+        if not most and not block.language:
+            likely = [path for path in likely if path == self._brief.target]
+        if len(likely) != 1:
+            return None
+        # With no name in common, the block must be the only thing that the file can be.
+        is_first_code = block.language and not self._draft.read(likely[0]).strip()
+        return likely[0] if most or alone or is_first_code or _definitions(block.text) else None
 
     def _is_new_file(self, block: Block, path: str) -> bool:
         if path in self._brief.files or self._brief.rules.refusal(path) or not _fits(block, path):
@@ -134,13 +130,35 @@ def _fits(block: Block, path: str) -> bool:
     return not block.language or block.language in languages(path)
 
 
+def _is_session(block: Block) -> bool:
+    return block.language in _NOT_FILES or bool(_SESSION.match(block.text))
+
+
+def _quotes(block: Block, text: str) -> bool:
+    lines = {line.strip() for line in block.text.split("\n")} - {""}
+    return 2 * len(lines & {line.strip() for line in text.split("\n")}) > len(lines)
+
+
+def _choose(path: str, old: str, blocks: Sequence[Block]) -> str:
+    """Of several blocks for one file, the last that changes it and is most like it."""
+
+    def standing(block: Block) -> tuple[int, ...]:
+        overlap, changes = _overlap(old, block.text), block.text.split() != old.split()
+        return (bool(block.path), overlap > 0, changes, bool(_definitions(block.text)), overlap)
+
+    best = max(reversed(blocks), key=standing)
+    if not best.path:
+        _check_not_an_excerpt(path, old, best.text)
+    return best.text
+
+
 def _is_about(block: Block, path: str, old: str) -> bool:
     """Whether the block shows how to run or use the file, and is not the file."""
     if not block.text.strip():
         return not block.path
     if kind(path) is Kind.PROSE or "sh" in languages(path):
         return False
-    if block.language in _NOT_FILES or _SESSION.match(block.text):
+    if _is_session(block):
         return True
     if block.path:
         return False
@@ -161,8 +179,8 @@ def _check_not_an_excerpt(path: str, old: str, new: str) -> None:
 
 
 def _definitions(text: str) -> set[str]:
-    lines = (line for line in text.split("\n") if not line.startswith(("if ", "for ", "with ")))
-    return {found[1] or found[2] for line in lines if (found := _DEFINITION.match(line[:300]))}
+    found = (_DEFINITION.match(line[:300]) for line in text.split("\n"))
+    return {match[1] or match[2] for match in found if match}
 
 
 def _calls(text: str) -> set[str]:

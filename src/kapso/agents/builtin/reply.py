@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from kapso.errors import AgentFailed
 from kapso.memory.text import one_line
 
-_FENCE = re.compile(r"([ \t]*)(`{3,}|~{3,})([^`]*)")
+_FENCE = re.compile(r"([ \t]*)(`{3,}+|~{3,}+)([^`]*)")
 _FENCE_AFTER_PROSE = re.compile(r"([^`]*:) ?(```[\w+]+)\s*")
 _SEARCH = re.compile(r"\s*(<{4,}) ?SEARCH>?\s*")
 _REPLACE = re.compile(r"\s*>{4,} ?REPLACE\s*")

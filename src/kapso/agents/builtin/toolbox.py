@@ -12,7 +12,7 @@ from kapso.memory.files import Folder
 from kapso.memory.text import printable
 from kapso.workspace.layout import DATA_DIR, PRIVATE_DIR
 
-_READ_BYTES = 20_000_000
+_READ_BYTES = 2_000_000
 
 
 class Toolbox:
@@ -25,7 +25,7 @@ class Toolbox:
         self._evaluations = 0
 
     async def read(self, path: str, start: int = 1, lines: int = 400) -> str:
-        """Read lines of a text file, from line `start`."""
+        """Read lines of a text file, from line `start`. Only its first 2 MB are in reach."""
         folder, name = self._locate(path)
         text = folder.text(name, _READ_BYTES)
         if text is None:
@@ -49,7 +49,10 @@ class Toolbox:
     async def write(self, path: str, content: str) -> str:
         """Create a file, or replace all of it."""
         draft, path = Draft(self._folder), self._editable(path)
-        check_complete(path, draft.read(path), content)
+        old = draft.read(path)
+        if self._task.brief.redact(old) != old:
+            raise UnusableReply(f"A part of {path} is hidden from you and would be lost. Use edit.")
+        check_complete(path, old, content)
         return self._save(draft, path, content)
 
     async def run(self, command: str, seconds: int = 120) -> str:

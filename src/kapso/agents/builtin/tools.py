@@ -1,6 +1,5 @@
 """A conversation with tools, started afresh from notes whenever it would fill the context."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import wraps
@@ -22,7 +21,7 @@ _CALL_OVERHEAD = 200
 
 
 class _ContextFull(Exception):
-    pass
+    """Raised from a tool, which ends the conversation before its next request."""
 
 
 async def edit_with_tools(model: ModelClient, task: Task, capacity: int, max_turns: int) -> Report:
@@ -41,7 +40,6 @@ class _Conversation:
         self._last_output = ""
         self._may_have_changed = False
         self._size = 0
-        self._turn = asyncio.Lock()
         box = Toolbox(task, self._output_limit)
         offered: list[Callable[..., Awaitable[str]]] = [box.read, box.edit, box.write, box.run]
         if task.objective is not None and task.evaluations != 0:
@@ -102,9 +100,7 @@ class _Conversation:
     def _tool(self, function: Callable[..., Awaitable[str]]) -> Tool:
         @wraps(function)
         async def call(**arguments: object) -> str:
-            # Calls of one turn may arrive together, yet an evaluation must follow its edit.
-            async with self._turn:
-                return await self._call(function, arguments)
+            return await self._call(function, arguments)
 
         return Tool(function.__name__, inspect.getdoc(function) or "", call)
 
