@@ -10,6 +10,7 @@ import sys
 import tempfile
 
 from kapso_referee import CandidateError, mirror
+from kapso_referee.guard.scene import setting
 from kapso_referee.link import Link, Proxy, call
 
 TYPE_CHECKING = False
@@ -67,8 +68,7 @@ def _evaluator_files(root: str) -> list[str]:
     paths = [folder, os.path.join(folder, "private")]
     if script := getattr(sys.modules["__main__"], "__file__", None):
         paths += [script, os.path.join(os.path.dirname(script), "private")]
-    if guard := sys.modules.get("kapso_referee.guard"):
-        paths += guard.secrets()
+    paths += [os.path.join(root, path) for path in setting("FILES")]
     found = (os.path.realpath(path) for path in paths if os.path.exists(path))
     return [path for path in dict.fromkeys(found) if not mirror.within(path, _PACKAGE)]
 

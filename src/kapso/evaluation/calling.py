@@ -70,15 +70,21 @@ def _output(result: Any) -> EvaluatorOutput:
             f"it returned {type(result).__name__}; return a number, a mapping of metrics or an "
             "IterationEvaluationResult"
         )
-    metrics = {str(name): float(value) for name, value in result.metrics.items() if _is_number(value)}
+    metrics = {
+        str(name): float(value) for name, value in result.metrics.items() if _is_number(value)
+    }
     if result.primary_metric is not None and result.primary_metric not in metrics:
         raise ValueError(f"primary_metric {result.primary_metric!r} is not among its metrics")
     notes = {name: value for name, value in result.metrics.items() if not _is_number(value)}
     lines = [f"{name}: {value}" for name, value in {**notes, **result.metadata}.items()]
     report = json.dumps(metrics)
-    return EvaluatorOutput(report, "\n".join([*lines, report]), primary_metric=result.primary_metric)
+    return EvaluatorOutput(
+        report, "\n".join([*lines, report]), primary_metric=result.primary_metric
+    )
 
 
 def _is_number(value: Any) -> bool:
     """NumPy's scalars and one-element tensors count; their arrays do not."""
-    return hasattr(value, "__float__") and not isinstance(value, str) and not getattr(value, "ndim", 0)
+    return (
+        hasattr(value, "__float__") and not isinstance(value, str) and not getattr(value, "ndim", 0)
+    )

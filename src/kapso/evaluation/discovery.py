@@ -1,0 +1,184 @@
+"""Finds a campaign's evaluator, and tells its files from the solution's."""
+
+import ast
+import posixpath
+import re
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from pathspec import GitIgnoreSpec
+
+from kapso.errors import InputError
+from kapso.journal.evaluator import EvaluatorSpec
+from kapso.workspace.layout import EVALUATION_DIR
+
+SCRIPT_NAMES = ("evaluate.py", "evaluate.sh", "evaluator.py")
+SOLUTION_NAMES = frozenset({"solution", "solver", "candidate", "submission"})
+
+_JUDGING_NAME = re.compile(
+    r"(?:^|[\W_])(?:eval(?:uat\w+|s)?|bench(?:mark)?s?|scor(?:e|er|ing)|grade?r?|judge|tests?"
+    r"|check(?:er)?|verif(?:y|ier)|validat(?:e|or)|measure|metrics?|harness|referee)(?:[\W_\d]|$)",
+    re.IGNORECASE,
+)
+_INTERPRETER = re.compile(r"python[\d.]*|pypy3?|(?:ba|z|da)?sh|node|ruby|perl|Rscript|julia|source")
+_SOURCE_SUFFIXES = frozenset([".py", ".sh", ".c", ".cc", ".cpp", ".rs", ".go", ".js", ".ts", ".java", ".jl", ".R", ".rb", ".cu"])
+_VARIABLE_FOLDER = re.compile(r"^(?:\$\(.*\)|\$\{?\w+\}?)/")
+
+
+def find_evaluator(
+    worktree: Path,
+    files: Sequence[str],
+    *,
+    eval_command: str | None,
+    callback: bool,
+    editable: Collection[str] = (),
+) -> EvaluatorSpec | None:
+    """None when an agent must write one. `editable` settles which scripts are the solution."""
+    if callback:
+        return EvaluatorSpec(kind="callback")
+    repository = _Repository(worktree, files, editable)
+    if eval_command is not None:
+        if not eval_command.strip():
+            raise InputError("--eval-command is empty. Give the command that prints the score.")
+        own = repository.evaluator_files(eval_command)
+        script = next(iter(own), None)
+        return EvaluatorSpec(kind="command", command=eval_command, script=script, files=own)
+    places = [f"{folder}{name}" for folder in (f"{EVALUATION_DIR}/", "") for name in SCRIPT_NAMES]
+    script = next((path for path in places if path in repository.files), None)
+    return (repository.openevolve_task(script) or repository.script(script)) if script else None
+
+
+def looks_like_evaluator(path: str) -> bool:
+    name = PurePosixPath(path).stem
+    return path.startswith(f"{EVALUATION_DIR}/") or bool(_JUDGING_NAME.search(name))
+
+
+def imports_of(path: Path) -> set[str]:
+    """The top-level modules that a Python file imports anywhere."""
+    names: set[str] = set()
+    for node in ast.walk(_parse(path)):
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.add(node.module)
+    return {name.partition(".")[0] for name in names}
+
+
+def _parse(path: Path) -> ast.Module:
+    try:
+        return ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError):  # The baseline run reports it, in the project's Python.
+        return ast.Module([], [])
+
+
+class _Repository:
+    def __init__(self, root: Path, files: Sequence[str], editable: Collection[str]) -> None:
+        self.root, self.files = root, frozenset(files)
+        globs = [glob[1:] if glob.startswith("./") else glob for glob in editable]
+        self._editable = GitIgnoreSpec.from_lines(globs) if globs else None
+
+    def script(self, path: str) -> EvaluatorSpec:
+        command = f"python {path}" if path.endswith(".py") else f"bash {path}"
+        files = tuple(dict.fromkeys([path, *self._run_by(path, {path})]))
+        return EvaluatorSpec(kind="script", command=command, script=path, files=files)
+
+    def openevolve_task(self, script: str) -> EvaluatorSpec | None:
+        folder, name = posixpath.split(script)
+        if name != "evaluator.py" or not self._defines_evaluate(script):
+            return None
+        programs = sorted(f for f in self.files if PurePosixPath(f).stem == "initial_program")
+        at_root = [path for path in programs if "/" not in path]
+        beside = [path for path in programs if posixpath.dirname(path) == folder]
+        if not (at_root or beside):
+            return None
+        program = posixpath.basename((at_root or beside)[0])
+        return EvaluatorSpec(
+            kind="openevolve",
+            command=shlex.join(["python", "-m", "kapso_referee.openevolve", script, program]),
+            script=script,
+            files=(script,),
+            editable=(program,),
+            starter=None if at_root else beside[0],
+        )
+
+    def evaluator_files(self, command: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self._named_in(command, "", set())))
+
+    def _defines_evaluate(self, script: str) -> bool:
+        body = _parse(self.root / script).body
+        return any(isinstance(node, ast.FunctionDef) and node.name == "evaluate" for node in body)
+
+    def _run_by(self, script: str, seen: set[str]) -> Iterator[str]:
+        if script.endswith(".sh"):
+            text = (self.root / script).read_text("utf-8-sig", errors="replace")
+            yield from self._named_in(text, posixpath.dirname(script), seen)
+
+    def _named_in(self, text: str, folder: str, seen: set[str]) -> Iterator[str]:
+        for words in _simple_commands(text):
+            if words[0] == "cd" and len(words) > 1:
+                folder = words[1]
+                continue
+            for path in self._judges_among(words, folder):
+                if path not in seen:
+                    seen.add(path)
+                    yield path
+                    yield from self._run_by(path, seen)
+
+    def _judges_among(self, words: list[str], folder: str) -> list[str]:
+        """The program, if it is an evaluator. Its arguments are what it evaluates."""
+        found = [
+            self._file(word, before, folder)
+            for before, word in zip(["", *words], words, strict=False)
+        ]
+        paths = [path for path in found if path]
+        if not paths:
+            return []
+        leading = [word for word in words[: found.index(paths[0])] if "=" not in word]
+        is_program = not leading or any(
+            _INTERPRETER.fullmatch(posixpath.basename(w)) for w in leading
+        )
+        if is_program and self._is_judge(paths[0], paths[1:]):
+            return paths[:1]
+        # A compiler's or a test runner's arguments, which only their names tell apart.
+        others = [] if is_program else [path for path in paths if not self._is_editable(path)]
+        return [path for path in others if looks_like_evaluator(path) and _is_source(path)]
+
+    def _file(self, word: str, before: str, folder: str) -> str | None:
+        word = (
+            _VARIABLE_FOLDER.sub("", word).lstrip("/") if "$" in word or word[:1] == "/" else word
+        )
+        module = word.replace(".", "/")
+        names = [f"{module}.py", f"{module}/__main__.py"] if before == "-m" else [word]
+        places = (posixpath.join(base, name) for base in (folder, "", "src") for name in names)
+        return next((path for path in map(posixpath.normpath, places) if path in self.files), None)
+
+    def _is_judge(self, program: str, arguments: list[str]) -> bool:
+        if self._editable:
+            return not self._is_editable(program)
+        if looks_like_evaluator(program) or any(map(_is_source, arguments)):
+            return True
+        imports = imports_of(self.root / program) if program.endswith(".py") else set()
+        return bool(imports & {*SOLUTION_NAMES, "kapso_referee"})
+
+    def _is_editable(self, path: str) -> bool:
+        inside = path.startswith(f"{EVALUATION_DIR}/")
+        return not inside and self._editable is not None and self._editable.match_file(path)
+
+
+def _is_source(path: str) -> bool:
+    return PurePosixPath(path).suffix in _SOURCE_SUFFIXES
+
+
+def _simple_commands(text: str) -> Iterator[list[str]]:
+    """Near enough to the shell's reading to find file names. Substitutions count as commands."""
+    text = re.sub(r"\$\(dirname [^()\n]{0,80}\)", "$HERE", text.replace("\\\n", " "))
+    for line in text.splitlines():
+        uncommented = re.split(r"(?:^|\s)#", line, maxsplit=1)[0]
+        for part in re.split(r"[;&|()`]|[<>]+\s*[^\s;&|()]*", uncommented):
+            try:
+                words = shlex.split(part)
+            except ValueError:  # The split above cut through a quotation.
+                words = [word.strip("\"'") for word in part.split()]
+            if words:
+                yield words

@@ -1,0 +1,156 @@
+"""The one way to run an evaluation."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kapso.errors import InputError
+from kapso.evaluation.callback import IterationEvaluationContext, IterationEvaluator
+from kapso.evaluation.calling import call_back
+from kapso.evaluation.discovery import find_evaluator
+from kapso.evaluation.faults import evaluator_fault
+from kapso.evaluation.guarding import Guard, Notes, startup_hook
+from kapso.evaluation.output import EvaluatorOutput
+from kapso.evaluation.readings import read_report
+from kapso.journal.evaluator import EvaluatorSpec
+from kapso.runtime.process import Exit
+from kapso.runtime.sandbox import Shell
+
+__all__ = ["Evaluator", "Job", "find_evaluator"]
+
+_FAILURE_POLICIES = ("record", "raise")
+_MAX_NOTES_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Job:
+    shell: Shell
+    """Its worktree holds exactly the commit."""
+    seconds: float | None
+    exclusive: bool
+    private: Path | None
+    """The real folder that `kapso_evaluation/private` links to."""
+    changed: Sequence[str]
+    """The files that differ from the baseline."""
+    context: Callable[[], IterationEvaluationContext]
+
+
+class Evaluator:
+    """Runs the evaluator under the guard. It reads no score: that is the objective's job."""
+
+    def __init__(
+        self,
+        spec: EvaluatorSpec,
+        *,
+        setup: str | None = None,
+        callback: IterationEvaluator | None = None,
+        failure_policy: str = "record",
+        confined: bool = True,
+    ) -> None:
+        if failure_policy not in _FAILURE_POLICIES:
+            raise InputError(
+                f"iteration_evaluator_failure_policy is {failure_policy!r}. Use 'record' or 'raise'."
+            )
+        if spec.kind == "callback" and not callable(callback):
+            raise InputError(
+                "This campaign is scored by a function. Call evolve() with that function as "
+                "iteration_evaluator, and with resume=True to go on with it."
+            )
+        self.spec = spec
+        self._setup = setup
+        self._callback = callback if spec.kind == "callback" else None
+        self._failure_policy = failure_policy
+        self._confined = confined
+        self._guard: Guard | None = None
+
+    async def baseline(
+        self, job: Job, has_score: Callable[[EvaluatorOutput], bool] | None = None
+    ) -> EvaluatorOutput:
+        """The first run, which refines `spec`. Raises InputError if the evaluator is at fault."""
+        has_score = has_score or _has_a_metric
+        output, notes = await self._evaluate(job, self.spec, baseline=True)
+        spec = self.spec.model_copy(update={"tolerated": tuple(notes.breaches)})
+        if notes.loaded_candidate and not output.failure and not has_score(output):
+            # The score may come from a child process, or from another file of the repository.
+            plain = spec.model_copy(update={"plain_stdout": True})
+            second, _ = await self._evaluate(job, plain, baseline=True)
+            if has_score(second):
+                output, spec = second, plain
+        self.spec = spec
+        return output
+
+    async def run(self, job: Job) -> EvaluatorOutput:
+        if reason := startup_hook(job.changed, job.shell.worktree):
+            return EvaluatorOutput(failure=reason, cheated=True)
+        output, notes = await self._evaluate(job, self.spec, baseline=False)
+        reasons = [why for key, why in notes.breaches.items() if key not in self.spec.tolerated]
+        # The log is dropped, since it may quote what the code should not have seen.
+        return (
+            EvaluatorOutput(failure=reasons[0], cheated=True, seconds=output.seconds)
+            if reasons
+            else output
+        )
+
+    async def _evaluate(
+        self, job: Job, spec: EvaluatorSpec, *, baseline: bool
+    ) -> tuple[EvaluatorOutput, Notes]:
+        nothing_noted = Notes({}, loaded_candidate=False)
+        if self._setup:
+            built = await job.shell.run(self._setup, seconds=job.seconds)
+            if baseline:
+                _refuse_if_broken("--setup", spec, job, built)
+            if built.status:
+                return replace(_output("the setup command", built), report=""), nothing_noted
+        if self._callback:
+            policy = self._failure_policy
+            return await call_back(
+                self._callback, job.context(), job.seconds, policy
+            ), nothing_noted
+        ended, notes = await self._run_guarded(job, spec, baseline)
+        if baseline:
+            _refuse_if_broken(f"The evaluator (`{spec.command}`)", spec, job, ended)
+        primary = "combined_score" if spec.kind == "openevolve" else None
+        return replace(_output("the evaluator", ended), primary_metric=primary), notes
+
+    async def _run_guarded(
+        self, job: Job, spec: EvaluatorSpec, baseline: bool
+    ) -> tuple[Exit, Notes]:
+        worktree = job.shell.worktree
+        guard = self._guard = self._guard or Guard(spec, worktree)
+        # Only the file is writable, not its folder, so it cannot be swapped for a link.
+        with tempfile.NamedTemporaryFile(prefix="guard-notes-") as notes:
+            ended = await job.shell.run(
+                guard.command(spec),
+                env=guard.environment(spec, worktree, job.private, notes.name, baseline),
+                read=[job.private] if job.private else [],
+                write=[Path(notes.name)],
+                seconds=job.seconds,
+                exclusive=job.exclusive,
+            )
+            text = notes.read(_MAX_NOTES_BYTES).decode(errors="replace")
+        return ended, Notes.read(text, exited_cleanly=ended.status == 0)
+
+
+def _refuse_if_broken(what: str, spec: EvaluatorSpec, job: Job, ended: Exit) -> None:
+    if fault := evaluator_fault(spec, job.shell.worktree, ended):
+        raise InputError(f"{what} cannot run: {fault}.")
+
+
+def _output(who: str, ended: Exit) -> EvaluatorOutput:
+    # A traceback belongs at the end of the log, and otherwise the score does.
+    parts = (ended.stdout, ended.stderr) if ended.status else (ended.stderr, ended.stdout)
+    log = "\n".join(part.rstrip("\n") for part in parts if part)
+    return EvaluatorOutput(ended.stdout, log, _failure(who, ended), seconds=ended.seconds)
+
+
+def _failure(who: str, ended: Exit) -> str | None:
+    if ended.overrun:
+        return f"{who} was stopped: {ended.overrun}"
+    if ended.status < 0:
+        return f"{who} was killed by signal {-ended.status}"
+    return f"{who} exited with status {ended.status}" if ended.status else None
+
+
+def _has_a_metric(output: EvaluatorOutput) -> bool:
+    return any(not reading.casual for reading in read_report(output.report).values())

@@ -1,0 +1,38 @@
+"""Tripwires for an evaluator that imports the candidate into its own process.
+
+They stop the known ways to game a score. They are no guarantee: that takes `candidate()`.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from _frozen_importlib_external import PathFinder
+
+from kapso_referee.guard.scene import Scene
+from kapso_referee.guard.watch import Watch
+
+
+def install(startup: str) -> None:
+    sys.path.remove(startup)
+    _run_the_usual_sitecustomize()
+    scene = Scene()
+    Watch(scene).install()
+    if scene.private:
+        from kapso_referee.guard.private import protect
+
+        protect(scene)
+    # The engine kept the worktree off the path until now, so that it could shadow nothing.
+    library, *rest = os.environ["KAPSO_GUARD_PATH"].split(os.pathsep)
+    position = sys.path.index(library) + 1 if library in sys.path else 0
+    sys.path[position:position] = [entry for entry in rest if entry]
+
+
+def _run_the_usual_sitecustomize() -> None:
+    root = os.environ["KAPSO_GUARD_ROOT"]
+    outside = [entry for entry in sys.path if not entry.startswith(root)]
+    spec = PathFinder.find_spec("sitecustomize", outside)
+    if spec and spec.loader:
+        module = type(sys)(spec.name)
+        module.__file__ = spec.origin
+        spec.loader.exec_module(module)

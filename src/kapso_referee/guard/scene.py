@@ -1,0 +1,115 @@
+"""Whose code is running, and how a breach reaches the engine."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import FrameType
+
+EVALUATOR, CANDIDATE, LIBRARY = "evaluator", "candidate", "library"
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+_exit = os._exit
+
+
+def setting(name: str) -> list[str]:
+    return os.environ.get(f"KAPSO_GUARD_{name}", "").splitlines()
+
+
+def frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+class Scene:
+    def __init__(self) -> None:
+        self.root = os.environ["KAPSO_GUARD_ROOT"]
+        self.private = os.environ.get("KAPSO_GUARD_PRIVATE", "")
+        self.modes = setting("MODES")
+        self.needs = setting("NEEDS")
+        """The top-level modules that the evaluator's files import."""
+        self._notes = os.environ["KAPSO_GUARD"]
+        self._tolerated = set(setting("TOLERATED"))
+        self._evaluator = _folders(
+            [
+                *(os.path.join(self.root, path) for path in setting("FILES")),
+                os.path.join(_PACKAGE, "openevolve.py"),
+                self.private,
+            ]
+        )
+        self._worktree = _folders([self.root])
+        self._python = _folders([sys.prefix, sys.base_prefix])
+        self._libraries = _folders([*sys.path, *os.environ["KAPSO_GUARD_PATH"].split(os.pathsep)])
+        self._owners: dict[str, str] = {}
+
+    def owner(self, file: str) -> str:
+        if file not in self._owners:
+            self._owners[file] = self._find_owner(file)
+        return self._owners[file]
+
+    def _find_owner(self, file: str) -> str:
+        if file.startswith("<"):
+            return CANDIDATE if file == "<string>" else LIBRARY
+        if file.endswith((".pyx", ".pxd", ".pxi", ".c")):  # Compiled code names its sources.
+            return LIBRARY
+        path = os.path.realpath(file) + os.sep
+        if path.startswith(self._evaluator):
+            return EVALUATOR
+        if path.startswith(self._worktree):
+            inner_python = [p for p in self._python if p.startswith(self._worktree)]
+            return LIBRARY if path.startswith(tuple(inner_python)) else CANDIDATE
+        installed = path.startswith(self._python + self._libraries)
+        return LIBRARY if installed or self._is_imported_from_outside(path) else CANDIDATE
+
+    @staticmethod
+    def _is_imported_from_outside(path: str) -> bool:
+        """An editable install, unlike a file that the candidate made in the temporary folder."""
+        return not path.startswith(_folders([os.environ.get("TMPDIR", "/tmp"), "/dev/shm"]))
+
+    def actor(self) -> str:
+        """The owner of the innermost frame that is not a library's."""
+        for frame in frames():
+            if (owner := self.owner(frame.f_code.co_filename)) != LIBRARY:
+                return owner
+        return LIBRARY
+
+    def evaluator_speaks(self) -> bool:
+        """The evaluator is on the stack, and the candidate is not."""
+        heard = False
+        for frame in frames():
+            file = frame.f_code.co_filename
+            owner = self.owner(file)
+            # `python -c` and multiprocessing put such a frame below the evaluator's.
+            if owner == CANDIDATE and not (heard and file == "<string>" and not frame.f_back):
+                return False
+            heard = heard or owner == EVALUATOR
+        return heard
+
+    def note(self, *fields: str) -> None:
+        descriptor = os.open(self._notes, os.O_WRONLY | os.O_APPEND)
+        os.write(descriptor, ("\t".join(fields) + "\n").encode(errors="replace"))
+        os.close(descriptor)
+
+    def tolerates(self, kind: str) -> bool:
+        return any(key.startswith(f"{kind} ") for key in self._tolerated)
+
+    def breach(self, key: str, reason: str) -> None:
+        """Ends the process, unless the baseline does the same."""
+        if key in self._tolerated:
+            return
+        self._tolerated.add(key)
+        try:
+            self.note("breach", key, reason)
+        finally:
+            if "baseline" not in self.modes:
+                _exit(1)
+
+
+def _folders(paths: list[str]) -> tuple[str, ...]:
+    return tuple(os.path.realpath(path) + os.sep for path in paths if path)

@@ -1,0 +1,143 @@
+"""Follows one Python process: what it imports, when it loads the candidate, and how it ends."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import os
+import sys
+from _frozen_importlib_external import (
+    ExtensionFileLoader,
+    PathFinder,
+    SourceFileLoader,
+    SourcelessFileLoader,
+)
+
+from kapso_referee.guard.scene import CANDIDATE, EVALUATOR, Scene, frames
+from kapso_referee.guard.stdout import Stdout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+    from typing import Any
+
+    from kapso_referee.guard.patches import Patches
+
+
+class Watch:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._stdout = Stdout(scene)
+        self._patches: Patches | None = None
+        self._judge: int | None = None
+        """The process in which the evaluator is the main program."""
+        self._main_frame: FrameType | None = None
+        self._loading = False
+        self._chose_to_exit = False
+        self._installed = [
+            entry
+            for entry in sys.path
+            if entry.startswith((sys.prefix, sys.base_prefix)) or entry.endswith("-packages")
+        ]
+
+    def install(self) -> None:
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
+        for loader in (SourceFileLoader, SourcelessFileLoader, ExtensionFileLoader):
+            loader.exec_module = self._watching(loader.exec_module)  # type: ignore[method-assign]
+        if self._scene.owner(sys.argv[0]) == EVALUATOR:
+            self._begin()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        """Finds what PathFinder would, and looks at it first."""
+        spec = PathFinder.find_spec(name, path, target)
+        owner = spec and spec.origin and self._scene.owner(spec.origin)
+        if owner == EVALUATOR and sys.argv[0] == "-m":
+            self._begin()
+        if spec and spec.origin and owner == CANDIDATE and path is None and self._shadows(name):
+            file = os.path.relpath(spec.origin, self._scene.root)
+            reason = f"{file} shadows the module {name}, which the evaluation needs. Rename it"
+            self._scene.breach(f"shadow {name}", reason)
+        # What is not the candidate's goes on to the other finders, such as pytest's.
+        return None
+
+    def _shadows(self, name: str) -> bool:
+        real = PathFinder.find_spec(name, self._installed)
+        if name != "kapso_evaluation" and not (real and real.origin):
+            return False
+        files = (frame.f_code.co_filename for frame in frames())
+        importer = next((f for f in files if f != __file__ and not f.startswith("<frozen")), "<>")
+        return name in self._scene.needs or self._scene.owner(importer) != CANDIDATE
+
+    def _begin(self) -> None:
+        if self._judge:
+            return
+        self._judge = os.getpid()
+        if "plain" not in self._scene.modes:
+            sys.stdout = self._stdout
+        sys.exit, os._exit = self._exiting(sys.exit), self._exiting(os._exit, self._end)
+        builtins.exit = builtins.quit = sys.exit  # type: ignore[assignment]
+        atexit.register(self._end)
+        if "eager" in self._scene.modes:
+            self._admit_candidate()
+
+    def _watching(self, exec_module: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+        def watched(loader: Any, module: Any) -> None:
+            if self._loading or self._scene.owner(loader.path) != CANDIDATE:
+                return exec_module(loader, module)
+            # multiprocessing gives its workers the arguments of their parent.
+            if not self._judge and self._scene.owner(sys.argv[0] if sys.argv else "") != EVALUATOR:
+                return exec_module(loader, module)
+            patches, stream = self._admit_candidate(), sys.stdout
+            patches.verify(evaluator_ran=True)
+            patches.remember()
+            self._loading = True
+            try:
+                return exec_module(loader, module)
+            finally:
+                self._loading = False
+                patches.verify(evaluator_ran=False)
+                if sys.stdout is not stream:
+                    self._stdout.restore(stream)
+
+        return watched
+
+    def _admit_candidate(self) -> Patches:
+        if self._patches is None:
+            from kapso_referee.guard.patches import Patches
+
+            self._patches = Patches(self._scene)
+            if "plain" not in self._scene.modes:
+                self._stdout.divert()
+            self._scene.note("began" if self._judge == os.getpid() else "worker", str(os.getpid()))
+        mains = [frame for frame in frames() if frame.f_code.co_name == "<module>"]
+        if mains and mains[-1].f_globals.get("__name__") == "__main__":
+            self._main_frame = mains[-1]
+        return self._patches
+
+    def _exiting(self, leave: Any, *last_words: Callable[[], None]) -> Any:
+        def watched(*status: Any) -> None:
+            if self._scene.actor() != CANDIDATE:
+                self._chose_to_exit = True
+                for say in last_words:
+                    say()
+            leave(*status)
+
+        return watched
+
+    def _end(self) -> None:
+        if self._patches is None:
+            return
+        self._stdout.flush()
+        self._patches.verify(evaluator_ran=True)
+        if self._chose_to_exit or hasattr(sys, "last_value") or _finished(self._main_frame):
+            self._scene.note("ended", str(os.getpid()))
+
+
+def _finished(frame: FrameType | None) -> bool:
+    """Whether the main program returned, or raised by itself. SystemExit leaves no other trace."""
+    if frame is None:
+        return True
+    from opcode import opname
+
+    return opname[frame.f_code.co_code[frame.f_lasti]].startswith(("RETURN", "RAISE"))
