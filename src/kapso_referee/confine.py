@@ -46,8 +46,8 @@ def confine(
         levels = access_levels(write, read, hide)
         # Listing is allowed everywhere, or a nested call could not find what to grant.
         _allow(ruleset, ["/"], _READ_DIR)
-        _allow(ruleset, _whole_trees(levels, READ), _EXECUTE | _READ_FILE)
-        _allow(ruleset, _whole_trees(levels, WRITE), handled)
+        _allow(ruleset, whole_trees(levels, READ), _EXECUTE | _READ_FILE)
+        _allow(ruleset, whole_trees(levels, WRITE), handled)
         call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
         call("syscall", _RESTRICT_SELF, ruleset, 0)
     finally:
@@ -83,7 +83,7 @@ def call(function: str, *arguments: int | bytes | None) -> int:
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _whole_trees(levels: dict[str, int], level: int) -> Iterator[str]:
+def whole_trees(levels: dict[str, int], level: int) -> Iterator[str]:
     """The largest trees in which everything has at least `level`."""
     mixed = {above for path in levels if levels[path] < level for above in ancestors(path)}
     pending = [path for path in levels if levels[path] >= level]

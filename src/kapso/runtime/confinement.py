@@ -4,6 +4,7 @@ import json
 import sys
 from typing import TypedDict
 
+from kapso.runtime import mounts
 from kapso_referee.confine import HIDE, READ, WRITE, access_levels, confine
 
 
@@ -22,6 +23,10 @@ def enter(confinement: Confinement | None, argv: list[str]) -> list[str]:
         return argv
     if sys.platform == "darwin":
         return ["/usr/bin/sandbox-exec", "-p", macos_profile(confinement), *argv]
+    if mounts.available():
+        mounts.narrow(
+            write=confinement["write"], read=confinement["read"], hide=confinement["hide"]
+        )
     try:
         confine(**confinement)
     except OSError as error:

@@ -163,10 +163,10 @@ class _Watch:
             if overrun := self._poll():
                 return self._overran(overrun)
             wait = _POLL_SECONDS if self._paused_at else min(left, _POLL_SECONDS)
-            ready = select.select([link, finished], [], [], wait)[0]
+            ready = select.select([link.fileno(), finished], [], [], wait)[0]
             if finished in ready:
                 os.read(finished, 4096)
-            if link in ready and not self._obey(link):
+            if link.fileno() in ready and not self._obey(link):
                 return self._overran("it was stopped")
         return {"status": status, "seconds": self._seconds()}
 

@@ -82,6 +82,8 @@ class Policy:
         self.hide |= {*self._private, Path("/dev")}
         caches, tools = self._caches(), self._tools()
         self.write = {*caches.values(), *_matches(_DEVICES)}
+        if _matches(["/dev/nvidiactl", "/dev/dxg"]):
+            self.write.add(Path("/proc"))  # CUDA fails to start unless it can name its threads.
         self.read = {*tools.values(), *self._programs()}
         self._links = tools | caches
 
@@ -100,6 +102,9 @@ class Policy:
         for path in map(str, allowed):
             if path.startswith(prefix) and os.path.exists(path):
                 links[path.removeprefix(prefix)] = path
+            elif prefix.startswith(os.path.join(path, "")):  # all of it, but caches stay writable
+                names = set(os.listdir(prefix)) - {name.partition("/")[0] for name in self._links}
+                links |= {name: prefix + name for name in names}
         # A link below another would be made in the real folder.
         folders = tuple(f"{name}/" for name in links)
         return {name: path for name, path in links.items() if not name.startswith(folders)}

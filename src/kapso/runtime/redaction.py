@@ -1,5 +1,6 @@
 """Which environment variables are secret, and keeping secrets out of text."""
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 
@@ -25,7 +26,7 @@ _KEY = (
 )
 _PRIVATE_KEY = r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:(?:\s|\\n)+[A-Za-z\d+/=]{16,})*"
 _SHAPE = re.compile(f"{_URL_PASSWORD}|{_KEY}|{_PRIVATE_KEY}", re.ASCII)
-_ORDINARY = re.compile(r".{0,5}|[A-Za-z]{1,12}|[-+\d.,eE]{1,23}|[/~][\w.-]*/[\w./-]*")
+_ORDINARY = re.compile(r".{0,5}|[A-Za-z]{1,12}|[-+\d.,eE]{1,23}")
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -41,7 +42,7 @@ class Redactor:
         self._patterns = [
             (value, re.compile(re.escape(value) if len(value) > 11 else _whole_word(value)))
             for value in values
-            if not _ORDINARY.fullmatch(value)
+            if not _ORDINARY.fullmatch(value) and not (value[0] == "/" and os.path.exists(value))
         ]
 
     def __call__(self, text: str) -> str:

@@ -115,12 +115,11 @@ class Sandbox:
         named = {path.resolve() for path in (shell.worktree, scratch, *read, *write)}
         writable = _texts([shell.worktree, scratch, *write, *policy.write])
         tools = _texts([*policy.read, *await self._python_needs(), *_project_files(shell.worktree)])
-        folders = tuple(f"{path}/" for path in writable)
-        temporary = [scratch.parent, *scratch.parent.parent.glob(f"{TEMPORARY_PREFIX}*")]
+        temporary = _texts(scratch.parent.parent.glob(f"{TEMPORARY_PREFIX}*"))
         confinement = Confinement(
             write=writable,
-            read=_texts(read) + [path for path in tools if not path.startswith(folders)],
-            hide=_texts([*policy.hide - named, *temporary]),
+            read=_texts(read) + _outside(writable, tools),
+            hide=_texts(policy.hide - named) + _outside(writable, temporary),
             network=self.settings.network,
         )
         links = policy.links(Path(os.path.abspath(path)) for path in (*read, *write))
@@ -140,8 +139,8 @@ class Sandbox:
         """The installation and its search path, without editable installs of hidden code."""
         # The parts are named too, since an environment can be made at the root of a hidden folder.
         parts = ("", "bin", "lib", "pyvenv.cfg")
-        installed = [Path(prefix, part).resolve() for prefix in set(prefixes) for part in parts]
-        folders = [Path(entry).resolve() for entry in search_path if entry]
+        installed = [Path(prefix, part) for prefix in set(prefixes) for part in parts]
+        folders = [Path(entry).resolve() for entry in search_path if os.path.exists(entry)]
         folders += [path for folder in folders for path in _editable_modules(folder)]
         elsewhere = [path for path in folders if not any(map(path.is_relative_to, self._hidden))]
         return [path for path in installed + elsewhere if os.path.exists(path)]
@@ -203,6 +202,12 @@ def _project_files(worktree: Path) -> list[str]:
     folders = worktree.resolve().parents
     paths = [f"{folder}/{name}" for folder in folders for name in _PROJECT_FILES]
     return [path for path in paths if os.path.isfile(path) and not os.path.islink(path)]
+
+
+def _outside(folders: list[str], paths: list[str]) -> list[str]:
+    """A stricter rule inside a writable folder would keep that folder from taking new files."""
+    prefixes = tuple(os.path.join(folder, "") for folder in folders)
+    return [path for path in paths if not path.startswith(prefixes)]
 
 
 def _expand(paths: Iterable[str]) -> list[Path]:

@@ -13,6 +13,7 @@ import psutil
 from kapso_referee.confine import call
 
 _PR_SET_CHILD_SUBREAPER = 36
+_PATIENCE_SECONDS = 30  # A process that is stuck in a driver never dies.
 
 
 @dataclass
@@ -87,7 +88,8 @@ def reap() -> dict[int, int]:
 def end(spared: Collection[int] = ()) -> set[int]:
     """Kills descendants until none is left, and returns the children reaped on the way."""
     reaped: set[int] = set()
-    while pids := descendants(spared):
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while (pids := descendants(spared)) and time.monotonic() < deadline:
         send(pids, signal.SIGKILL)
         time.sleep(0.001)
         reaped.update(reap())

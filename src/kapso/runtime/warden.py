@@ -11,7 +11,7 @@ import socket
 import time
 import traceback
 
-from kapso.runtime import keeper, tree
+from kapso.runtime import keeper, mounts, tree
 
 _GRACE_SECONDS = 2
 
@@ -22,12 +22,13 @@ def serve(temporary: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         # A `pkill python` must leave someone to clean up. Unlike SIG_IGN, this is not inherited.
         signal.signal(number, lambda *_: None)
+    mounts.available()  # Found out once, for all keepers.
     tree.adopt_orphans()
     finished = tree.watch_children()
     keepers: set[int] = set()
     try:
         while True:
-            if finished in select.select([control, finished], [], [])[0]:
+            if finished in select.select([control.fileno(), finished], [], [])[0]:
                 os.read(finished, 4096)
                 keepers -= tree.reap().keys()
                 keepers -= tree.end(spared=keepers)  # what a killed keeper left behind

@@ -1,0 +1,48 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kapso.runtime.redaction import MASK, Redactor, is_secret
+
+SECRET = "OPENAI_API_KEY HF_TOKEN PGPASSWORD AWS_SECRET_ACCESS_KEY db_pass MYSQL_PWD SSH_AUTH_SOCK"
+PLAIN = "PATH PWD OLDPWD MAX_TOKENS TOKENIZERS_PARALLELISM GIT_AUTHOR_NAME KEYBOARD SSL_CERT_FILE"
+
+
+def test_secrets_are_known_by_name_and_by_look():
+    names = f"{SECRET} {PLAIN}".split()
+    assert [name for name in names if is_secret(name, "x")] == SECRET.split()
+    assert is_secret("CACHE", "redis://:pw@host")
+    assert is_secret("X", "ghp_" + "a1" * 18)
+    assert not is_secret("INDEX", "https://host:8080/a@b")
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "sk-ant-api03-" + "aB3_" * 10,
+        "hf_" + "aB" * 17,
+        "AKIA" + "X7" * 8,
+        "-----BEGIN RSA PRIVATE KEY-----\n" + "aB+/" * 16 + "\n" + "cD" * 12,
+    ],
+)
+def test_well_known_keys_are_masked(key):
+    assert Redactor({})(f"key='{key}' score: 1") == f"key='{MASK}' score: 1"
+
+
+@pytest.mark.parametrize("value", ["", "1", "true", "ollama", "password", "12345678", "0.912345"])
+def test_ordinary_values_of_secret_variables_mangle_nothing(value):
+    text = f"{value} score: 0.912345678 sk-learn-compatible-estimator-wrapper"
+    assert Redactor({"A_KEY": value})(text) == text
+
+
+def test_short_secrets_are_masked_as_whole_words_and_long_ones_line_by_line():
+    redact = Redactor({"A_KEY": "abc123", "X": "one-long-line-1\nanother-line-2"}, ["X"])
+    assert redact("abc123 0fabc123d another-line-2") == f"{MASK} 0fabc123d {MASK}"
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.text("abcXYZ019+/.*\\", min_size=24), st.text(), st.floats())
+def test_a_secret_never_survives_and_a_number_always_does(secret, noise, number):
+    redacted = Redactor({"A_TOKEN": f"x{secret}"})(f"{noise}x{secret}{noise} score: {number}")
+    assert f"x{secret}" not in redacted
+    assert redacted.endswith(f" score: {number}")
