@@ -1,14 +1,10 @@
 """Any program as an agent: it gets the brief on stdin and edits its working directory."""
 
-import os
-import shlex
-from contextlib import suppress
-from pathlib import Path
-
 from kapso.agents.base import AgentSetup, Report, Task
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError
-from kapso.memory.text import one_line, printable
+from kapso.runtime.commands import named_paths
 from kapso.runtime.process import CannotStart
+from kapso.text import one_line, printable
 
 _SHELL_COULD_NOT_START = (126, 127)
 _TAIL = 1000
@@ -19,7 +15,7 @@ class CommandAgent:
         if not setup.command or not setup.command.strip():
             raise InputError("The command agent needs a command. Give one with --agent-command.")
         self._command = setup.command
-        self._readable = _named_paths(setup.command)
+        self._readable = named_paths(setup.command)
 
     async def run(self, task: Task) -> Report:
         task.announce("running the agent's command")
@@ -48,19 +44,3 @@ def _unavailable(cause: str) -> AgentUnavailable:
         f"The agent's command cannot start: {cause}\n"
         "Check --agent-command. It runs in a copy of the repository, so use absolute paths."
     )
-
-
-def _named_paths(command: str) -> list[Path]:
-    """What the command names by absolute path, with the folder of each file for its imports."""
-    words = shlex.shlex(command, posix=True, punctuation_chars=True)
-    words.whitespace_split, words.commenters = True, ""
-    named = []
-    # A here-document can hold quotes that a shell accepts and shlex does not.
-    with suppress(ValueError):
-        for word in words:
-            named.append(os.path.expanduser(word if word[:1] in "/~" else word.partition("=")[2]))
-    paths = [Path(name) for name in named if os.path.isabs(name) and os.path.exists(name)]
-    folders = [path.parent for path in paths if path.is_file()]
-    # A script that lies in the home folder does not open all of it.
-    too_wide = {Path.home(), *Path.home().parents, Path("/tmp"), Path("/etc"), Path("/proc")}
-    return [path for path in dict.fromkeys([*paths, *folders]) if path.resolve() not in too_wide]

@@ -15,7 +15,7 @@ from kapso.evaluation.rules import EditRules
 from kapso.evaluation.scores import measure
 from kapso.journal.records import BASELINE, Measurement
 from kapso.memory.context import ContextManager
-from kapso.report.text import one_line
+from kapso.text import one_line
 from kapso.workspace.layout import EVALUATION_DIR
 from kapso.workspace.repository import Changes, text_entry
 

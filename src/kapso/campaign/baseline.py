@@ -49,7 +49,11 @@ class Examiner:
         with self.site.worktree("bench", commit, {}) as bench:
             files = list(self.site.workspace.files(commit))
             return find_evaluator(
-                bench.path, files, eval_command=self._command(), callback=bool(self.callback)
+                bench.path,
+                files,
+                eval_command=self._command(),
+                callback=bool(self.callback),
+                editable=self.site.launch.editable,
             )
 
     async def open(self, commit: str, spec: EvaluatorSpec, seconds: float | None = None) -> Opening:

@@ -4,6 +4,7 @@ from statistics import fmean
 
 from kapso.campaign.budget import Stop
 from kapso.campaign.core import Campaign
+from kapso.evaluation.evidence import Evidence
 from kapso.journal.launch import Outcome
 from kapso.journal.objective import Metrics
 from kapso.journal.records import BASELINE, Verdict
@@ -55,7 +56,10 @@ def _succeeded(campaign: Campaign, improved: bool | None, metrics: Metrics) -> b
 def _holdout_runs(campaign: Campaign) -> int:
     if not campaign.lab.holdout:
         return 0
-    return 2 * NOISY_HOLDOUT_PAIRS if campaign.referee.noisy and not campaign.referee.slow else 1
+    first = campaign.history.evaluations_of[BASELINE][0].measurement
+    slow = first.seconds > campaign.site.config.evaluation.slow_seconds
+    noisy = Evidence(campaign.objective, campaign.history).noisy()
+    return 2 * NOISY_HOLDOUT_PAIRS if noisy and not slow else 1
 
 
 async def _with_holdout(campaign: Campaign, outcome: Outcome) -> Outcome:

@@ -26,8 +26,8 @@ from kapso.journal.records import (
     Submission,
 )
 from kapso.memory.context import ContextManager
-from kapso.report.text import one_line
 from kapso.search.base import SearchStrategy
+from kapso.text import one_line
 from kapso.workspace.session import ExperimentSession
 
 

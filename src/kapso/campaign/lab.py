@@ -21,6 +21,7 @@ from kapso.evaluation.scores import measure
 from kapso.journal.launch import Origin
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Evaluation, Experiment, Measurement, Purpose
+from kapso.runtime.commands import named_paths
 from kapso.workspace.artifacts import Artifacts
 from kapso.workspace.layout import PRIVATE_DIR
 from kapso.workspace.patterns import LITTER
@@ -53,6 +54,7 @@ class Lab:
         self._site = site
         self._journal = site.journal
         self._budget = budget
+        self._named = named_paths(f"{exam.evaluator.spec.command or ''} {site.launch.setup or ''}")
         self._lease = asyncio.Lock()
         self._shares_gpu = _has_gpu()
 
@@ -93,7 +95,7 @@ class Lab:
                         raise
                     return EvaluatorOutput(failure=str(error))
                 job = Job(
-                    shell=shell,
+                    shell=replace(shell, read=[*shell.read, *self._named]),
                     seconds=self.timeout("holdout" if purpose == "holdout" else "first"),
                     exclusive=timed,
                     private=exam.private,
@@ -171,6 +173,8 @@ class Lab:
         )
 
     def _breach(self, bench: ExperimentSession, touched: Changes, origin: Origin) -> str | None:
+        if path := self._site.changed_data():
+            return f"{path} is read-only data, and has changed"
         for path in touched.keys() - set(origin.evaluation_outputs):
             if bench.was_placed(path) and self.rules.is_frozen(path):
                 return f"the code changed {path} while it was being evaluated"

@@ -19,6 +19,7 @@ from kapso.journal.launch import Origin
 from kapso.journal.records import BASELINE
 from kapso.memory.context import ContextManager
 from kapso.report.text import number, table
+from kapso.workspace.layout import EVALUATION_DIR
 
 
 async def prepare(
@@ -50,7 +51,7 @@ async def prepare(
 
 def _rules(site: Site, spec: EvaluatorSpec) -> EditRules:
     launch, source = site.launch, local_repository(site.launch)
-    frozen = list(spec.files)
+    frozen = [path for path in spec.files if not path.startswith(f"{EVALUATION_DIR}/")]
     if source and launch.eval_dir and source in Path(launch.eval_dir).parents:
         frozen.append(Path(launch.eval_dir).relative_to(source).as_posix())
     return EditRules(

@@ -18,7 +18,7 @@ from kapso.journal.records import BASELINE
 from kapso.journal.status import HEARTBEAT_SECONDS, State, Status
 from kapso.journal.store import Journal
 from kapso.report.console import Console
-from kapso.report.text import one_line
+from kapso.text import one_line
 
 StatusCallback = Callable[[dict[str, Any]], object]
 

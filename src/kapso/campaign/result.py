@@ -10,7 +10,8 @@ from kapso.journal.launch import Launch, Outcome
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
 from kapso.journal.store import Journal
-from kapso.report.text import number, one_line, table
+from kapso.report.text import number, table
+from kapso.text import one_line
 from kapso.workspace.repository import BASELINE_BRANCH
 
 _RESUME_FLAGS = {

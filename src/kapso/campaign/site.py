@@ -53,6 +53,7 @@ class Site:
         self.sandbox = Sandbox(
             runner, config.sandbox, python=python.executable, hidden=hidden, readable=readable
         )
+        self._data_stamps = self._stamp_data()
         self.clear_worktrees()
 
     @property
@@ -102,12 +103,25 @@ class Site:
         }
         return self.sandbox.shell(session.path, read=[built] if built else [], env=env)
 
+    def changed_data(self) -> str | None:
+        """A read-only file that has changed since the start. Only unconfined code can do that."""
+        changed = self._data_stamps ^ self._stamp_data()
+        return min(changed)[0] if changed else None
+
     def seed_for(self, experiment: int) -> int:
         return random.Random(f"{self.launch.seed}/{experiment}").getrandbits(31)
 
     def clear_worktrees(self) -> None:
         self._idle.clear()
         remove_tree(self.workspace.state / "worktrees")
+
+    def _stamp_data(self) -> set[tuple[str, int]]:
+        if self.config.sandbox.enabled:
+            return set()
+        places = [*map(Path, self._origin.links.values()), private_folder(self.launch.eval_dir)]
+        files = [file for place in places if place for file in (place, *place.rglob("*"))]
+        kept = (file for file in files if file.is_file() and file.suffix != ".pyc")
+        return {(str(file), file.stat().st_mtime_ns) for file in kept}
 
     def _requirements(self, commit: str) -> tuple[str, ...]:
         return requirements.declared(partial(self.workspace.text, commit))

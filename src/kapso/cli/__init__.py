@@ -29,7 +29,7 @@ def main() -> None:
     try:
         app(prog_name="kapso")
     except KapsoError as error:
-        from kapso.report.text import printable
+        from kapso.text import printable
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -6,7 +6,7 @@ from itertools import islice
 
 from kapso.journal.history import History
 from kapso.journal.records import BASELINE, Result
-from kapso.memory.text import one_line
+from kapso.text import one_line
 
 _RECENT = 5
 _WINNERS = 3

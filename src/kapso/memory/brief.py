@@ -13,7 +13,7 @@ from kapso.journal.records import Result
 from kapso.memory.attempts import Attempts
 from kapso.memory.code import SCANNED_BYTES, Ranking, expected_file, languages
 from kapso.memory.files import Folder
-from kapso.memory.text import clip, macros, one_line, printable
+from kapso.text import clip, macros, one_line, printable
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR
 
 GENEROUS = 60_000

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from kapso.journal.status import Status
 from kapso.report.status import gauges, standing
-from kapso.report.text import printable
+from kapso.text import printable
 
 if TYPE_CHECKING:
     from rich.status import Status as Footer

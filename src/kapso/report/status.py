@@ -8,7 +8,8 @@ from typing import Any
 
 from kapso.errors import InputError
 from kapso.journal.status import STATUS_FILE, Gauge, State, Status
-from kapso.report.text import number, one_line, table
+from kapso.report.text import number, table
+from kapso.text import one_line
 from kapso.workspace.layout import STATE_DIR
 
 

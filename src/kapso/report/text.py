@@ -1,20 +1,6 @@
-"""Text that is safe and pleasant in a terminal."""
+"""Numbers and tables for the terminal."""
 
-import re
-
-_CONTROLS = re.compile(
-    r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
-)
-
-
-def printable(text: str) -> str:
-    """Without the characters by which a goal, a log or a summary could drive the terminal."""
-    return _CONTROLS.sub("", text)
-
-
-def one_line(text: str, width: int = 160) -> str:
-    line = " ".join(printable(text).split())
-    return line if len(line) <= width else f"{line[: width - 1]}…"
+from kapso.text import printable
 
 
 def number(value: float | None) -> str:

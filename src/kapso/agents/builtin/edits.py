@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from kapso.agents.builtin.reply import UnusableReply
-from kapso.memory.text import clip, fence
+from kapso.text import clip, fence
 
 _COMMENT = re.compile(r"(?:#|//|/\*|<!--|--|\.\.\.|…|\[|\()[ (\[]*(.*)")
 _LEFT_OUT = re.compile(

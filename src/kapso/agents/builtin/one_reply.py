@@ -7,8 +7,8 @@ from kapso.agents.builtin.placement import apply
 from kapso.agents.builtin.reply import Block, UnusableReply, parse
 from kapso.errors import AgentFailed
 from kapso.memory.brief import Page
-from kapso.memory.text import macros, one_line
 from kapso.runtime.model import ModelClient, Reply
+from kapso.text import macros, one_line
 
 _SPARE_TOKENS = 500
 

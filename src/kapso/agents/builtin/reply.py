@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kapso.errors import AgentFailed
-from kapso.memory.text import one_line
+from kapso.text import one_line
 
 _FENCE = re.compile(r"([ \t]*)(`{3,}+|~{3,}+)([^`]*)")
 _FENCE_AFTER_PROSE = re.compile(r"([^`]*:) ?(```[\w+]+)\s*")

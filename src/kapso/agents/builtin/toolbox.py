@@ -9,7 +9,7 @@ from kapso.agents.builtin.edits import check_complete, replace_once
 from kapso.agents.builtin.reply import UnusableReply
 from kapso.errors import OutOfBudget
 from kapso.memory.files import Folder
-from kapso.memory.text import printable
+from kapso.text import printable
 from kapso.workspace.layout import DATA_DIR, PRIVATE_DIR
 
 _READ_BYTES = 2_000_000

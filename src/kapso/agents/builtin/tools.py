@@ -10,8 +10,8 @@ from kapso.agents.builtin.reply import UnusableReply, parse
 from kapso.agents.builtin.toolbox import Toolbox
 from kapso.errors import AgentFailed, OutOfBudget
 from kapso.memory.brief import GENEROUS
-from kapso.memory.text import clip, macros, one_line
 from kapso.runtime.model import ModelClient, PromptTooLong, Tool
+from kapso.text import clip, macros, one_line
 
 _CODE_IN_BRIEF = 16_000
 _OUTPUT = 16_000

@@ -1,11 +1,13 @@
-"""Putting text that others wrote into a prompt."""
+"""Putting text that others wrote into a prompt or a terminal, where it must stay text."""
 
 import re
 from functools import cache
 from typing import Any
 
 _GAP = "\n[...]\n"
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+_TERMINAL_CODE = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+)
 
 
 def fence(text: str, language: str = "") -> str:
@@ -23,7 +25,7 @@ def clip(text: str, limit: int) -> str:
     return text[: keep // 3] + _GAP + text[keep // 3 - keep :] if keep > 0 else ""
 
 
-def one_line(text: str, limit: int) -> str:
+def one_line(text: str, limit: int = 160) -> str:
     return " ".join(clip(" ".join(printable(text).split()), limit).split())
 
 
