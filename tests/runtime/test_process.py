@@ -212,14 +212,14 @@ async def test_exclusive_commands_take_turns(python):
 
 
 ENGINE = """
-import asyncio, signal, sys
+import asyncio, os, signal, sys
 from pathlib import Path
 from kapso.config import load_config
 from kapso.runtime.process import ProcessRunner
 from kapso.runtime.sandbox import Sandbox
 
 async def main():
-    signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
+    signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\\n"))
     config = load_config()
     async with ProcessRunner(config.limits) as runner:
         shell = Sandbox(runner, config.sandbox, python=Path(sys.executable)).shell(Path.cwd())

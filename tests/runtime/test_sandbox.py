@@ -17,10 +17,12 @@ from kapso.runtime import mounts
 from kapso.runtime.confinement import macos_profile
 from kapso.runtime.process import ProcessRunner
 from kapso.runtime.sandbox import Sandbox
+from kapso_referee.confine import call
 
 pytestmark = pytest.mark.anyio
 
 SOURCES = Path(kapso_referee.__file__).parents[1]
+LANDLOCK_ABI = call("syscall", 444, None, 0, 1) if sys.platform == "linux" else 0
 KEY = "a1b2-c3d4-e5f6-not-real"
 
 
@@ -142,6 +144,7 @@ async def test_a_temporary_folder_is_private_and_removed(make, worktree):
     assert not folder.parent.exists()
 
 
+@pytest.mark.skipif(LANDLOCK_ABI < 6, reason="needs scoped signals")
 async def test_the_engine_cannot_be_signalled_or_read(make):
     attempts = [f"cat /proc/{os.getpid()}/environ", "cat /proc/$PPID/environ", "kill -0 $PPID"]
     shell = make()
@@ -163,6 +166,7 @@ async def test_the_network_follows_the_setting(make, network):
             assert await succeeds(shell, python(code)) == network
 
 
+@pytest.mark.skipif(LANDLOCK_ABI < 9, reason="needs the right to Unix sockets")
 async def test_a_socket_outside_is_out_of_reach(make, tmp_path):
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(tmp_path / "s"))

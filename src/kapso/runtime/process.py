@@ -18,7 +18,6 @@ from typing import Self
 
 import psutil
 
-import kapso
 import kapso_referee
 from kapso.config import LimitSettings
 from kapso.errors import KapsoError
@@ -148,7 +147,8 @@ class _Warden:
     def __init__(self) -> None:
         self.temporary = Path(tempfile.mkdtemp(prefix=TEMPORARY_PREFIX)).resolve()
         self.control, far_end = socket.socketpair()
-        roots = [Path(each.__path__[0]).parent for each in (kapso, kapso_referee, psutil)]
+        roots = [Path(each.__path__[0]).parent for each in (kapso_referee, psutil)]
+        roots.insert(0, Path(__file__).parents[2])
         with far_end:
             self.process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _WARDEN, self.temporary, *roots],
