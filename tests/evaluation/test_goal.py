@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 import json
 
 import pytest
@@ -103,6 +104,18 @@ Speed up inference without hurting accuracy | seconds: 2;accuracy: 0.9 | minimiz
 Make it faster without losing more than 2% accuracy | seconds: 2;accuracy: 0.5 | minimize seconds, keeping accuracy >= 0.49
 Make it faster without hurting correctness | seconds: 2 | minimize seconds
 Maximize accuracy, which must not drop below 0.7 | accuracy: 0.8 | maximize accuracy, keeping accuracy >= 0.7
+Cut p99 latency to under 80 ms | p50_ms: 20;p99_ms: 200 | minimize p99_ms, target < 80 ms
+Loss of no more than 0.2 | loss: 0.9 | minimize loss, target <= 0.2
+I want 95%+ accuracy | accuracy: 0.9;loss: 1 | maximize accuracy, target >= 0.95
+A 3-layer net reaching 98% accuracy within 10 epochs | accuracy: 0.8;epochs: 10 | maximize accuracy, target >= 0.98
+Achieve sub-second response time | response_time: 3.1 | minimize response_time, target < 1 s
+Get val_loss lower than 2.5 in under 5 minutes | val_loss: 3;train_seconds: 200 | minimize val_loss, target < 2.5, keeping train_seconds < 300 s
+Maximize accuracy within 60 seconds | accuracy: 0.5;seconds: 3 | maximize accuracy, keeping seconds <= 60 s
+Bring the runtime to 40% of the baseline | runtime: 10 | minimize runtime, target <= 4
+Maximize yield, keeping heat between 20 and 30 | yield: 1;heat: 25 | maximize yield, keeping heat >= 20 and heat <= 30
+Make it faster with at most 2% accuracy drop | seconds: 2;accuracy: 0.5 | minimize seconds, keeping accuracy >= 0.49
+Maximize accuracy with at most 20 features | accuracy: 0.8;n_features: 30 | maximize accuracy, keeping n_features <= 20
+Minimize iterations to converge | iterations: 40;residual: 1e-9 | minimize iterations
 Keep latency under 10 ms | latency_ms: 30 | minimize latency_ms, target < 10 ms
 """
 
@@ -135,10 +148,12 @@ def test_goals_as_people_write_them(row):
 
 
 def test_a_long_goal_file():
-    report = "accuracy: 0.71\nmacro_f1: 0.6\nlatency_ms: 9\npeak_memory_mb: 700\nloss: 4\nseconds: 9"
+    report = (
+        "accuracy: 0.71\nmacro_f1: 0.6\nlatency_ms: 9\npeak_memory_mb: 700\nloss: 4\nseconds: 9"
+    )
     assert fixed(LONG_GOAL, report).describe() == (
         "maximize macro_f1, target >= 0.82, "
-        "keeping latency_ms < 25 ms and peak_memory_mb <= 2000 MB"
+        "keeping peak_memory_mb <= 2000 MB and latency_ms < 25 ms"
     )
 
 
@@ -174,27 +189,35 @@ def test_arguments_win():
 
 
 def test_a_model_fills_in_only_what_the_grammar_leaves_open():
-    ask = answering('<think>{"metric": "b"}</think>Sure: {"metric": "a", "direction": "minimise"}')
-    assert fixed("Tidy up", "a: 1\nb: 2", ask=ask).describe() == "minimize a"
+    ask = answering(
+        '<think>{"metric": "beta"}</think>Sure: {"metric": "gamma", "direction": "minimise"}'
+    )
+    assert fixed("Tidy up", "gamma: 1\nbeta: 2", ask=ask).describe() == "minimize gamma"
     assert "Tidy up" in ask.prompts[0]
-    assert fixed("Tidy up", "a: 1\nb: 2", ask=ask, direction="maximize").describe() == "maximize a"
+    assert (
+        fixed("Tidy up", "gamma: 1\nbeta: 2", ask=ask, direction="maximize").describe()
+        == "maximize gamma"
+    )
     assert fixed("Maximize a_b", "a_b: 1\nb: 2", ask=ask).describe() == "maximize a_b"
     assert len(ask.prompts) == 2
 
 
 @pytest.mark.parametrize(
-    "answer", ["", "up", "{oops}", '{"direction": "unknown"}', '{"metric": "z", "direction": "maximize"}']
+    "answer",
+    ["", "up", "{oops}", '{"direction": "unknown"}', '{"metric": "z", "direction": "maximize"}'],
 )
 def test_an_unreadable_answer_is_a_refusal(answer):
     with pytest.raises(InputError, match="--maximize"):
-        fixed("Tidy up", "a: 1", ask=answering(answer))
+        fixed("Tidy up", "gamma: 1", ask=answering(answer))
 
 
 def test_the_evaluator_may_name_its_score():
     report = json.dumps({"combined_score": 0.3, "length": 9, "eval_time": 2})
     for goal in ("Minimize the waste", "Make it faster"):
         assert fixed(goal, report, primary="combined_score").describe() == "maximize combined_score"
-    assert fixed("Minimize length", report, primary="combined_score").describe() == "minimize length"
+    assert (
+        fixed("Minimize length", report, primary="combined_score").describe() == "minimize length"
+    )
     assert fixed("Minimize the waste", '{"score": 3}', primary="score").direction == "minimize"
 
 
@@ -203,7 +226,7 @@ def test_the_evaluator_may_name_its_score():
     [
         ("Build a classifier with accuracy > 90%", "Test accuracy: 85", 0.85, False),
         ("Build a classifier with accuracy > 0.9", "accuracy: 0.95", 0.95, True),
-        ("Get it under 10 ms", "latency: 0.2 s", 200, False),
+        ("Get it under 10 ms", "latency: 0.2 s", 0.2, False),
         ("Make it 2x faster", "time_ms: 500", 0.5, False),
         ("Make the tests pass", "passed: 12", 12, False),
         ("Minimise the tour length below 80", "length: 70", 70, True),

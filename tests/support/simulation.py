@@ -124,7 +124,7 @@ class Rates:
 
 
 async def simulate(noise, experiments, gain, campaigns, **limits):
-    """One experiment, at a random place, is better by `gain` deviations. The rest change nothing."""
+    """One experiment, at a random place, is better by `gain` deviations. No other differs."""
     rates = Rates()
     for seed in range(campaigns):
         rng = random.Random(f"{noise.__name__} {experiments} {gain} {seed}")

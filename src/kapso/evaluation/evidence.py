@@ -14,6 +14,8 @@ _COMPARABLE: tuple[Purpose, ...] = ("first", "duel", "confirm", "estimate")
 _JITTER = 1e-6
 """A relative difference this small comes from the order of floating-point sums."""
 _RECENT = 4
+_DRIFT_ALLOWANCE = 1.4
+"""Over 1, since the shift is itself measured with noise, and not from end to end."""
 
 
 class Evidence:
@@ -109,7 +111,9 @@ class Evidence:
             return None
         centre = mean(scores)
         drift = max(self._drift(e, centre) for e in (experiment, BASELINE))
-        width = margin(scores, 0.025) + (drift if self.varies(experiment) else 0.0)
+        width = margin(scores, 0.025) + (
+            _DRIFT_ALLOWANCE * drift if self.varies(experiment) else 0.0
+        )
         floor = 0.0 if self._objective.timed and min(scores) >= 0 else -math.inf
         return max(floor, centre - width), centre + width
 

@@ -8,31 +8,17 @@ from importlib.resources import files
 from string import Template
 
 from kapso.errors import InputError
+from kapso.evaluation.goal_reader import GoalReader
 from kapso.evaluation.names import (
-    SPECIFIC,
-    candidates,
-    find,
-    is_metric_word,
     stem,
-    usual_direction,
-    vocabulary,
 )
 from kapso.evaluation.output import EvaluatorOutput
-from kapso.evaluation.readings import SCORE, Reading, read_report
-from kapso.evaluation.scores import not_reported, unit_of
-from kapso.evaluation.subjects import Subject, subject_of
-from kapso.evaluation.targets import bound_for
-from kapso.evaluation.wishes import Weight, Wish, read_wishes
-from kapso.journal.objective import Constraint, Direction, Objective
-from kapso.journal.units import kind_of
+from kapso.evaluation.readings import SCORE
+from kapso.journal.objective import Direction, Objective
 
 Ask = Callable[[str], Awaitable[str]]
 
 _DIRECTIONS: dict[str, Direction] = {"maximize": "maximize", "minimize": "minimize"}
-_GENERIC = vocabulary("score value result metric objective")
-_COMBINED = "combined_score"
-_MAX_NAMES = 200
-_UNREAD = Reading(math.nan)
 
 
 async def fix_objective(
@@ -49,17 +35,17 @@ async def fix_objective(
         raise InputError(f"unknown direction {direction!r}; use --maximize or --minimize")
     if target is not None and not math.isfinite(target):
         raise InputError(f"the target {target} is not a finite number; give another --target")
-    reader = _GoalReader(goal, baseline, metric)
+    reader = GoalReader(goal, baseline, metric)
     name = reader.printed_name(metric) if metric else reader.score_name()
     side = _DIRECTIONS.get(direction or "") or (reader.direction(name) if name else None)
     if ask and not (name and side):
-        suggested, suggested_side = await _ask_model(ask, goal, reader, name)
-        name = name or suggested
-        side = side or (reader.direction(name) or suggested_side if name == suggested and name else None)
+        suggested, its_side = await _ask_model(ask, goal, [name] if name else reader.choices())
+        if suggested:
+            name, side = suggested, side or reader.direction(suggested) or its_side
     if not name:
         raise InputError(
             f"the goal does not say which metric to optimise, and the evaluator reports "
-            f"{', '.join(candidates(reader.readings)[:20])}. Name one with --metric, and pass "
+            f"{', '.join(reader.choices()[:20])}. Name one with --metric, and pass "
             "--maximize or --minimize"
         )
     if not side:
@@ -72,212 +58,17 @@ async def fix_objective(
 
 def metric_to_print(goal: str, metric: str | None) -> str:
     """The name under which an evaluator that is yet to be written should print the score."""
-    return metric or _GoalReader(goal, None).score_name() or SCORE
+    return metric or GoalReader(goal, None).score_name() or SCORE
 
 
-class _GoalReader:
-    """The goal's wishes, matched with what the baseline printed."""
-
-    def __init__(self, goal: str, baseline: EvaluatorOutput | None, metric: str | None = None):
-        self.complete = baseline is not None and not baseline.failure
-        """The evaluator ran to its end, so what it did not print it never will."""
-        printed = read_report(baseline.report) if baseline else {}
-        self.readings = dict(list(printed.items())[-_MAX_NAMES:])
-        if metric and (name := find(metric, printed)):
-            self.readings[name] = printed[name]
-        if not self.complete:
-            self.readings = {
-                name: Reading(math.nan, reading.unit, casual=reading.casual)
-                for name, reading in self.readings.items()
-            }
-        primary = baseline.primary_metric if baseline else None
-        self._primary = primary or (_COMBINED if _COMBINED in self.readings else None)
-        self._given = metric is not None
-        self._wishes = [
-            (wish, subject)
-            for wish in read_wishes(goal)
-            if (subject := subject_of(wish, self.readings))
-        ]
-
-    def printed_name(self, metric: str) -> str:
-        if name := find(metric, self.readings):
-            return name
-        if not self.complete:
-            return metric
-        if SCORE in self.readings and (self.readings[SCORE].unnamed or len(self.readings) == 1):
-            return SCORE
-        raise InputError(not_reported(metric, self.readings))
-
-    def score_name(self) -> str | None:
-        leading = self._leading()
-        if self._primary and not (leading and leading.named):
-            named = (s.reported for w, s in self._wishes if s.named and w.weight >= Weight.ASKED)
-            return next(named, None) or self.printed_name(self._primary)
-        if leading and leading.reported:
-            return leading.reported
-        if not self.complete:
-            known = [name for name in self._unconstrained() if usual_direction(name)]
-            return leading.term if leading else known[0] if len(known) == 1 else SCORE
-        return self._stand_in(leading)
-
-    def direction(self, name: str) -> Direction | None:
-        reading = self.readings.get(name, _UNREAD)
-        usual = None if reading.unnamed and not reading.unit else usual_direction(name, reading.unit)
-        for wish, subject in self._about(name):
-            direct = subject.reported == name or subject.term == name or not subject.term
-            if wish.weight <= Weight.HINT and usual:
-                continue
-            if wish.speed and not subject.named:
-                if kind_of(name, reading.unit) or name == self._primary:
-                    return usual
-                usual = None  # A bare score may be a time or a speed-up.
-            elif direct and wish.side and (subject.named or not wish.amount or name in _GENERIC or not usual):
-                return wish.side
-            elif not direct and (name in _GENERIC or not usual):
-                side = wish.side or usual_direction(subject.term)
-                measurable = any(map(is_metric_word, stem(subject.term))) or wish.amount
-                if side and usual and side != usual and not measurable and wish.weight < Weight.EXPLICIT:
-                    return None  # "Reduce overfitting" does not ask for a lower score.
-                if side:
-                    return side
-        return usual
-
-    def objective(self, name: str, metric: str, side: Direction, target: float | None) -> Objective:
-        """`name` is the score as printed, and `metric` what the objective calls it."""
-        reading = self.readings.get(name, _UNREAD)
-        about = self._about(name)
-        aimed = any(wish.weight > Weight.GUARD for wish, _ in about)
-        goals, constraints, lost = [], [], False
-        for wish, subject in self._wishes:
-            if wish.amount is None or (wish.weight == Weight.HINT and not wish.firm):
-                continue
-            if (wish, subject) not in about:
-                constraints.append(self._constraint(wish, subject))
-                continue
-            wanted = side if wish.speed or not wish.side else wish.side
-            bound = bound_for(wish, name, reading, wanted)
-            if wanted == side and not wish.tolerance and (wish.weight > Weight.GUARD or not aimed):
-                goals.append(bound)
-                lost = lost or bound is None
-            elif bound and wish.firm and not wish.tolerance:
-                constraints.append(bound.model_copy(update={"metric": metric}))
-        goal = next(filter(None, goals), None)
-        unit = goal.unit if goal else unit_of(name, reading)
-        return Objective(
-            metric=metric,
-            direction=side,
-            target=target if target is not None else goal.bound if goal else None,
-            strict=target is None and goal is not None and "=" not in goal.operator,
-            unit=unit,
-            constraints=tuple(dict.fromkeys(filter(None, constraints))),
-            exact_names=self.complete and stem(metric) == stem(name),
-            note="no target: the goal counts from the baseline, which has no score"
-            if lost and not goal and target is None
-            else "",
-        )
-
-    def _leading(self) -> Subject | None:
-        """What the goal is most firmly about."""
-        vague = None
-        for wish, subject in self._wishes:
-            if wish.weight == Weight.GUARD or not subject.term:
-                continue
-            if subject.reported or (subject.definite and wish.weight > Weight.HINT):
-                # Behind "minimise the tour", a bound on the time is a constraint.
-                if vague and (wish.amount or wish.weight == Weight.HINT) and self._has_other_score():
-                    return vague
-                if subject.reported or wish.weight == Weight.EXPLICIT or not self.complete:
-                    return subject
-                later = (s for w, s in self._wishes if s.reported and w.weight >= Weight.ASKED)
-                return next(later, subject)
-            if wish.weight > Weight.HINT and (not wish.amount or is_metric_word(stem(subject.term)[-1])):
-                vague = vague or subject
-        return vague
-
-    def _has_other_score(self) -> bool:
-        if self.complete:
-            return bool(self._unconstrained())
-        return any(w.weight == Weight.EXPLICIT and s.term for w, s in self._wishes)
-
-    def _unconstrained(self) -> list[str]:
-        bounded = {subject.reported for wish, subject in self._wishes if wish.amount}
-        return [name for name in candidates(self.readings) if name not in bounded]
-
-    def _stand_in(self, leading: Subject | None) -> str | None:
-        """The score, when the goal does not use the evaluator's name for it."""
-        names = self._unconstrained() or candidates(self.readings)
-        if leading and leading.kind and sum(self._kind(name) == leading.kind for name in names) > 1:
-            return None
-        fitting = [name for name in names if not leading or self._may_stand_for(leading, name)]
-        if not fitting:
-            raise InputError(not_reported(leading.term if leading else SCORE, self.readings))
-        if SCORE in fitting and not self.readings[SCORE].unnamed:
-            return SCORE
-        untimed = [name for name in fitting if leading and self._kind(name) != "duration"]
-        return next((group[0] for group in (fitting, untimed) if len(group) == 1), None)
-
-    def _may_stand_for(self, subject: Subject, name: str) -> bool:
-        kind = self._kind(name)
-        if subject.kind and kind:
-            return subject.kind == kind
-        if name in _GENERIC or not subject.definite:
-            return name != _COMBINED
-        return self._given and not kind and not SPECIFIC.intersection(stem(name))
-
-    def _kind(self, name: str) -> str | None:
-        kind = kind_of(name, self.readings.get(name, _UNREAD).unit)
-        return None if kind == "share" else kind
-
-    def _about(self, name: str) -> list[tuple[Wish, Subject]]:
-        """The wishes that concern the score."""
-        leading = self._leading()
-        alias = leading if leading and not leading.reported and self._may_stand_for(leading, name) else None
-        timed = self._kind(name) in ("duration", "rate")
-
-        def concerns(wish: Wish, subject: Subject) -> bool:
-            if name in (subject.reported, subject.term) or not subject.term:
-                return True
-            if not subject.named and subject.kind and subject.kind == self._kind(name):
-                return bool(subject.reported) or not re.search(r"p\d\d", subject.term)
-            if wish.speed and timed and not subject.named:
-                return True
-            if subject.reported or alias is None:
-                return False
-            same_kind = subject.kind is not None and subject.kind == alias.kind
-            return same_kind or bool(set(stem(subject.term)) & set(stem(alias.term)))
-
-        return [(wish, subject) for wish, subject in self._wishes if concerns(wish, subject)]
-
-    def _constraint(self, wish: Wish, subject: Subject) -> Constraint | None:
-        assert wish.amount is not None
-        name = subject.reported or subject.term
-        reading = self.readings.get(name, _UNREAD)
-        usual = usual_direction(name, reading.unit)
-        side = usual if wish.speed else wish.side or usual
-        if not side or (side != usual and usual and not wish.firm):
-            return None
-        if not subject.reported:
-            measurable = subject.definite or (wish.firm and is_metric_word(stem(name)[-1]))
-            if not measurable or (wish.tolerance and not wish.amount.value):
-                return None
-            if self.complete:
-                raise InputError(
-                    f"the goal sets a limit on {name}, but there is "
-                    f"{not_reported(name, self.readings)}, or take the limit out of the goal"
-                )
-        return bound_for(wish, name, reading, side)
-
-
-async def _ask_model(
-    ask: Ask, goal: str, reader: _GoalReader, name: str | None
-) -> tuple[str | None, Direction | None]:
+async def _ask_model(ask: Ask, goal: str, names: list[str]) -> tuple[str | None, Direction | None]:
     template = Template(files(__package__).joinpath("read_goal.md").read_text("utf-8"))
-    names = [name] if name else candidates(reader.readings)
     answer = await ask(template.substitute(goal=goal[:6000], metrics=", ".join(names)))
     objects = re.findall(r"\{[^{}]*\}", answer.rpartition("</think>")[2])
     try:
         reply = json.loads(objects[-1] if objects else "{}")
     except ValueError:
         return None, None
-    suggested = find(str(reply.get("metric", name)), dict.fromkeys(names, _UNREAD), loosely=False)
+    chosen = stem(str(reply.get("metric", names[0] if len(names) == 1 else "")))
+    suggested = next((name for name in names if stem(name) == chosen), None)
     return suggested, _DIRECTIONS.get(str(reply.get("direction")).lower().replace("ise", "ize"))

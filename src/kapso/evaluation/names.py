@@ -51,6 +51,7 @@ _SAME = {
     "testing": "test",
     "runtime": "time",
     "len": "length",
+    "params": "parameter",
     "radii": "radius",
 }
 _SPELLED_OUT = {
@@ -72,6 +73,8 @@ def stem(name: str) -> tuple[str, ...]:
     """The words that say what is measured: `Test Acc (%)` gives test and accuracy."""
     text = with_abbreviations(" ".join(words(name)))
     parts = [word for word in text.split() if word not in ("of", "the", "per", "/", "in")]
+    if len(parts) > 1 and parts[0] in ("n", "num", "number"):
+        del parts[0]
     parts = [word for word in parts if not unit_named(word) or word == "min"] or parts
     return tuple(_SAME.get(word) or _singular(word) for word in parts)
 
@@ -107,7 +110,7 @@ def is_metric_word(word: str) -> bool:
 
 
 def is_bookkeeping(name: str) -> bool:
-    return name == "cost_usd" or _BOOKKEEPING.issuperset(set(stem(name)) - {"num", "count"})
+    return name == "cost_usd" or _BOOKKEEPING.issuperset(set(stem(name)) - {"count"})
 
 
 def candidates(readings: Mapping[str, Reading]) -> list[str]:

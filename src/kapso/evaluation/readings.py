@@ -14,13 +14,15 @@ _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufeff]")
 _VALUE = re.compile(
     r"""[ \t*`]{0,80}+(?:[A-Za-z][\w.]{0,24}\(\[?)?["']?\$?
-    (?: (?P<clock>\d{1,3}(?::\d\d){1,2}(?:\.\d{1,9})?|(?:\d{1,3}h\ ?)?\d{1,4}m(?:in)?\ ?\d\d?(?:\.\d{1,9})?\ ?s)
+    (?: (?P<clock>\d{1,3}(?::\d\d){1,2}(?:\.\d{1,9})?
+        |(?:\d{1,3}h\ ?)?\d{1,4}m(?:in)?\ ?\d\d?(?:\.\d{1,9})?\ ?s)
         (?![\w:])
       | (?P<number>[-+\u2212]?(?:\d++(?:[,_.'\u202f\u00a0]\d++)*+\.?|\.\d++)(?:[eE][-+]?\d{1,4})?+)
         (?![-:]\d)
         (?:\ ?/\ ?(?P<whole>\d{1,12}+)(?![/.]\d))?
         (?P<times>[kKMG](?![A-Za-z]))?
-        (?P<gap>\ ?)(?P<unit>%|[^\W\d]{0,16}+(?:(?:\ ?/\ ?|\ per\ )[^\W\d]{1,12}+)?)(?P<label>\w*+\ ?[:=])?
+        (?P<gap>\ ?)(?P<unit>%|[^\W\d]{0,16}+(?:(?:\ ?/\ ?|\ per\ )[^\W\d]{1,12}+)?)
+        (?P<label>\w*+\ ?[:=])?
       | (?P<word>(?i:[-+]?(?:nan|inf(?:inity)?)|none|null|n/a|true|false))\b )""",
     re.VERBOSE,
 )
@@ -32,7 +34,25 @@ _LABEL_WORD = re.compile(
     r"(?:top[ -])?[\w@./\u00b2^-]+|\([\w %/\u00b5-]{1,20}\)|\[[\w%/\u00b5]{1,8}\]|\S"
 )
 _NOT_IN_LABELS = frozenset(
-    "info debug warning warn with the a an is was in and got has at for after".split()
+    [
+        "info",
+        "debug",
+        "warning",
+        "warn",
+        "with",
+        "the",
+        "a",
+        "an",
+        "is",
+        "was",
+        "in",
+        "and",
+        "got",
+        "has",
+        "at",
+        "for",
+        "after",
+    ]
 )
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9}
 

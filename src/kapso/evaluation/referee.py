@@ -178,7 +178,7 @@ class Referee:
             # After three pairs, the last two runs are better spent on the final score.
             spent = made >= cap or (made >= 3 and self._lab.affordable() < 4)
             if spent or not await self._run_pair(finalist, BASELINE, "confirm", made):
-                return False if len(gains) > 1 and stats.mean(gains) <= 0 else None
+                return stats.last_word(gains, deviation, _RISKS[place])
 
     async def _estimate(self, experiment: int) -> None:
         evidence = self._evidence

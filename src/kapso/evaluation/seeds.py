@@ -21,7 +21,7 @@ _LITERAL = re.compile(r"\d[\w.]*|None|null|nil|[\"']\d+[\"']")
 _TYPE = re.compile(
     r"u?int\d*(?:_t)?|[ui](?:32|64|size)|number|long|Optional|Final|None|default|type"
 )
-_BETWEEN = frozenset("=:([{<-,|]")
+_BETWEEN = frozenset("=:({-|")
 
 
 def is_seed_name(name: str) -> bool:
@@ -66,7 +66,7 @@ def _masked(tokens: list[str]) -> list[str]:
         if _starts_seed(token, previous):
             open_brackets = int(token.strip("\"'").startswith("--"))
         elif open_brackets is not None:
-            open_brackets = _inside_value(token, open_brackets)
+            open_brackets = _inside_value(token, previous, open_brackets)
     return kept
 
 
@@ -78,9 +78,9 @@ def _starts_seed(token: str, previous: str) -> bool:
     return is_seed_name(name) or bool(builds_generator) or previous.startswith("mt19937")
 
 
-def _inside_value(token: str, open_brackets: int) -> int | None:
+def _inside_value(token: str, previous: str, open_brackets: int) -> int | None:
     if token == "[":
-        return open_brackets + 1
+        return None if is_seed_name(previous) else open_brackets + 1  # An index is no seed.
     if token == "]":
         return max(0, open_brackets - 1)
     if token == "," or token[0] == "\n":

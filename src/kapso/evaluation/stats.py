@@ -1,4 +1,4 @@
-"""The statistics behind the referee's decisions. Gains are differences in merit, one a pair of runs."""
+"""The referee's statistics. A gain is the difference in merit within one pair of runs."""
 
 import math
 from collections.abc import Sequence
@@ -71,7 +71,7 @@ def _log_odds(gains: Sequence[float]) -> float:
 def confirmation(gains: Sequence[float], deviation: float, risk: float, cap: int) -> bool | None:
     """A paired t test after each pair, up to `cap`; None while it is open.
 
-    Each look is stricter than `risk`, so that all together pass a gain that is none about that often.
+    Each look is stricter than `risk`, so that their risks add up to about that much.
     """
     count, fewest = len(gains), max(2, min(3, cap))
     if count < fewest:
@@ -82,3 +82,12 @@ def confirmation(gains: Sequence[float], deviation: float, risk: float, cap: int
     if mean(gains) > t_quantile(per_look, count - 1) * error:
         return True
     return False if count >= 4 and mean(gains) <= 0.1 * (count - 4) * error else None
+
+
+def last_word(gains: Sequence[float], deviation: float, risk: float) -> bool | None:
+    """For a test that the budget cut short. None: there seems to be a gain, but it is unproven."""
+    if len(gains) < 2:
+        return None
+    if mean(gains) <= 0:
+        return False
+    return confirmation(gains, deviation, risk, cap=len(gains)) or None

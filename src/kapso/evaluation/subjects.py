@@ -12,6 +12,7 @@ from kapso.evaluation.names import (
     is_bookkeeping,
     is_metric_word,
     stem,
+    usual_direction,
     vocabulary,
     with_abbreviations,
 )
@@ -24,16 +25,20 @@ _FILLER = vocabulary(
     "get gets bring push drive keep keeping make stay stays staying remain remains must should "
     "needs need has have reach reaches achieve hit target goal aim for down up not no never go "
     "drop fall until so we i want something well just strictly always least score value result "
-    "beat better than best record known previous current baseline comes maintaining subject s t"
+    "which beat better than best "
+    "record known previous current baseline comes maintaining subject s t"
 )
 _PLAIN_UNITS = vocabulary("km miles meters metres units usd dollars db nats bits cycles ops")
 _PREPOSITIONS = vocabulary(
-    "on in for at or if when by using of across to per as within after from than is so over would"
+    "on in for at or if when by using of across to per as within after from than is so over would "
+    "under below above"
 )
 _NOT_A_METRIC = re.compile(
     r"(?:n|num|max|min|batch|learning|random)_\w+|.{1,2}|python|numpy|torch|pytorch|node|java|cuda|"
     r"version|pandas|scipy|sklearn|gcc|rust"
 )
+_OVERALL = QUALIFIERS | vocabulary("time second elapsed duration latency clock")
+_SPEEDS_UP = re.compile(r"\b(?:speed(?: \w+)? up|accelerate)\b")
 _DEFAULT_NAMES = {"duration": "seconds", "rate": "throughput", "size": "memory_mb"}
 
 
@@ -55,8 +60,14 @@ def subject_of(wish: Wish, readings: Mapping[str, Reading]) -> Subject | None:
     amount = wish.amount
     kind = kind_of("", amount.unit) if amount and amount.unit not in ("%", "points") else None
     before, after = _tokens(wish.subject)[-14:], _noun(amount.noun) if amount else []
-    if amount and after and (subject := _mention(after, readings, kind, last=False)):
+    if wish.tolerance:
+        after = [word for word in after if word not in ("drop", "loss")] or after
+    if after and (subject := _mention(after, readings, kind, last=False)):
         return subject[0]
+    if kind and before[-1:] == ["in"]:  # "Maximize x in under 5 s" says nothing about x.
+        readings = {n: r for n, r in readings.items() if kind_of(n, r.unit) == kind}
+    elif not amount and (name := find("_".join(before), readings, loosely=False)):
+        return Subject(name, True, name, kind_of(name, readings[name].unit))
     mention = _mention(before, readings, kind, last=amount is not None)
     if amount is None:
         return _aim_subject(wish, before, mention[0] if mention else None, readings)
@@ -64,10 +75,13 @@ def subject_of(wish: Wish, readings: Mapping[str, Reading]) -> Subject | None:
         return None
     if mention and not (wish.speed and not mention[0].named):
         adjacent = _FILLER.issuperset(before[mention[1] :])
+        if _SPEEDS_UP.search(wish.subject) and not (kind or amount.change):
+            return None  # The number is the size of the job, as in "speed up primes below 100".
         arrives = wish.side is None and before[-1:] in (["to"], ["is"], ["of"])
-        if adjacent or kind or (wish.firm and wish.side) or amount.change or arrives:
-            return mention[0] if arrives <= _is_plain(before[mention[1] :]) else None
-        return None
+        if arrives:
+            return mention[0] if _is_plain(before[mention[1] :]) else None
+        attached = adjacent or kind or (wish.firm and wish.side) or amount.change
+        return mention[0] if attached else None
     return _unnamed_subject(wish, before, kind, readings)
 
 
@@ -81,6 +95,8 @@ def _aim_subject(
 ) -> Subject:
     if wish.speed and not (mention and mention.named):
         return _speed(readings)
+    if mention and not (mention.reported or mention.definite) and wish.side:
+        return Subject(term=_phrase(tokens))
     if mention and (mention.reported or wish.side or "_" not in mention.term):
         return mention
     return Subject(term=_phrase(tokens) if wish.side else "")
@@ -115,8 +131,9 @@ def _mention(
     fitting = {
         name: reading
         for name, reading in readings.items()
-        if not is_bookkeeping(name) or name in tokens and "_" in name
-        if kind is None or kind_of(name, reading.unit) in (kind, None)
+        if not is_bookkeeping(name) or (name in tokens and "_" in name)
+        if _may_measure(name, kind, reading.unit)
+        or not (kind_of(name, reading.unit) or usual_direction(name))
     }
     for start, end in spans:
         term = "_".join(tokens[start:end])
@@ -152,18 +169,19 @@ def _is_term(tokens: list[str]) -> bool:
 _VERBS = vocabulary("hit map correct win miss second took")
 
 
-def _may_measure(term: str, kind: Kind | None) -> bool:
+def _may_measure(term: str, kind: Kind | None, unit: str = "") -> bool:
     """False for a function's name in "make count_primes run in under 1 s"."""
-    return kind is None or kind_of(term) == kind or (kind == "size" and "size" in stem(term))
+    return kind is None or kind_of(term, unit) == kind or (kind == "size" and "size" in stem(term))
 
 
 def _known_term(
     term: str, name: str | None, kind: Kind | None, readings: Mapping[str, Reading]
 ) -> Subject:
     kind = kind or kind_of(term)
-    if name:
+    percentile = re.search(r"p\d\d", term)
+    if name := name or (find(percentile[0], readings) if percentile else None):
         return Subject(name, True, term, kind)
-    if kind in _DEFAULT_NAMES and kind and not re.search(r"p\d\d", term):
+    if kind in _DEFAULT_NAMES and kind and not percentile:
         return _of_kind(kind, term, readings)
     identifier = "_" in term and not all(map(is_metric_word, stem(term)[-1:]))
     definite = identifier or bool(kind or SPECIFIC.intersection(stem(term)))
@@ -171,8 +189,8 @@ def _known_term(
 
 
 def _of_kind(kind: Kind, term: str, readings: Mapping[str, Reading]) -> Subject:
-    names = [name for name in candidates(readings) if kind_of(name, readings[name].unit) == kind]
-    overall = [name for name in names if QUALIFIERS.issuperset(set(stem(name)) - {"time"})]
+    names = candidates({n: r for n, r in readings.items() if kind_of(n, r.unit) == kind})
+    overall = [name for name in names if _OVERALL.issuperset(stem(name))]
     chosen = next((group[0] for group in (names, overall) if len(group) == 1), None)
     return Subject(chosen, False, term, kind, definite=True)
 
@@ -194,7 +212,7 @@ def _tokens(text: str) -> list[str]:
 def _noun(text: str) -> list[str]:
     """The words that follow a number, up to the next preposition."""
     tokens = _tokens(text.removeprefix("of ").removeprefix("in ") if text[:3] != "in a" else "")
-    ends = (at for at, word in enumerate(tokens) if word in _PREPOSITIONS)
+    ends = (at for at, word in enumerate(tokens) if word in _PREPOSITIONS or word[0].isdigit())
     return tokens[: min(3, next(ends, 3))]
 
 

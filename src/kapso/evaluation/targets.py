@@ -19,13 +19,20 @@ def bound_for(wish: Wish, name: str, reading: Reading, side: Direction) -> Const
     amount, unit, baseline = wish.amount, unit_of(name, reading), value_of(name, reading)
     if "speedup" in stem(name) and amount.change in ("times", "share") and not baseline > 1.25:
         baseline = 1.0  # The starting code is the reference, and what it printed is 1 with noise.
-    if not amount.change:
+    if _is_portion(amount, name, unit):
+        value = tidy(baseline * amount.value / 100)
+    elif not amount.change:
         value, unit = _absolute(amount, name, reading, side)
     elif math.isfinite(baseline):
         value = tidy(_from_baseline(wish, amount, name, unit, baseline, side))
     else:
         return None
     return bound_on(name, side, value, amount.strict, unit) if math.isfinite(value) else None
+
+
+def _is_portion(amount: Amount, name: str, unit: str) -> bool:
+    """As in "bring the time down to 40%", since a time is never itself a percentage."""
+    return amount.unit == "%" and (amount.of_baseline or kind_of(name, unit) not in (None, "share"))
 
 
 def _absolute(amount: Amount, name: str, reading: Reading, side: Direction) -> tuple[float, str]:

@@ -30,6 +30,10 @@ class Amount:
     noun: str = ""
     """The words after the number: `accuracy` in `90% accuracy`."""
 
+    @property
+    def of_baseline(self) -> bool:
+        return bool(re.match(r"of (?:the |its )?(?:baseline|original|current)", self.noun))
+
 
 @dataclass(frozen=True)
 class Wish:
@@ -46,6 +50,11 @@ class Wish:
     tolerance: bool = False
     """The amount is how much worse than the baseline the subject may get."""
 
+    @property
+    def binding(self) -> bool:
+        """It has a number, and not one mentioned in passing."""
+        return self.amount is not None and (self.firm or self.weight != Weight.HINT)
+
 
 def _any(options: str) -> re.Pattern[str]:
     return re.compile(rf"\b(?:{options})\b")
@@ -59,16 +68,18 @@ _DOWN = (
 _AIM = re.compile(
     r"\b(?:(?P<max>maximi[sz](?:e|es|ing))|(?P<min>minimi[sz](?:e|es|ing))"
     rf"|(?P<up>{_UP})|(?P<down>{_DOWN})|improv(?:e|ing)|optimi[sz](?:e|ing)|best"
-    r"|(?P<named>(?:metric|objective|score)(?: is|:)|(?:measured|judged|scored|ranked) (?:by|on|as)))"
+    r"|(?P<named>(?:metric|objective|score)(?: is|:)|(?:measured|judged|scored|"
+    r"ranked) (?:by|on|as)))"
     r"(?![\w-])(?! than| is better| bound)"
 )
 _HIGHER = r"high(?:er)?|larger?|big(?:ger)?|great(?:er)?|more|long(?:er)?|many|up"
 _LOWER = r"low(?:er)?|small(?:er)?|short(?:er)?|less|few(?:er)?|little|cheap(?:er)?|down"
 _TRAILING_AIM = re.compile(
-    rf"\b(?:as (?:(?P<up>{_HIGHER})|{_LOWER})(?P<subject>(?: \w+){{0,3}}) as (?:possible|you can|it)"
+    rf"\b(?:as (?:(?P<up>{_HIGHER})|{_LOWER})(?P<subject>(?: \w+){{0,3}}) as (?:possible|"
+    rf"you can|it)"
     rf"|(?:(?P<up2>{_HIGHER})|{_LOWER})(?P<subject2>(?: \w+){{0,3}}) (?:is|are|the) better"
     rf"|(?:be|is) (?:(?P<up3>maximi[sz]ed)|minimi[sz]ed)"
-    r"|(?:(?P<up4>higher|larger|bigger|up)|lower|smaller|shorter|cheaper|down)\W*$)"
+    r"|(?:(?P<up4>higher|larger|bigger)|lower|smaller|shorter|cheaper|down)\W*$)"
 )
 _SPEED = _any(
     r"faster|fastest|fast|quick(?:er|ly)?|speed(?:s|ing)?(?: \w+){0,3} up|speed-?up|speed|"
@@ -77,36 +88,48 @@ _SPEED = _any(
 _OBJECT_END = r"to|by|on|in|so|from|using|via|through|when|that|which|at|across|over|under|below|as"
 
 _NUMBER = (
-    r"(?<![\w.,/@^-])\$?(?P<number>-?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d[\d_]{0,20}(?:[.,]\d{1,20})?"
-    r"|\.\d{1,20})(?:e[-+]?\d{1,2})?)(?![.,/]?\d)(?P<many>k\b|M\b| ?(?:thousand|million|billion)\b)?"
+    r"(?<![\w.,/@^-])\$?(?P<number>-?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|"
+    r"\d[\d_]{0,20}(?:[.,]\d{1,20})?"
+    r"|\.\d{1,20})(?:e[-+]?\d{1,2})?)(?![.,/]?\d)(?P<many>k\b|M\b| ?(?:thousand|million|"
+    r"billion)\b)?"
     r"(?P<gap> ?)(?P<unit>%|[^\W\d]{0,12}+(?:(?: ?/ ?| per )[^\W\d]{1,12}+)?)(?![\d_-])"
 )
 _QUANTITY = re.compile(_NUMBER)
 _MANY = {"k": 1e3, "thousand": 1e3, "M": 1e6, "million": 1e6, "billion": 1e9}
 _COMPARATOR = re.compile(
-    r"(?:(?P<ge>>=|\bat least|\bminimum(?: of)?|\bmin\.?)|(?P<le><=|\bat most|\bwithin|\bmax(?:imum)?(?: of)?)"
-    r"|(?P<gt>>|\b(?:above|over|exceed(?:s|ing)?|(?:more|greater|higher|larger|longer|bigger) than))"
+    r"(?:(?P<ge>>=|\bat least|\bminimum(?: of)?|\bmin\.?)|(?P<le><=|\bat most|\bwithin|"
+    r"\bmax(?:imum)?(?: of)?)"
+    r"|(?P<gt>>|\b(?:above|over|exceed(?:s|ing)?|(?:more|greater|higher|larger|longer|"
+    r"bigger) than))"
     r"|(?P<lt><|\b(?:below|under|beneath|sub|(?:less|fewer|lower|smaller|shorter) than))"
     r"|(?P<beat>\b(?:beats?|beating|surpass|outperform|(?:better|faster) than)(?: [a-z_']+){0,5})"
     r"|(?P<worse>\b(?:worse|slower) than)|(?P<by>\bby))"
     r"(?P<equal> or equal to)?(?: (?:about|around|roughly|an?|the))? ?~?$"
 )
-_ARRIVAL = re.compile(r"(?:\b(?:to|of|is|be|at|in|reach|reaches|hit|achieve|for|target|get|an?)|[:=]) ?~?$")
+_ARRIVAL = re.compile(
+    r"(?:\b(?:to|of|is|be|at|in|reach\w*|hit|achiev\w+|attain|for|target|get|want|an?)|[:=]) ?~?$"
+)
 _OR_BEYOND = re.compile(
-    r"\+|(?: \w+){0,2} or (?:(?P<ge>more|higher|above|greater)|(?P<le>less|lower|below|fewer|under)|better|faster)\b"
+    r" \+|(?: \w+){0,2} or (?:(?P<ge>more|higher|above|greater)|(?P<le>less|lower|below|"
+    r"fewer|under)|better|faster)\b"
 )
 _COMPARATIVE = re.compile(
     rf" ?(?:as )?(?:(?P<up>{_HIGHER}|increase)|(?P<down>{_LOWER}|reduction|decrease)"
     r"|faster|fast|quicker|better|improvement)\b"
 )
-_REACH = _any(r"reach(?:es|ing)?|achiev(?:e|es|ing)|hit|attain|target(?:ing)?|aim(?:ing)?|goal|get|gets|bring|push|drive|want")
+_REACH = _any(
+    r"reach(?:es|ing)?|achiev(?:e|es|ing)|hit|attain|target(?:ing)?|aim(?:ing)?|goal|get|"
+    r"gets|bring|push|drive|want"
+)
 _DEMAND = _any(r"must|should|shall|needs?|ha(?:s|ve) to|requir\w+|ensur\w+|make|constraints?|limit")
 _GUARD = _any(
-    r"keep(?:s|ing)?|stay(?:s|ing)?|remain(?:s|ing)?|maintain(?:ing)?|preserv(?:e|ing)|while|whilst|"
+    r"keep(?:s|ing)?|stay(?:s|ing)?|remain(?:s|ing)?|maintain(?:ing)?|preserv(?:e|ing)|"
+    r"while|whilst|"
     r"without|subject to|s\.t|such that|provided|as long as|constraints?|hold(?:ing)?"
 )
 _NEGATED = re.compile(
-    r"(?:\bno |(?:\bnot|\bnever|n't|\bcannot|\bwithout|\bavoid)(?: (?!get|reach|achiev)[\w-]+){0,5} )$"
+    r"(?:\bno |(?:\bnot|\bnever|n't|\bcannot|\bwithout|\bavoid)(?: (?!get|reach|"
+    r"achiev)[\w-]+){0,5} )$"
 )
 _NEGATION = re.compile(r"\b(?:not|never|cannot|without|avoid|no)\b|n't\b")
 _WORSENING = _any(
@@ -114,10 +137,15 @@ _WORSENING = _any(
     r"(?:loss|reduction) (?:of|in)|reduc(?:e|ing)|lowering|decreas\w+|increas\w+|rais\w+|grow\w*"
 )
 _DESCRIPTION = _any(
-    r"currently|current|right now|now(?! \w+ (?:it|the))|today|at the moment|at present|so far|was|were|"
-    r"already|used to|previously|originally|(?:baseline|it|we) (?:is|has|gets?|scores|takes|reaches)"
+    r"currently|current|right now|now(?! \w+ (?:it|the))|today|at the moment|at present|"
+    r"so far|was|were|"
+    r"already|used to|previously|originally|(?:baseline|it|we) (?:is|has|gets?|scores|takes|"
+    r"reaches)"
 )
-_ASIDE = _any(r"may|might|could|consider|ideas?|hints?|tips?|e\.g|for example|perhaps|if|when|whenever|unless|tried")
+_ASIDE = _any(
+    r"may|might|could|consider|ideas?|hints?|tips?|e\.g|for example|perhaps|if|when|"
+    r"whenever|unless|tried"
+)
 _EFFORT = _any(r"you have|spend|campaign|experiments?|attempts|iterations")
 _CLAUSE_BREAK = re.compile(
     r",(?!\d)|[()]| -+ |\u2014|(?= (?:and|but|while|whilst|with|without|subject to|s\.t|such that|"
@@ -126,6 +154,10 @@ _CLAUSE_BREAK = re.compile(
 _MARKUP = re.compile(r"```[^`]*```|https?://\S+|[`*\ufeff]")
 _BLOCK_BREAK = re.compile(r"\n(?=[ \t]*+(?:[-+#|\r\n]|\d+[.)] |[\w ]{1,25}:|\w+ ?[<>]))")
 _REWRITES = (
+    (
+        r"\bspeed(?:s|ing)?-? ?up\b(?= (?:of|to|by|at|above|over|is|must|should|[<>=:\d])|\W*$)",
+        "speedup",
+    ),
     (r"\u2265|=>", ">="),
     (r"\u2264|=<", "<="),
     (r"->|\u2192", " to "),
@@ -133,26 +165,45 @@ _REWRITES = (
     (r"\u2019", "'"),
     (r"\u00d7|-?fold(?= faster| speed)", "x"),
     (r"\bsub-(?=\d)", "under "),
+    (r"\bsub-?(?=(?:milli)?second)", "under 1 "),
+    (r"\bto half\b(?! an?\b)", "to 50% of the baseline"),
+    (
+        r"\bbetween (-?\d[\d.]{0,20}) and (-?\d[\d.]{0,20})(%| ?[a-z]{1,7}\b)?",
+        r">= \1\3 and <= \2\3",
+    ),
     (r"\bhalf an? (?=second|minute|hour)", "0.5 "),
     (r"\b(?:an?|one) (?=(?:millisecond|second|minute|hour|gigabyte|megabyte)\b)", "1 "),
     (r"\b(?:by )?an order of magnitude", "10x"),
     (r"\btwice\b(?= as| the)", "2x"),
     (r"\b(?:by )?a factor of (\d[\d.]{0,9})", r"\1x"),
-    (r"\bhalve ([\w -]{1,40}?)(?= (?:of|on|in|and|but|while|with|without)\b|[^\w -]|$)", r"reduce \1 by 2x"),
-    (r"\bdouble (?=the|its|our)([\w -]{1,40}?)(?= (?:of|on|in|and|but|while|with|without)\b|[^\w -]|$)", r"increase \1 by 2x"),
+    (
+        r"\bhalve ([\w -]{1,40}?)(?= (?:of|on|in|and|but|while|with|without)\b|[^\w -]|$)",
+        r"reduce \1 by 2x",
+    ),
+    (
+        r"\bdouble (?=the|its|our)([\w -]{1,40}?)(?= (?:of|on|in|and|but|while|with|"
+        r"without)\b|[^\w -]|$)",
+        r"increase \1 by 2x",
+    ),
     (r"\bin half the time", "2x faster"),
     (r"\b(?:in|by) half\b", "by 2x"),
     (r"(?<=\d) ?(?:percentage points?|pp)\b", " pp"),
     (r"\bat (least|most) by\b", r"by at \1"),
-    (r"\bfrom (?:about |around |the current )?-?[\d.,]{1,20} ?[a-z%/]{0,12} (?:down |up )?(?=to\b)", ""),
+    (
+        r"\bfrom (?:about |around |the current )?-?[\d.,]{1,20} ?[a-z%/]{0,12} (?:down |"
+        r"up )?(?=to\b)",
+        "",
+    ),
 )
+_CONTINUATIONS = ("", "and", "but", "ideally", "preferably")
+_MAX_WISHES = 200
 _NUMBER_WORDS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
 
 def read_wishes(goal: str) -> list[Wish]:
     """The firmest first, and otherwise in the order of the text."""
     wishes = [wish for sentence in _sentences(goal) for wish in _sentence_wishes(sentence)]
-    return sorted(wishes, key=lambda wish: -wish.weight)
+    return sorted(dict.fromkeys(wishes), key=lambda wish: -wish.weight)[:_MAX_WISHES]
 
 
 def _sentences(goal: str) -> Iterator[str]:
@@ -168,11 +219,15 @@ def _sentences(goal: str) -> Iterator[str]:
 
 
 def _sentence_wishes(sentence: str) -> Iterator[Wish]:
-    aside, previous, guarded = False, "", False
+    aside, guarded, previous, bounded = False, False, "", ""
     for clause in filter(None, (part.strip(" -#") for part in _CLAUSE_BREAK.split(sentence))):
         aside = aside or bool(_ASIDE.match(clause))
         guarded = bool(_GUARD.search(clause)) or (guarded and not _AIM.search(clause))
         for wish in (*_aims(clause, previous), *_bounds(clause)):
+            if wish.amount:
+                # "p99 under 50, ideally under 40" names its metric once.
+                bounded = bounded if wish.subject.strip() in _CONTINUATIONS else wish.subject
+                wish = replace(wish, subject=bounded)
             if guarded and wish.weight != Weight.EXPLICIT:
                 wish = replace(wish, weight=Weight.GUARD, firm=True)
             elif (aside or _ASIDE.search(clause)) and not (wish.amount and wish.firm):
@@ -218,7 +273,11 @@ def _bounds(clause: str) -> Iterator[Wish]:
 def _is_description(before: str) -> bool:
     if _EFFORT.search(before) or re.search(r"\b(?:if|when|whenever|unless)\b", before):
         return True
-    asks = _DEMAND.search(before) or _AIM.search(before) or re.search(r"\b(?:beat|until|so that)", before)
+    asks = (
+        _DEMAND.search(before)
+        or _AIM.search(before)
+        or re.search(r"\b(?:beat|until|so that)", before)
+    )
     return bool(_DESCRIPTION.search(before)) and not asks
 
 
@@ -235,7 +294,7 @@ def _bound(before: str, quantity: re.Match[str], after: str) -> Wish | None:
         return relative
     if comparator and not comparator["by"]:
         return _compared(wish, amount, comparator)
-    if beyond := _OR_BEYOND.match(f" {amount.noun}" if after[:1] != "+" else after):
+    if beyond := _OR_BEYOND.match(f" {amount.noun}"):
         return replace(wish, side=_side(beyond["ge"], beyond["le"]), firm=True)
     arrival = _ARRIVAL.search(before)
     if arrival and (demanded or (asked and arrival[0].startswith("to"))):
@@ -262,9 +321,7 @@ def _relative(wish: Wish, amount: Amount, before: str) -> Wish | None:
     """A number that counts from the baseline, as in `2x faster` and `cut the loss by 20%`."""
     by = re.search(r"\bby (?:[a-z]+ ){0,3}$", before)
     comparative = _COMPARATIVE.match(amount.noun)
-    near_baseline = before.endswith("within ") and re.match(r"of (?:the |its )?(?:base|orig|curr)", amount.noun)
-    tolerance = bool(near_baseline or (_NEGATION.search(before) and _WORSENING.search(before)
-                     and re.search(r"(?:more than|over|by) $", before)))
+    tolerance = _is_tolerance(before, amount)
     verb = _AIM.search(before)
     speed = bool(_SPEED.search(f"{before} {' '.join(amount.noun.split()[:2])}"))
     if amount.change == "times":
@@ -283,6 +340,19 @@ def _relative(wish: Wish, amount: Amount, before: str) -> Wish | None:
         amount = replace(amount, noun=amount.noun[comparative.end() :].strip())
     weight = Weight.GUARD if tolerance else Weight.ASKED
     return Wish(before, None if tolerance else side, weight, amount, speed, True, tolerance)
+
+
+def _is_tolerance(before: str, amount: Amount) -> bool:
+    """`within 1% of the baseline`, `not lose more than 1%`, `at most 1% accuracy drop`."""
+    if before.endswith("within "):
+        return amount.of_baseline
+    if re.match(
+        r"\w+ (?:drop|degradation)|(?:accuracy|quality) loss|(?:drop|loss) (?:in|of)", amount.noun
+    ):
+        return amount.unit in ("%", "points")
+    negation = _NEGATION.search(before)
+    worsens = negation and _WORSENING.search(before, negation.end())
+    return bool(worsens and re.search(r"(?:more than|over|by) $", before))
 
 
 def _amount(quantity: re.Match[str], after: str) -> Amount | None:

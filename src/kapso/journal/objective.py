@@ -76,7 +76,7 @@ class Objective(Record):
         return target is not None and target.kept(metrics) and self.feasible(metrics)
 
     def rank(self, metrics: Metrics) -> tuple[int, float, float]:
-        """Higher is better: feasible code, then the closest to feasible, then code with no score."""
+        """Higher is better: feasible code, then the closest to feasible, then no score."""
         score = metrics.get(self.metric, math.nan)
         if not math.isfinite(score):
             return (-1, 0.0, 0.0)
