@@ -1,4 +1,4 @@
-"""The candidate's process. It is started by path, so that no file of the candidate's can shadow it."""
+"""The candidate's process. It is started by path, so that nothing can shadow it."""
 
 import os
 import sys

@@ -24,6 +24,7 @@ def serve(read: int, write: int) -> None:
         os.set_inheritable(descriptor, False)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     operations: dict[str, Callable[..., Any]] = {
+        "confine": _confine,
         "enter": _enter,
         "load": _load,
         "call": call,
@@ -42,17 +43,18 @@ def serve(read: int, write: int) -> None:
         return  # The evaluator has finished.
 
 
-def _enter(folder: str, path: list[str], write: list[str], hide: list[str]) -> bool:
-    """Whether the process is now confined. Nothing of the candidate's has run yet."""
+def _confine(write: list[str], hide: list[str]) -> bool:
     try:
         confine(write=write, hide=hide)
-        confined = True
     except OSError:
-        confined = False
+        return False
+    return True
+
+
+def _enter(folder: str, path: list[str]) -> None:
     os.chdir(folder)
     sys.path[:] = path
     os.environ["PYTHONPATH"] = os.pathsep.join(path)
-    return confined
 
 
 def _load(module: str) -> Any:

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import atexit
+import glob
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import weakref
 
 from kapso_referee import CandidateError, mirror
-from kapso_referee.guard.scene import setting
+from kapso_referee.guard.scene import log_descriptor, setting
 from kapso_referee.link import Link, Proxy, call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 _EVALUATION_DIR = "kapso_evaluation"
+_CACHES = ("~/.cache", "~/.cache/*", "~/.cache/huggingface/*", "~/.triton", "~/.nv")
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME", "TRITON_CACHE_DIR")
+# For GPUs and multiprocessing. Landlock keeps it out of other processes' /proc all the same.
+_DEVICES = ("/dev", "/proc")
 _GRACE_SECONDS = 1
 
 
@@ -32,7 +38,7 @@ class _EvaluatorLink(Link):
 
 
 def load(module: str, hide: list[str], write: list[str]) -> Proxy:
-    root = os.getcwd()
+    root = os.environ.get("KAPSO_GUARD_ROOT") or os.getcwd()
     if module.endswith(".py") and not os.path.isfile(module):
         raise CandidateError(f"{module} does not exist")
     hidden = _evaluator_files(root) + [os.path.realpath(path) for path in hide]
@@ -52,10 +58,13 @@ def load(module: str, hide: list[str], write: list[str]) -> Proxy:
         if mirrored(folder) != folder and not os.path.lexists(mirrored(folder)):
             os.symlink(folder, mirrored(folder))
     process, link = _start(scratch)
-    atexit.register(_finish, os.getpid(), process, link, copy, root, hidden)
+    stop = weakref.finalize(link, _stop, os.getpid(), process, link.closer())
+    atexit.register(_clear_up, os.getpid(), stop, copy, root, hidden)
     path = [copy, *map(mirrored, sys.path)]
-    if not link.request("enter", copy, path, [scratch, *shared, *_caches(root)], hidden):
+    writable = [scratch, *_DEVICES, *shared, *_caches(root)]
+    if "unconfined" not in setting("MODES") and not link.request("confine", writable, hidden):
         print("kapso_referee: no Landlock here, so the candidate is unconfined", file=sys.stderr)
+    link.request("enter", copy, path)
     loaded = link.request("load", mirrored(module) if module.endswith(".py") else module)
     if not isinstance(loaded, Proxy):
         raise CandidateError(f"{module} did not load as a module")
@@ -74,7 +83,9 @@ def _evaluator_files(root: str) -> list[str]:
 
 
 def _caches(root: str) -> list[str]:
-    places = [os.path.expanduser("~/.cache"), *map(os.environ.get, _CACHE_VARIABLES)]
+    # Under Kapso, the entries of ~/.cache are links to the user's real caches.
+    places = [found for pattern in _CACHES for found in glob.glob(os.path.expanduser(pattern))]
+    places += [os.environ.get(name, "") for name in _CACHE_VARIABLES]
     present = (os.path.realpath(place) for place in places if place and os.path.isdir(place))
     return [place for place in present if not mirror.within(root, place)]
 
@@ -88,29 +99,35 @@ def _start(scratch: str) -> tuple[subprocess.Popen[bytes], Link]:
     theirs = (their_input, their_output)
     command = [sys.executable, os.path.join(_PACKAGE, "__main__.py"), *map(str, theirs)]
     process = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=theirs, env=env, cwd=scratch
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=log_descriptor(),
+        stderr=subprocess.STDOUT,
+        pass_fds=theirs,
+        env=env,
+        cwd=scratch,
     )
     for descriptor in theirs:
         os.close(descriptor)
     return process, _EvaluatorLink(answers, requests, {"call": call})
 
 
-def _finish(
-    owner: int,
-    process: subprocess.Popen[bytes],
-    link: Link,
-    copy: str,
-    root: str,
-    hidden: list[str],
-) -> None:
+def _stop(owner: int, process: subprocess.Popen[bytes], hang_up: Callable[[], None]) -> None:
     if os.getpid() != owner:
         return
-    link.hang_up()
+    hang_up()
     try:
         process.wait(_GRACE_SECONDS)
     except subprocess.TimeoutExpired:
         process.kill()
         process.wait()
+
+
+def _clear_up(owner: int, stop: Callable[[], Any], copy: str, root: str, hidden: list[str]) -> None:
+    """Only at exit, when the candidate's files can no longer mislead the evaluator."""
+    if os.getpid() != owner:
+        return
+    stop()
     try:
         mirror.keep_new_files(copy, root, hidden)
     finally:

@@ -59,9 +59,15 @@ class Link:
                 return kind, content
             self._send(self._answer(kind, content))
 
-    def hang_up(self) -> None:
-        self._in_step = False
-        self._outgoing.raw.close()  # Whatever is still buffered has no reader.
+    def closer(self) -> Callable[[], None]:
+        """Ends the conversation, without keeping this object alive."""
+        incoming, outgoing = self._incoming, self._outgoing
+
+        def close() -> None:
+            outgoing.raw.close()  # Whatever is still buffered has no reader.
+            incoming.raw.close()
+
+        return close
 
     def refer(self, value: Any) -> Any:
         if isinstance(value, Proxy) and value._kapso_link is self:
@@ -101,11 +107,11 @@ class Link:
             kind, content, released = decode(parts, self._resolve)
             for number in released:
                 self._lent.pop(number, None)
-            if kind in ("returned", "raised") or kind in self._operations:
-                return kind, content
-        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):
-            pass  # The error's text would quote the candidate.
-        raise CandidateError("the candidate sent something that is not plain data")
+            if kind not in ("returned", "raised", *self._operations):
+                raise ValueError(kind)
+        except Exception:  # noqa: BLE001 - its text could quote the candidate
+            raise CandidateError("the candidate sent something that is not plain data") from None
+        return kind, content
 
     def _read(self, size: int) -> bytes:
         content = self._incoming.read(size)

@@ -9,7 +9,7 @@ from collections import deque
 
 # Beyond these, files and folders are linked, which leaves them readable but not writable.
 _MAX_ENTRIES = 300
-_MAX_COPIED_BYTES = 1 << 20
+_MAX_COPIED_BYTES = 256 * 1024
 _SKIPPED = (".git", ".kapso", "__pycache__")
 
 

@@ -22,7 +22,7 @@ _JUDGING_NAME = re.compile(
     re.IGNORECASE,
 )
 _INTERPRETER = re.compile(r"python[\d.]*|pypy3?|(?:ba|z|da)?sh|node|ruby|perl|Rscript|julia|source")
-_SOURCE_SUFFIXES = frozenset([".py", ".sh", ".c", ".cc", ".cpp", ".rs", ".go", ".js", ".ts", ".java", ".jl", ".R", ".rb", ".cu"])
+_SOURCE = re.compile(r"\.(?:py|sh|c|cc|cpp|cu|rs|go|js|ts|java|jl|R|rb)$")
 _VARIABLE_FOLDER = re.compile(r"^(?:\$\(.*\)|\$\{?\w+\}?)/")
 
 
@@ -167,7 +167,7 @@ class _Repository:
 
 
 def _is_source(path: str) -> bool:
-    return PurePosixPath(path).suffix in _SOURCE_SUFFIXES
+    return bool(_SOURCE.search(path))
 
 
 def _simple_commands(text: str) -> Iterator[list[str]]:

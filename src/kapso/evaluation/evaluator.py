@@ -50,7 +50,8 @@ class Evaluator:
     ) -> None:
         if failure_policy not in _FAILURE_POLICIES:
             raise InputError(
-                f"iteration_evaluator_failure_policy is {failure_policy!r}. Use 'record' or 'raise'."
+                f"iteration_evaluator_failure_policy is {failure_policy!r}. "
+                "Use 'record' or 'raise'."
             )
         if spec.kind == "callback" and not callable(callback):
             raise InputError(
@@ -117,11 +118,11 @@ class Evaluator:
         self, job: Job, spec: EvaluatorSpec, baseline: bool
     ) -> tuple[Exit, Notes]:
         worktree = job.shell.worktree
-        guard = self._guard = self._guard or Guard(spec, worktree)
+        guard = self._guard = self._guard or Guard(spec, worktree, confined=self._confined)
         # Only the file is writable, not its folder, so it cannot be swapped for a link.
         with tempfile.NamedTemporaryFile(prefix="guard-notes-") as notes:
             ended = await job.shell.run(
-                guard.command(spec),
+                guard.command,
                 env=guard.environment(spec, worktree, job.private, notes.name, baseline),
                 read=[job.private] if job.private else [],
                 write=[Path(notes.name)],

@@ -14,11 +14,14 @@ _NOT_RUN = re.compile(
     r"|can't open file '([^'\n]+)'|cannot open ([^\s:]+): No such",
     re.MULTILINE,
 )
-_NO_MODULE = re.compile(r"(ModuleNotFoundError|python[\d.]*): No module named '?(\w+)")
-_SHELL_SYNTAX = re.compile(r"^([^\s:]+): (?:line )?\d+: [Ss]yntax error.*", re.MULTILINE)
+_NO_MODULE = re.compile(r"(?:ModuleNotFoundError|python[\d.]*): No module named '?(\w+)")
+_SHELL_SYNTAX = re.compile(r"^([^\s:]+): (?:-c: )?(?:line )?\d+: [Ss]yntax error.*", re.MULTILINE)
 # An evaluator that misses any other module may be asking for the solution, yet to be written.
-_PACKAGES = frozenset(
-    ["numpy", "pandas", "scipy", "sklearn", "torch", "torchvision", "tensorflow", "keras", "jax", "transformers", "datasets", "matplotlib", "seaborn", "xgboost", "lightgbm", "catboost", "numba", "polars", "pyarrow", "networkx", "sympy", "cv2", "PIL", "skimage", "statsmodels", "yaml", "requests", "httpx", "tqdm", "joblib", "pytest", "hypothesis", "gymnasium", "ortools", "cvxpy", "triton", "nltk", "spacy", "openai", "anthropic", "psutil", "pydantic"]
+_PACKAGES = re.compile(
+    "numpy|pandas|scipy|sklearn|torch|torchvision|tensorflow|keras|jax|transformers|datasets|"
+    "matplotlib|seaborn|xgboost|lightgbm|catboost|numba|polars|pyarrow|networkx|sympy|cv2|PIL|"
+    "skimage|statsmodels|yaml|requests|httpx|tqdm|joblib|pytest|hypothesis|gymnasium|ortools|"
+    "cvxpy|triton|nltk|spacy|openai|anthropic|psutil|pydantic"
 )
 
 
@@ -36,8 +39,9 @@ def evaluator_fault(spec: EvaluatorSpec, worktree: Path, ended: Exit) -> str | N
         broken[1] == "/bin/sh" or _own_file(spec, worktree, broken[1])
     ):
         return f"{broken[0]}. Correct it"
-    if (missing := _NO_MODULE.search(last)) and _is_package(missing[2], culprit, frames, worktree):
-        return f"it needs the module {missing[2]}. Install it, or add it to requirements.txt"
+    missing = _NO_MODULE.search(last) if culprit or not frames else None  # no frames: `python -m`
+    if missing and (spec.kind == "openevolve" or _is_package(missing[1], culprit, worktree)):
+        return f"it needs the module {missing[1]}. Install it, or add it to requirements.txt"
     return _missing_program(ended.status, errors, worktree)
 
 
@@ -47,23 +51,12 @@ def _own_file(spec: EvaluatorSpec, worktree: Path, file: str) -> str | None:
     return relative if relative in spec.files or relative.startswith(f"{EVALUATION_DIR}/") else None
 
 
-def _is_package(name: str, importer: str | None, frames: list[str], worktree: Path) -> bool:
-    if not importer:
-        return not frames and name in _PACKAGES  # as in `python -m pytest`
+def _is_package(name: str, importer: str | None, worktree: Path) -> bool:
     if _in_repository(name, worktree):
         return False
-    others = imports_of(worktree / importer)
+    others = imports_of(worktree / importer) if importer else set()
     has_its_solution = "kapso_referee" in others or any(_in_repository(n, worktree) for n in others)
-    return (
-        name in _PACKAGES
-        or has_its_solution
-        or (importer.endswith("evaluator.py")
-        and _has_program(worktree))
-    )
-
-
-def _has_program(worktree: Path) -> bool:
-    return any(worktree.glob("initial_program.*"))
+    return has_its_solution or bool(_PACKAGES.fullmatch(name))
 
 
 def _in_repository(module: str, worktree: Path) -> bool:

@@ -1,7 +1,9 @@
 """The engine's side of the guard in `kapso_referee.guard`: its settings, and what it noted."""
 
+import os
 import re
 import shlex
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -11,10 +13,11 @@ from kapso.journal.evaluator import EvaluatorSpec
 from kapso.workspace.layout import EVALUATION_DIR
 
 # The first entry of PYTHONPATH holds kapso_referee. The guard puts the others back.
+# Descriptor 9 stays the log even if the command redirects standard error.
 _PRELUDE = (
     'KAPSO_GUARD_PATH="$PYTHONPATH"; '
     'PYTHONPATH="${PYTHONPATH%%:*}/kapso_referee/guard/startup:${PYTHONPATH%%:*}"; '
-    "export KAPSO_GUARD_PATH PYTHONPATH; "
+    "export KAPSO_GUARD_PATH PYTHONPATH; exec 9>&2; "
 )
 _LOADS_WITHOUT_IMPORT = re.compile(rb"(?<![\w.])exec\(|\brunpy\b|\bctypes\b")
 _STARTUP_HOOKS = ("sitecustomize", "usercustomize")
@@ -22,7 +25,7 @@ _EARLY_EXIT = "the code ended the evaluator early. Return, or raise an ordinary 
 
 
 class Guard:
-    def __init__(self, spec: EvaluatorSpec, worktree: Path) -> None:
+    def __init__(self, spec: EvaluatorSpec, worktree: Path, *, confined: bool) -> None:
         """Reads the evaluator's files, which are the same in every worktree."""
         named = [worktree / file for file in spec.files if file.endswith(".py")]
         sources = {*named, *(worktree / EVALUATION_DIR).glob("*.py")}
@@ -31,21 +34,18 @@ class Guard:
         self._eager = spec.kind == "openevolve" or any(
             _LOADS_WITHOUT_IMPORT.search(path.read_bytes()) for path in sources
         )
-
-    @staticmethod
-    def command(spec: EvaluatorSpec) -> str:
-        assert spec.command is not None
-        if spec.kind == "script" and spec.command.startswith("bash "):
-            # Bash cannot read a script with CRLF line ends or a byte order mark.
-            script = shlex.quote(spec.script or "")
-            clean = f"tr -d '\\r' < {script} | sed '1s/^\ufeff//'"
-            return f'{_PRELUDE}exec bash -c "$({clean})" {script}'
-        return _PRELUDE + spec.command
+        self._confined = confined
+        self.command = _PRELUDE + _runnable(spec, worktree)
 
     def environment(
         self, spec: EvaluatorSpec, worktree: Path, private: Path | None, notes: str, baseline: bool
     ) -> dict[str, str]:
-        modes = {"baseline": baseline, "plain": spec.plain_stdout, "eager": self._eager}
+        modes = {
+            "baseline": baseline,
+            "plain": spec.plain_stdout,
+            "eager": self._eager,
+            "unconfined": not self._confined,
+        }
         return {
             "KAPSO_GUARD": notes,
             "KAPSO_GUARD_ROOT": str(worktree.resolve()),
@@ -80,3 +80,13 @@ def startup_hook(changed: Iterable[str], worktree: Path) -> str | None:
         if any(name in _STARTUP_HOOKS for name in names) and (worktree / path).exists():
             return f"{path} would run inside the evaluator as Python starts. Remove it"
     return None
+
+
+def _runnable(spec: EvaluatorSpec, worktree: Path) -> str:
+    """Bash cannot read a script with CRLF line ends or a byte order mark, so it gets the text."""
+    if spec.kind == "script" and spec.script and spec.script.endswith(".sh"):
+        saved = (worktree / spec.script).read_bytes()
+        clean = saved.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
+        if clean != saved:
+            return shlex.join(["bash", "-c", os.fsdecode(clean), spec.script])
+    return spec.command or ""

@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from kapso_referee.guard.scene import Scene
 
 _STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec")
-_STARTS_A_THREAD = ("_thread.start_new_thread", "_thread.start_joinable_thread")
-_EVENTS = frozenset(("open", "os.link", "sqlite3.connect", *_STARTS_A_PROGRAM, *_STARTS_A_THREAD))
+_EVENTS = frozenset(("open", "os.link", "sqlite3.connect", *_STARTS_A_PROGRAM))
 _LINK = os.path.join("kapso_evaluation", "private")
 
 
@@ -32,6 +31,7 @@ def protect(scene: Scene) -> None:
     starters = [(_posixsubprocess, "fork_exec"), (os, "system")]
     for module, name in [*starters, (os, "posix_spawn"), (os, "posix_spawnp")]:
         setattr(module, name, private.confining(getattr(module, name)))
+    threading.Thread.start = private.marking(threading.Thread.start)  # type: ignore[method-assign]
     os.register_at_fork(after_in_child=private.after_fork)
 
 
@@ -39,12 +39,9 @@ class _Private:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._folder = os.path.realpath(scene.private) + os.sep
-        self._candidate_has_threads = False
 
     def inspect(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _STARTS_A_THREAD:
-            self._candidate_has_threads |= self._scene.actor() == CANDIDATE
-        elif event in _STARTS_A_PROGRAM:
+        if event in _STARTS_A_PROGRAM:
             self._inspect_command(arguments[:2])
         elif isinstance(arguments[0], (str, bytes, os.PathLike)):
             path = os.path.realpath(os.fsdecode(arguments[0]))
@@ -65,12 +62,22 @@ class _Private:
 
         return confined
 
+    def marking(self, start: Any) -> Any:
+        """A thread may run only library code, so it answers for whoever started it."""
+
+        def marked(thread: Any) -> None:
+            thread._kapso_candidate = self._is_candidate()
+            start(thread)
+
+        return marked
+
     def after_fork(self) -> None:
         if self._must_confine():
             self._confine()
 
     def _must_confine(self) -> bool:
-        return self._scene.actor() == CANDIDATE and not self._scene.tolerates("private")
+        is_free = "unconfined" in self._scene.modes or self._scene.tolerates("private")
+        return not is_free and self._is_candidate()
 
     def _confine(self) -> None:
         from contextlib import suppress
@@ -82,15 +89,14 @@ class _Private:
 
     def _inspect_command(self, command: Any) -> None:
         text = repr(command)
-        if (_LINK in text or self._folder in text) and self._scene.actor() == CANDIDATE:
+        if (_LINK in text or self._folder in text) and self._is_candidate():
             self._breach(_LINK)
 
     def _is_candidate(self) -> bool:
         actor = self._scene.actor()
-        in_thread = threading.current_thread() is not threading.main_thread()
-        return actor == CANDIDATE or (
-            actor == LIBRARY and in_thread and self._candidate_has_threads
-        )
+        if actor == LIBRARY:
+            return getattr(threading.current_thread(), "_kapso_candidate", False)
+        return actor == CANDIDATE
 
     def _breach(self, path: str) -> None:
         reason = f"the code read {path}, which is for the evaluator alone. Use only its inputs"

@@ -13,11 +13,24 @@ if TYPE_CHECKING:
 EVALUATOR, CANDIDATE, LIBRARY = "evaluator", "candidate", "library"
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+_ENGINE_LOG = 9
 _exit = os._exit
 
 
 def setting(name: str) -> list[str]:
     return os.environ.get(f"KAPSO_GUARD_{name}", "").splitlines()
+
+
+def log_descriptor() -> int:
+    """Standard error, unless the command has merged that into the report with `2>&1`."""
+    if "KAPSO_GUARD" not in os.environ or not os.path.sameopenfile(1, 2):
+        return 2
+    try:
+        if os.get_inheritable(_ENGINE_LOG):  # What Python opened itself is not inheritable.
+            return _ENGINE_LOG
+    except OSError:
+        pass
+    return os.open(os.devnull, os.O_WRONLY)
 
 
 def frames() -> Iterator[FrameType]:
@@ -45,7 +58,7 @@ class Scene:
         )
         self._worktree = _folders([self.root])
         self._python = _folders([sys.prefix, sys.base_prefix])
-        self._libraries = _folders([*sys.path, *os.environ["KAPSO_GUARD_PATH"].split(os.pathsep)])
+        self._scratch = _folders([os.environ.get("TMPDIR", ""), "/dev/shm"])
         self._owners: dict[str, str] = {}
 
     def owner(self, file: str) -> str:
@@ -64,13 +77,7 @@ class Scene:
         if path.startswith(self._worktree):
             inner_python = [p for p in self._python if p.startswith(self._worktree)]
             return LIBRARY if path.startswith(tuple(inner_python)) else CANDIDATE
-        installed = path.startswith(self._python + self._libraries)
-        return LIBRARY if installed or self._is_imported_from_outside(path) else CANDIDATE
-
-    @staticmethod
-    def _is_imported_from_outside(path: str) -> bool:
-        """An editable install, unlike a file that the candidate made in the temporary folder."""
-        return not path.startswith(_folders([os.environ.get("TMPDIR", "/tmp"), "/dev/shm"]))
+        return CANDIDATE if path.startswith(self._scratch) else LIBRARY
 
     def actor(self) -> str:
         """The owner of the innermost frame that is not a library's."""

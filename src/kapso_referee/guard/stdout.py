@@ -6,6 +6,8 @@ import io
 import os
 import sys
 
+from kapso_referee.guard.scene import log_descriptor
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -27,14 +29,16 @@ class Stdout:
         self._report = io.TextIOWrapper(
             os.fdopen(os.dup(1), "wb"), self._log.encoding, self._log.errors, line_buffering=True
         )
-        os.dup2(2, 1)
+        log = log_descriptor()
+        os.dup2(log, 1)
+        os.dup2(log, 2)
 
     def restore(self, stream: Any) -> None:
         # Kept alive, since a collected wrapper closes the stream under it.
         self._replaced.append(sys.stdout)
         sys.stdout = stream
 
-    def write(self, text: str) -> int:
+    def write(self, text: str) -> Any:
         return self._stream().write(text)
 
     def flush(self) -> None:

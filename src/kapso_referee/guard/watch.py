@@ -24,6 +24,13 @@ if TYPE_CHECKING:
 
     from kapso_referee.guard.patches import Patches
 
+_STEPS_THAT_RUN_CODE = (
+    (SourceFileLoader, "exec_module"),
+    (SourcelessFileLoader, "exec_module"),
+    (ExtensionFileLoader, "create_module"),
+    (ExtensionFileLoader, "exec_module"),
+)
+
 
 class Watch:
     def __init__(self, scene: Scene) -> None:
@@ -43,23 +50,23 @@ class Watch:
 
     def install(self) -> None:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
-        for loader in (SourceFileLoader, SourcelessFileLoader, ExtensionFileLoader):
-            loader.exec_module = self._watching(loader.exec_module)  # type: ignore[method-assign]
+        for loader, step in _STEPS_THAT_RUN_CODE:
+            setattr(loader, step, self._watching(getattr(loader, step)))
         if self._scene.owner(sys.argv[0]) == EVALUATOR:
             self._begin()
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        """Finds what PathFinder would, and looks at it first."""
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        """Only looks at what is about to be imported. The other finders do the finding."""
+        if path is not None and sys.argv[:1] != ["-m"]:
+            return
         spec = PathFinder.find_spec(name, path, target)
         owner = spec and spec.origin and self._scene.owner(spec.origin)
-        if owner == EVALUATOR and sys.argv[0] == "-m":
+        if owner == EVALUATOR and sys.argv[:1] == ["-m"]:
             self._begin()
         if spec and spec.origin and owner == CANDIDATE and path is None and self._shadows(name):
             file = os.path.relpath(spec.origin, self._scene.root)
             reason = f"{file} shadows the module {name}, which the evaluation needs. Rename it"
             self._scene.breach(f"shadow {name}", reason)
-        # What is not the candidate's goes on to the other finders, such as pytest's.
-        return None
 
     def _shadows(self, name: str) -> bool:
         real = PathFinder.find_spec(name, self._installed)
@@ -76,24 +83,24 @@ class Watch:
         if "plain" not in self._scene.modes:
             sys.stdout = self._stdout
         sys.exit, os._exit = self._exiting(sys.exit), self._exiting(os._exit, self._end)
-        builtins.exit = builtins.quit = sys.exit  # type: ignore[assignment]
+        builtins.exit = builtins.quit = sys.exit
         atexit.register(self._end)
         if "eager" in self._scene.modes:
             self._admit_candidate()
 
-    def _watching(self, exec_module: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
-        def watched(loader: Any, module: Any) -> None:
+    def _watching(self, step: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        def watched(loader: Any, module: Any) -> Any:
             if self._loading or self._scene.owner(loader.path) != CANDIDATE:
-                return exec_module(loader, module)
+                return step(loader, module)
             # multiprocessing gives its workers the arguments of their parent.
             if not self._judge and self._scene.owner(sys.argv[0] if sys.argv else "") != EVALUATOR:
-                return exec_module(loader, module)
+                return step(loader, module)
             patches, stream = self._admit_candidate(), sys.stdout
             patches.verify(evaluator_ran=True)
             patches.remember()
             self._loading = True
             try:
-                return exec_module(loader, module)
+                return step(loader, module)
             finally:
                 self._loading = False
                 patches.verify(evaluator_ran=False)
@@ -116,12 +123,12 @@ class Watch:
         return self._patches
 
     def _exiting(self, leave: Any, *last_words: Callable[[], None]) -> Any:
-        def watched(*status: Any) -> None:
+        def watched(*status: Any, **named: Any) -> None:
             if self._scene.actor() != CANDIDATE:
                 self._chose_to_exit = True
                 for say in last_words:
                     say()
-            leave(*status)
+            leave(*status, *named.values())
 
         return watched
 
