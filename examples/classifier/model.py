@@ -9,10 +9,10 @@ def classify(train_images, train_labels, images):
     """The digit in each of `images`. An image is a row of 64 pixels, from 0 to 1."""
     model = make_pipeline(
         PCA(
-            n_components=16,  # kapso: 4..64
-            whiten=True,
+            n_components=20,  # kapso: 4..64
+            whiten=False,
             random_state=0,
         ),
-        SVC(C=1.0, gamma=0.1),
+        SVC(C=1.0, gamma=0.05),
     )
     return model.fit(train_images, train_labels).predict(images)

@@ -70,3 +70,13 @@ async def test_a_constant_that_matters_only_far_away_is_found(tmp_path):
     bench = bench_for(tmp_path, start, lambda v: abs(v["X"] - 1) - (v["LIMIT"] > 150))
     await bench.experiment(80)
     assert bench.best.score < -0.9
+
+
+async def test_it_leaves_a_low_hill_for_a_higher_one(tmp_path):
+    def loss(v):
+        here = (math.log(v["LR"]), math.log(v["SIGMA"]))
+        return min(1 + math.dist(here, (0, 0)) ** 2, math.dist(here, (1.6, -1.5)) ** 2)
+
+    bench = bench_for(tmp_path, {"LR": 1.0, "SIGMA": 1.0}, loss)
+    await bench.experiment(80)
+    assert bench.best.score < 0.1
