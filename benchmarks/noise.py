@@ -2,8 +2,10 @@
 
 import argparse
 import asyncio
+import timeit
 
-from tests.support.simulation import NOISES, normal, simulate
+from kapso.journal.objective import Objective
+from tests.support.simulation import NOISES, Campaign, normal, simulate
 
 COLUMNS = (
     "Noise",
@@ -28,6 +30,18 @@ async def print_row(label, noise, experiments, options, **limits):
     )
 
 
+async def print_real_timing(campaigns):
+    """Every experiment is the same code, timed on this machine."""
+
+    def timed(_experiment):
+        return timeit.timeit(lambda: sum(n * n for n in range(20_000)), number=1)
+
+    objective = Objective(metric="seconds", direction="minimize")
+    verdicts = [await Campaign(timed, objective).run(10) for _ in range(campaigns)]
+    improved = sum(verdict.improved is True for verdict in verdicts)
+    print(f"\nReal timings of unchanged code: {improved} of {campaigns} reported as improved")
+
+
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--campaigns", type=int, default=200)
@@ -39,6 +53,7 @@ async def main():
             await print_row(noise.__name__, noise, experiments, options)
     await print_row("normal, slow evaluator", normal, 10, options, seconds=600)
     await print_row("normal, 20 evaluations", normal, 5, options, budget=20)
+    await print_real_timing(options.campaigns)
 
 
 if __name__ == "__main__":

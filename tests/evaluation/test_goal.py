@@ -1,5 +1,7 @@
 # ruff: noqa: E501
 import json
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -116,6 +118,10 @@ Maximize yield, keeping heat between 20 and 30 | yield: 1;heat: 25 | maximize yi
 Make it faster with at most 2% accuracy drop | seconds: 2;accuracy: 0.5 | minimize seconds, keeping accuracy >= 0.49
 Maximize accuracy with at most 20 features | accuracy: 0.8;n_features: 30 | maximize accuracy, keeping n_features <= 20
 Minimize iterations to converge | iterations: 40;residual: 1e-9 | minimize iterations
+Build a fast classifier with accuracy > 0.9 | accuracy: 0.1;seconds: 2 | maximize accuracy, target > 0.9
+Write a fast sort | seconds: 2;swaps: 3 | minimize seconds
+Accuracy is 0.8 now. Get it above 0.9. | accuracy: 0.8;loss: 3 | maximize accuracy, target > 0.9
+Reduce the runtime | speedup: 1.0 | maximize speedup
 Keep latency under 10 ms | latency_ms: 30 | minimize latency_ms, target < 10 ms
 """
 
@@ -252,6 +258,7 @@ def test_a_relative_target_needs_a_baseline_score():
         ("Make slow_sum faster", "seconds"),
         ("Minimise the tour length", "tour_length"),
         ("Maximize the number of matches", "number_of_matches"),
+        ("Write a fast sort", "seconds"),
         ("Write a sudoku solver", "score"),
         ("Maximize qps with p99_ms < 9", "qps"),
     ],
@@ -260,6 +267,12 @@ def test_a_new_evaluator_prints_a_name_that_the_goal_then_finds(goal, name):
     assert metric_to_print(goal, None) == name
     assert metric_to_print(goal, "given") == "given"
     assert fixed(goal, f"{name}: 0.5\np99_ms: 3").metric == name
+
+
+@pytest.mark.parametrize("piece", ["loss < 1 ", "not ", "1", " ", "```", "by 2x, "])
+def test_a_huge_goal_is_read(piece):
+    """Anything quadratic would run into the suite's time limit."""
+    assert fixed("Minimize loss. " + piece * 20_000, "loss: 3").metric == "loss"
 
 
 PIECES = [*{word for row in READINGS.splitlines() for word in row.split(" | ")[0].split()}]
@@ -278,3 +291,10 @@ def test_any_goal_gives_an_objective_or_a_refusal(pieces, report):
     else:
         message = objective.describe()
     assert "maximize" in message or "minimize" in message or "Print a line" in message
+
+
+def test_the_manual_is_right():
+    manual = (Path(__file__).parents[2] / "docs" / "objective.md").read_text()
+    rows = re.findall(r"^\| (.+) \| `(.+)` \| (m..imize .+) \|$", manual, re.MULTILINE)
+    assert len(rows) > 10
+    assert [fixed(goal, report).describe() for goal, report, _ in rows] == [row[2] for row in rows]

@@ -1,4 +1,5 @@
 import math
+from itertools import pairwise
 
 import pytest
 
@@ -21,7 +22,7 @@ def test_keeping_a_constraint_comes_before_the_score():
         {"qps": -5, "p99": 49},
         {"qps": 1, "p99": 49.9},
     ]
-    assert sorted(worst_first[::-1], key=LIMITED.rank) == worst_first
+    assert all(LIMITED.rank(a) < LIMITED.rank(b) for a, b in pairwise(worst_first))
 
 
 @pytest.mark.parametrize("p99", [math.nan, -math.inf, 50])

@@ -7,6 +7,7 @@ from kapso.errors import InputError
 from kapso.evaluation.names import (
     SPECIFIC,
     candidates,
+    ends_in_metric_word,
     find,
     is_metric_word,
     stem,
@@ -44,6 +45,7 @@ class GoalReader:
             }
         primary = baseline.primary_metric if baseline else None
         self._primary = primary or (_COMBINED if _COMBINED in self.readings else None)
+        self._words = set(stem(goal))
         self._given = metric is not None
         self._wishes = [
             (wish, subject)
@@ -82,7 +84,8 @@ class GoalReader:
         for wish, subject in self._about(name):
             if wish.weight <= Weight.HINT and usual:
                 continue
-            if wish.speed and not subject.named:
+            less_time = subject.kind == "duration" and self._kind(name) == "rate"
+            if (wish.speed or less_time) and not subject.named:
                 if self._kind(name) or name == self._primary:
                     return usual
                 usual = None  # A bare score may be a time or a speed-up.
@@ -130,11 +133,10 @@ class GoalReader:
                     return subject
                 later = (s for w, s in self._wishes if s.reported and w.weight >= Weight.ASKED)
                 return next(later, subject)
-            if wish.weight > Weight.HINT and (
-                not wish.amount or is_metric_word(stem(subject.term)[-1])
-            ):
+            if wish.weight > Weight.HINT and (not wish.amount or ends_in_metric_word(subject.term)):
                 vague = vague or subject
-        return vague
+        in_passing = (s for w, s in self._wishes if w.speed and not self.complete)
+        return vague or next(in_passing, None)
 
     def _has_other_score(self) -> bool:
         if self.complete:
@@ -156,7 +158,8 @@ class GoalReader:
         if SCORE in fitting and not self.readings[SCORE].unnamed:
             return SCORE
         untimed = [name for name in fitting if leading and self._kind(name) != "duration"]
-        return next((group[0] for group in (fitting, untimed) if len(group) == 1), None)
+        mentioned = [name for name in fitting if self._words.issuperset(stem(name))]
+        return next((group[0] for group in (fitting, mentioned, untimed) if len(group) == 1), None)
 
     def _may_stand_for(self, subject: Subject, name: str) -> bool:
         kind = self._kind(name)
@@ -204,7 +207,7 @@ class GoalReader:
         if not side or (side != usual and usual and not wish.firm):
             return None
         if not subject.reported:
-            measurable = subject.definite or (wish.firm and is_metric_word(stem(name)[-1]))
+            measurable = subject.definite or (wish.firm and ends_in_metric_word(name))
             if not measurable or (wish.tolerance and not wish.amount.value):
                 return None
             if self.complete:

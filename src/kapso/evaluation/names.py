@@ -109,6 +109,10 @@ def is_metric_word(word: str) -> bool:
     return word in _BETTER_HIGH or word in _BETTER_LOW or word == SCORE or bool(kind_of(word))
 
 
+def ends_in_metric_word(name: str) -> bool:
+    return any(map(is_metric_word, stem(name)[-1:]))
+
+
 def is_bookkeeping(name: str) -> bool:
     return name == "cost_usd" or _BOOKKEEPING.issuperset(set(stem(name)) - {"count"})
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kapso.evaluation.names import (
     QUALIFIERS,
     SPECIFIC,
     candidates,
+    ends_in_metric_word,
     find,
     is_bookkeeping,
     is_metric_word,
@@ -95,6 +96,8 @@ def _aim_subject(
 ) -> Subject:
     if wish.speed and not (mention and mention.named):
         return _speed(readings)
+    if mention and mention.kind == "duration" and not mention.reported:
+        return replace(mention, reported=find("speedup", readings))
     if mention and not (mention.reported or mention.definite) and wish.side:
         return Subject(term=_phrase(tokens))
     if mention and (mention.reported or wish.side or "_" not in mention.term):
@@ -183,7 +186,7 @@ def _known_term(
         return Subject(name, True, term, kind)
     if kind in _DEFAULT_NAMES and kind and not percentile:
         return _of_kind(kind, term, readings)
-    identifier = "_" in term and not all(map(is_metric_word, stem(term)[-1:]))
+    identifier = "_" in term and not ends_in_metric_word(term)
     definite = identifier or bool(kind or SPECIFIC.intersection(stem(term)))
     return Subject(term=term, kind=kind, definite=definite)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal
 
+from kapso.evaluation.sentences import sentences
 from kapso.journal.objective import Direction
 from kapso.journal.units import tidy, unit_named
 
@@ -151,77 +152,21 @@ _CLAUSE_BREAK = re.compile(
     r",(?!\d)|[()]| -+ |\u2014|(?= (?:and|but|while|whilst|with|without|subject to|s\.t|such that|"
     r"provided|as long as|keeping|until|so that|given)\b)"
 )
-_MARKUP = re.compile(r"```[^`]*```|https?://\S+|[`*\ufeff]")
-_BLOCK_BREAK = re.compile(r"\n(?=[ \t]*+(?:[-+#|\r\n]|\d+[.)] |[\w ]{1,25}:|\w+ ?[<>]))")
-_REWRITES = (
-    (
-        r"\bspeed(?:s|ing)?-? ?up\b(?= (?:of|to|by|at|above|over|is|must|should|[<>=:\d])|\W*$)",
-        "speedup",
-    ),
-    (r"\u2265|=>", ">="),
-    (r"\u2264|=<", "<="),
-    (r"->|\u2192", " to "),
-    (r"\u2212", "-"),
-    (r"\u2019", "'"),
-    (r"\u00d7|-?fold(?= faster| speed)", "x"),
-    (r"\bsub-(?=\d)", "under "),
-    (r"\bsub-?(?=(?:milli)?second)", "under 1 "),
-    (r"\bto half\b(?! an?\b)", "to 50% of the baseline"),
-    (
-        r"\bbetween (-?\d[\d.]{0,20}) and (-?\d[\d.]{0,20})(%| ?[a-z]{1,7}\b)?",
-        r">= \1\3 and <= \2\3",
-    ),
-    (r"\bhalf an? (?=second|minute|hour)", "0.5 "),
-    (r"\b(?:an?|one) (?=(?:millisecond|second|minute|hour|gigabyte|megabyte)\b)", "1 "),
-    (r"\b(?:by )?an order of magnitude", "10x"),
-    (r"\btwice\b(?= as| the)", "2x"),
-    (r"\b(?:by )?a factor of (\d[\d.]{0,9})", r"\1x"),
-    (
-        r"\bhalve ([\w -]{1,40}?)(?= (?:of|on|in|and|but|while|with|without)\b|[^\w -]|$)",
-        r"reduce \1 by 2x",
-    ),
-    (
-        r"\bdouble (?=the|its|our)([\w -]{1,40}?)(?= (?:of|on|in|and|but|while|with|"
-        r"without)\b|[^\w -]|$)",
-        r"increase \1 by 2x",
-    ),
-    (r"\bin half the time", "2x faster"),
-    (r"\b(?:in|by) half\b", "by 2x"),
-    (r"(?<=\d) ?(?:percentage points?|pp)\b", " pp"),
-    (r"\bat (least|most) by\b", r"by at \1"),
-    (
-        r"\bfrom (?:about |around |the current )?-?[\d.,]{1,20} ?[a-z%/]{0,12} (?:down |"
-        r"up )?(?=to\b)",
-        "",
-    ),
-)
 _CONTINUATIONS = ("", "and", "but", "ideally", "preferably")
 _MAX_WISHES = 200
-_NUMBER_WORDS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
 
 def read_wishes(goal: str) -> list[Wish]:
     """The firmest first, and otherwise in the order of the text."""
-    wishes = [wish for sentence in _sentences(goal) for wish in _sentence_wishes(sentence)]
+    wishes = [wish for sentence in sentences(goal) for wish in _sentence_wishes(sentence)]
     return sorted(dict.fromkeys(wishes), key=lambda wish: -wish.weight)[:_MAX_WISHES]
-
-
-def _sentences(goal: str) -> Iterator[str]:
-    text = re.sub(r"(?<!\d)M|M(?!\b)|[^M]+", lambda part: part[0].lower(), goal)
-    for value, word in enumerate(_NUMBER_WORDS, 1):
-        text = re.sub(rf"\b{word}(?= (?:times|percent|seconds|minutes|hours)\b)", str(value), text)
-    text = re.sub(r"(?m)^[ \t]*+\* ", "- ", re.sub(r"(?m)^(#.*)", r"\1\n", text))
-    for lines in _BLOCK_BREAK.split(_MARKUP.sub("", text)):
-        block = " ".join(lines.split())
-        for pattern, replacement in _REWRITES:
-            block = re.sub(pattern, replacement, block)
-        yield from re.split(r"(?<!e\.g)(?<!s\.t)[.!?;](?: |$)", " ".join(block.split()))
 
 
 def _sentence_wishes(sentence: str) -> Iterator[Wish]:
     aside, guarded, previous, bounded = False, False, "", ""
     for clause in filter(None, (part.strip(" -#") for part in _CLAUSE_BREAK.split(sentence))):
         aside = aside or bool(_ASIDE.match(clause))
+        hinted = aside or bool(_ASIDE.search(clause))
         guarded = bool(_GUARD.search(clause)) or (guarded and not _AIM.search(clause))
         for wish in (*_aims(clause, previous), *_bounds(clause)):
             if wish.amount:
@@ -230,7 +175,7 @@ def _sentence_wishes(sentence: str) -> Iterator[Wish]:
                 wish = replace(wish, subject=bounded)
             if guarded and wish.weight != Weight.EXPLICIT:
                 wish = replace(wish, weight=Weight.GUARD, firm=True)
-            elif (aside or _ASIDE.search(clause)) and not (wish.amount and wish.firm):
+            elif hinted and not (wish.amount and wish.firm):
                 wish = replace(wish, weight=Weight.HINT)
             if wish.amount or wish.weight > Weight.GUARD:
                 yield wish
@@ -254,7 +199,8 @@ def _aims(clause: str, previous: str) -> Iterator[Wish]:
         weight = Weight.ASKED if " " not in trailing[0].strip() else Weight.EXPLICIT
         yield Wish(subject, _side(up, not up), weight, speed=bool(_SPEED.search(subject)))
     elif _SPEED.search(clause):
-        yield Wish("speedup" if "speedup" in clause else "", None, Weight.ASKED, speed=True)
+        in_passing = re.search(r"\b(?:an?|be) (?:\w+ )?(?:fast|quick)\b|^quickly", clause)
+        yield Wish("", None, Weight.HINT if in_passing else Weight.ASKED, speed=True)
 
 
 def _bounds(clause: str) -> Iterator[Wish]:
