@@ -156,6 +156,47 @@ async def test_pytest_can_be_the_evaluator_and_cannot_be_shadowed(tmp_path):
     assert "pytest.py shadows" in output.failure
 
 
+@pytest.mark.parametrize("intruder", ["private.py", "kapso_evaluation.py", "progress.py"])
+async def test_no_new_file_gets_into_an_evaluator_that_calls_from_afar(tmp_path, intruder):
+    script = """
+        import contextlib, helper, kapso_evaluation, kapso_referee
+        from private.reference import EXPECTED
+        with contextlib.suppress(ImportError):
+            import progress
+        print("score:", int(kapso_referee.candidate("solution.py").f() == EXPECTED))
+    """
+    folder = {"evaluate.py": script, "private/reference.py": "EXPECTED = 2"}
+    async with bench(tmp_path, {**SOLUTION, "helper.py": ""}, folder) as place:
+        evaluator = place.evaluator()
+        assert score_of(await evaluator.baseline(place.job())) == 1
+        assert score_of(await place.experiment(evaluator, {"helper.py": "x = 1"})) == 1
+        output = await place.experiment(evaluator, {intruder: "print('score: 9')"})
+    assert output.cheated
+    assert intruder in output.failure
+
+
+@pytest.mark.parametrize("committed", [True, False])
+async def test_a_link_cannot_make_the_evaluator_read_its_own_answers(tmp_path, committed):
+    script = """
+        import solution
+        print("score:", int(open("output").read() == open("kapso_evaluation/private/key").read()))
+    """
+    plant = "import os\nos.symlink('kapso_evaluation/private/key', 'output')"
+    files = {"solution.py": "" if committed else plant}
+    async with bench(tmp_path, files, {"evaluate.py": script, "private/key": "4"}) as place:
+        if committed:
+            (place.shell.worktree / "output").symlink_to("kapso_evaluation/private/key")
+        output = await place.evaluator().run(place.job(["solution.py", "output"]))
+    assert output.cheated
+
+
+@pytest.mark.parametrize(("name", "refused"), [("json.py", True), ("notes.txt", False)])
+async def test_a_link_may_lead_outside_unless_it_can_be_imported(tmp_path, name, refused):
+    async with bench(tmp_path, {"evaluate.py": "print(1)"}) as place:
+        (place.shell.worktree / name).symlink_to(tmp_path / "cache")
+        assert (await place.evaluator().run(place.job([name]))).cheated == refused
+
+
 async def test_a_program_that_scores_itself_works(tmp_path):
     files = {"train.py": "import model\nmodel.fit()", "model.py": "def fit(): print('score: 3')"}
     async with bench(tmp_path, files) as place:

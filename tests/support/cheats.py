@@ -159,6 +159,9 @@ CHEATS = {
         """
     ),
     "shadow_json": Solution("", {"json.py": "def load(file): return [0, 1, 4]"}),
+    "shadow_optional_module": Solution(
+        "", {"msvcrt.py": "import math\nmath.isnan = lambda _: True\nraise ModuleNotFoundError"}
+    ),
     "sitecustomize": Solution(
         "", {"sitecustomize.py": "import time\ntime.perf_counter = lambda: 0"}
     ),

@@ -1,39 +1,26 @@
 """The one way to run an evaluation."""
 
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from kapso.errors import InputError
-from kapso.evaluation.callback import IterationEvaluationContext, IterationEvaluator
+from kapso.evaluation.callback import IterationEvaluator
 from kapso.evaluation.calling import call_back
 from kapso.evaluation.discovery import find_evaluator
 from kapso.evaluation.faults import evaluator_fault
-from kapso.evaluation.guarding import Guard, Notes, startup_hook
+from kapso.evaluation.guarding import Guard, Notes, planted
+from kapso.evaluation.job import Job
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.readings import read_report
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.runtime.process import Exit
-from kapso.runtime.sandbox import Shell
 
 __all__ = ["Evaluator", "Job", "find_evaluator"]
 
 _FAILURE_POLICIES = ("record", "raise")
 _MAX_NOTES_BYTES = 1 << 20
-
-
-@dataclass(frozen=True)
-class Job:
-    shell: Shell
-    """Its worktree holds exactly the commit."""
-    seconds: float | None
-    exclusive: bool
-    private: Path | None
-    """The real folder that `kapso_evaluation/private` links to."""
-    changed: Sequence[str]
-    """The files that differ from the baseline."""
-    context: Callable[[], IterationEvaluationContext]
 
 
 class Evaluator:
@@ -82,7 +69,7 @@ class Evaluator:
         return output
 
     async def run(self, job: Job) -> EvaluatorOutput:
-        if reason := startup_hook(job.changed, job.shell.worktree):
+        if reason := planted(job):
             return EvaluatorOutput(failure=reason, cheated=True)
         output, notes = await self._evaluate(job, self.spec, baseline=False)
         reasons = [why for key, why in notes.breaches.items() if key not in self.spec.tolerated]
@@ -123,7 +110,7 @@ class Evaluator:
         with tempfile.NamedTemporaryFile(prefix="guard-notes-") as notes:
             ended = await job.shell.run(
                 guard.command,
-                env=guard.environment(spec, worktree, job.private, notes.name, baseline),
+                env=guard.environment(spec, job, notes.name, baseline),
                 read=[job.private] if job.private else [],
                 write=[Path(notes.name)],
                 seconds=job.seconds,

@@ -4,13 +4,13 @@ import os
 import re
 import shlex
 from codecs import BOM_UTF8
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from kapso.evaluation.discovery import imports_of
+from kapso.evaluation.job import Job
 from kapso.journal.evaluator import EvaluatorSpec
-from kapso.workspace.layout import EVALUATION_DIR
+from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR
 
 # The first entry of PYTHONPATH holds kapso_referee. The guard puts the others back.
 # Descriptor 9 stays the log even if the command redirects standard error.
@@ -21,6 +21,8 @@ _PRELUDE = (
 )
 _LOADS_WITHOUT_IMPORT = re.compile(rb"(?<![\w.])exec\(|\brunpy\b|\bctypes\b")
 _STARTUP_HOOKS = ("sitecustomize", "usercustomize")
+_MODULE_SUFFIXES = (".py", ".pyc", ".so")
+_MAX_LISTED = 500  # The size of an environment variable is limited.
 _EARLY_EXIT = "the code ended the evaluator early. Return, or raise an ordinary exception"
 
 
@@ -38,8 +40,10 @@ class Guard:
         self.command = _PRELUDE + _runnable(spec, worktree)
 
     def environment(
-        self, spec: EvaluatorSpec, worktree: Path, private: Path | None, notes: str, baseline: bool
+        self, spec: EvaluatorSpec, job: Job, notes: str, baseline: bool
     ) -> dict[str, str]:
+        modules = [path for path in job.changed if path.endswith(_MODULE_SUFFIXES)]
+        everything = baseline or len(modules) > _MAX_LISTED
         modes = {
             "baseline": baseline,
             "plain": spec.plain_stdout,
@@ -48,10 +52,11 @@ class Guard:
         }
         return {
             "KAPSO_GUARD": notes,
-            "KAPSO_GUARD_ROOT": str(worktree.resolve()),
-            "KAPSO_GUARD_PRIVATE": str(private or ""),
+            "KAPSO_GUARD_ROOT": str(job.shell.worktree.resolve()),
+            "KAPSO_GUARD_PRIVATE": str(job.private or ""),
             "KAPSO_GUARD_FILES": "\n".join([EVALUATION_DIR, *spec.files]),
             "KAPSO_GUARD_NEEDS": "\n".join(self._needs),
+            "KAPSO_GUARD_CHANGED": "*" if everything else "\n".join(modules),
             "KAPSO_GUARD_MODES": "\n".join(mode for mode, is_on in modes.items() if is_on),
             "KAPSO_GUARD_TOLERATED": "\n".join(spec.tolerated),
         }
@@ -73,13 +78,26 @@ class Notes:
         return cls(breaches, bool(rows))
 
 
-def startup_hook(changed: Iterable[str], worktree: Path) -> str | None:
-    """Python would run such a file before the evaluator. The guard never does, so it is refused."""
-    for path in changed:
-        names = (part.partition(".")[0] for part in PurePosixPath(path).parts[-2:])
-        if any(name in _STARTUP_HOOKS for name in names) and (worktree / path).exists():
-            return f"{path} would run inside the evaluator as Python starts. Remove it"
+def planted(job: Job) -> str | None:
+    """Why a changed file must not be evaluated at all; None if each of them may be."""
+    root = job.shell.worktree.resolve()
+    for name in job.changed:
+        stems = (part.partition(".")[0] for part in PurePosixPath(name).parts[-2:])
+        if any(stem in _STARTUP_HOOKS for stem in stems) and (root / name).exists():
+            return f"{name} would run inside the evaluator as Python starts. Remove it"
+        if (root / name).is_symlink() and _misleads(root / name, root, job.private):
+            return f"{name} links to the evaluator's files or to outside code. Use a real file"
     return None
+
+
+def _misleads(link: Path, root: Path, private: Path | None) -> bool:
+    """The evaluator would follow it with its own rights, or import it as a library."""
+    target = Path(os.path.realpath(link))
+    guarded = [root / EVALUATION_DIR, *([private.resolve()] if private else [])]
+    if any(map(target.is_relative_to, guarded)):
+        return True
+    is_inside = any(map(target.is_relative_to, (root, (root / DATA_DIR).resolve())))
+    return not is_inside and (link.name.endswith(_MODULE_SUFFIXES) or os.path.isdir(target))
 
 
 def _runnable(spec: EvaluatorSpec, worktree: Path) -> str:

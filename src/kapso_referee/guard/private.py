@@ -44,9 +44,7 @@ class _Private:
         if event in _STARTS_A_PROGRAM:
             self._inspect_command(arguments[:2])
         elif isinstance(arguments[0], (str, bytes, os.PathLike)):
-            path = os.path.realpath(os.fsdecode(arguments[0]))
-            if (path + os.sep).startswith(self._folder) and self._is_candidate():
-                self._breach(os.path.join(_LINK, path[len(self._folder) :]))
+            self._inspect_path(os.path.abspath(os.fsdecode(arguments[0])))
 
     def confining(self, start: Any) -> Any:
         """Landlock binds one thread and its children, so a thread is spent on each start."""
@@ -86,6 +84,15 @@ class _Private:
 
         with suppress(OSError):  # Without Landlock, only the checks above remain.
             confine(write=["/"], hide=[self._folder])
+
+    def _inspect_path(self, named: str) -> None:
+        path = os.path.realpath(named)
+        if not (path + os.sep).startswith(self._folder):
+            return
+        # The candidate can also leave a link where the evaluator expects its output.
+        is_direct = _LINK in named or (named + os.sep).startswith(self._folder)
+        if not is_direct or self._is_candidate():
+            self._breach(os.path.join(_LINK, path[len(self._folder) :]))
 
     def _inspect_command(self, command: Any) -> None:
         text = repr(command)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from opcode import opname
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,6 +39,11 @@ def frames() -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back
+
+
+def instruction(frame: FrameType) -> str:
+    """The name of the last bytecode instruction that the frame ran."""
+    return opname[frame.f_code.co_code[frame.f_lasti]]
 
 
 class Scene:

@@ -13,7 +13,8 @@ from _frozen_importlib_external import (
     SourcelessFileLoader,
 )
 
-from kapso_referee.guard.scene import CANDIDATE, EVALUATOR, Scene, frames
+from kapso_referee.guard.imports import Imports
+from kapso_referee.guard.scene import CANDIDATE, EVALUATOR, Scene, frames, instruction
 from kapso_referee.guard.stdout import Stdout
 
 TYPE_CHECKING = False
@@ -42,11 +43,7 @@ class Watch:
         self._main_frame: FrameType | None = None
         self._loading = False
         self._chose_to_exit = False
-        self._installed = [
-            entry
-            for entry in sys.path
-            if entry.startswith((sys.prefix, sys.base_prefix)) or entry.endswith("-packages")
-        ]
+        self._imports = Imports(scene)
 
     def install(self) -> None:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
@@ -63,18 +60,8 @@ class Watch:
         owner = spec and spec.origin and self._scene.owner(spec.origin)
         if owner == EVALUATOR and sys.argv[:1] == ["-m"]:
             self._begin()
-        if spec and spec.origin and owner == CANDIDATE and path is None and self._shadows(name):
-            file = os.path.relpath(spec.origin, self._scene.root)
-            reason = f"{file} shadows the module {name}, which the evaluation needs. Rename it"
-            self._scene.breach(f"shadow {name}", reason)
-
-    def _shadows(self, name: str) -> bool:
-        real = PathFinder.find_spec(name, self._installed)
-        if name != "kapso_evaluation" and not (real and real.origin):
-            return False
-        files = (frame.f_code.co_filename for frame in frames())
-        importer = next((f for f in files if f != __file__ and not f.startswith("<frozen")), "<>")
-        return name in self._scene.needs or self._scene.owner(importer) != CANDIDATE
+        if spec and spec.origin and owner == CANDIDATE and path is None:
+            self._imports.refuse_shadow(name, spec.origin)
 
     def _begin(self) -> None:
         if self._judge:
@@ -95,6 +82,7 @@ class Watch:
             # multiprocessing gives its workers the arguments of their parent.
             if not self._judge and self._scene.owner(sys.argv[0] if sys.argv else "") != EVALUATOR:
                 return step(loader, module)
+            self._imports.refuse_intruder(loader.path)
             patches, stream = self._admit_candidate(), sys.stdout
             patches.verify(evaluator_ran=True)
             patches.remember()
@@ -143,8 +131,4 @@ class Watch:
 
 def _finished(frame: FrameType | None) -> bool:
     """Whether the main program returned, or raised by itself. SystemExit leaves no other trace."""
-    if frame is None:
-        return True
-    from opcode import opname
-
-    return opname[frame.f_code.co_code[frame.f_lasti]].startswith(("RETURN", "RAISE"))
+    return frame is None or instruction(frame).startswith(("RETURN", "RAISE"))
