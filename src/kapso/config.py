@@ -51,10 +51,17 @@ class TunerSettings(Record):
     evaluations: PositiveInt
 
 
+class ProgramSettings(Record):
+    path: str | None = None
+    """Of the program, if it is not on PATH. For OpenHands, of the Python that has its SDK."""
+    arguments: tuple[str, ...] = ()
+
+
 class AgentSettings(Record):
     deadline_minutes: PositiveFloat
     builtin: BuiltinSettings
     tuner: TunerSettings
+    programs: dict[str, ProgramSettings]
 
 
 class ModelOverride(Record):
@@ -69,6 +76,21 @@ class ModelOverride(Record):
 class ModelSettings(Record):
     defaults: dict[str, str]
     overrides: dict[str, ModelOverride]
+
+
+class ToolServer(Record):
+    """An outside MCP server: a `command` to start, or a `url`. Values may name `${VARIABLES}`."""
+
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
+
+
+class ToolSettings(Record):
+    gates: tuple[str, ...]
+    servers: dict[str, ToolServer]
 
 
 class EvaluationSettings(Record):
@@ -102,6 +124,7 @@ class Config(Record):
     budget: BudgetSettings
     agents: AgentSettings
     models: ModelSettings
+    tools: ToolSettings
     evaluation: EvaluationSettings
     workspace: WorkspaceSettings
     sandbox: SandboxSettings

@@ -27,6 +27,13 @@ agents:
     max_turns: 50
   tuner:
     evaluations: 30  # in one experiment, when max_evaluations is not set
+  # By agent, as in claude_code: {path: /opt/claude, arguments: [--effort, high]}
+  programs: {}
+
+tools:
+  gates: [evaluate, history, repo_memory, notes, inbox]
+  # Outside MCP servers by name: {command: ..., args: [...], env: {...}} or {url: ..., headers: {...}}
+  servers: {}
 
 models:
   # What `auto` asks for, by provider.

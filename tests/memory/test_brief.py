@@ -10,7 +10,7 @@ from kapso.journal.history import History
 from kapso.journal.objective import Constraint, Objective
 from kapso.journal.records import Experiment, Result, Submission
 from kapso.memory.context import ContextManager
-from kapso.memory.text import fence
+from kapso.text import fence
 from tests.support.tasks import SECRET, redact, write_files
 
 OBJECTIVE = Objective(

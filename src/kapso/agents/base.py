@@ -1,21 +1,31 @@
 """What every agent is given, and what it gives back."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from pydantic import JsonValue
 
-from kapso.config import AgentSettings
+from kapso.config import AgentSettings, ModelSettings
 from kapso.evaluation.rules import EditRules
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import Measurement
 from kapso.memory.brief import Brief
-from kapso.runtime.model import Meter, ModelClient
+from kapso.runtime.model import Meter, ModelClient, Tool
 from kapso.runtime.registry import Registry
 from kapso.runtime.sandbox import Shell
+
+
+@dataclass(frozen=True)
+class ToolEndpoint:
+    """An MCP server on loopback, over streamable HTTP, for one agent's run."""
+
+    url: str
+    token: str
+    """Sent as `Authorization: Bearer`. It must stay out of command lines."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,14 @@ class Task:
     """This experiment's share of `max_evaluations`, less the run that scores its result."""
     announce: Callable[[str], None]
     """Says in a few words what the agent is doing, for the status."""
+    tools: Sequence[Tool] = ()
+    """The campaign's tools for this experiment, `evaluate` among them."""
+    serve_tools: Callable[[], AbstractAsyncContextManager[ToolEndpoint | None]] = nullcontext
+    """Offers `tools` over MCP while it is open. Gives None when there are none."""
+    transcribe: Callable[[str], None] = lambda line: None
+    """Appends a line to the experiment's transcript, without secrets."""
+    dollars: float | None = None
+    """This experiment's share of what is left of the cost budget."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +69,8 @@ class Report:
     """The idea, in one line."""
     memo: dict[str, JsonValue] = field(default_factory=dict)
     """Kept with the submission, where later tasks find it in `history`."""
+    text: str = ""
+    """The agent's last message, whole. Claims about the repository and notes are read from it."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +80,11 @@ class AgentSetup:
     settings: AgentSettings
     model: ModelClient | None = None
     command: str | None = None
+    model_name: str | None = None
+    """For an outside program, which names and calls its model itself."""
+    models: ModelSettings | None = None
+    cost_budget: bool = False
+    """The campaign has one, so an agent that cannot price its work must refuse."""
 
 
 class CodingAgentInterface(Protocol):
@@ -73,10 +98,24 @@ class CodingAgentInterface(Protocol):
         ...
 
 
+@runtime_checkable
+class Adviser(Protocol):
+    """An agent that brings its own model, which can then also audit and judge."""
+
+    async def answer(self, prompt: str, shell: Shell, meter: Meter) -> str:
+        """Reply to `prompt` from an empty worktree. Raises as `run` does."""
+        ...
+
+
 CodingAgentFactory: Registry[CodingAgentInterface] = Registry(
     "agent",
     "kapso.agents",
     {
+        "aider": "kapso.agents.programs.aider:AiderAgent",
+        "claude_code": "kapso.agents.programs.claude_code:ClaudeCodeAgent",
+        "codex": "kapso.agents.programs.codex:CodexAgent",
+        "gemini": "kapso.agents.programs.gemini:GeminiAgent",
+        "openhands": "kapso.agents.programs.openhands:OpenHandsAgent",
         "builtin": "kapso.agents.builtin:BuiltinAgent",
         "command": "kapso.agents.command:CommandAgent",
         "tuner": "kapso.agents.tuner:TunerAgent",

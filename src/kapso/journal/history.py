@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from kapso.journal.records import BASELINE, Evaluation, Experiment, Result, Submission
+from kapso.journal.records import BASELINE, Evaluation, Experiment, Note, Result, Submission
 from kapso.runtime.usage import Usage
 
 
@@ -20,6 +20,7 @@ class History:
     evaluations_of: dict[int, list[Evaluation]] = field(default_factory=dict)
     champions: list[int] = field(default_factory=lambda: [BASELINE])
     """Each experiment that has been the best, oldest first."""
+    notes: list[Note] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
 
     @property

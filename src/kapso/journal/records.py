@@ -45,6 +45,15 @@ class Evaluation(Record):
     measurement: Measurement
 
 
+class Claim(Record):
+    """Something that an agent found out about the repository."""
+
+    section: str
+    text: str
+    evidence: dict[str, str]
+    """The files that support it, each with the id of its content at the time."""
+
+
 class Submission(Record):
     """An agent's finished work, safe in git."""
 
@@ -55,6 +64,7 @@ class Submission(Record):
     changed: tuple[str, ...] = ()
     memo: dict[str, JsonValue] = {}
     """What the agent wants to find again in its later experiments, also after a resume."""
+    claims: tuple[Claim, ...] = ()
 
 
 class Result(Record):
@@ -82,3 +92,10 @@ class Verdict(Record):
     """None when the budget could not confirm the gain."""
     note: str
     """One sentence on the evidence."""
+
+
+class Note(Record):
+    """A few words from one agent to the others."""
+
+    experiment: int
+    text: str

@@ -12,7 +12,7 @@ from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.history import History
 from kapso.journal.launch import AgentChosen, Audit, Launch, Origin, Outcome, Promotion, Tick
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE, Evaluation, Experiment, Result, Submission
+from kapso.journal.records import BASELINE, Evaluation, Experiment, Note, Result, Submission
 from kapso.record import Record
 from kapso.runtime.usage import Usage
 
@@ -32,6 +32,7 @@ _KINDS: dict[str, type[Record]] = {
     "result": Result,
     "promotion": Promotion,
     "audit": Audit,
+    "note": Note,
     "tick": Tick,
     "outcome": Outcome,
 }
@@ -131,6 +132,8 @@ class Journal:
                 history.champions.append(record.experiment)
             case Audit():
                 self.audits[record.experiment] = record
+            case Note():
+                history.notes.append(record)
             case Usage():
                 history.usage += record
                 self.model_cost += record.cost_usd or 0.0
