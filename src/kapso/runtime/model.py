@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol, Self
 
@@ -32,7 +33,10 @@ class Meter(Protocol):
         """Called as soon as a request is answered."""
 
     def waiting(self, reason: str) -> None:
-        """Called when an outage or rate limit is being waited out, or a model is loading."""
+        """Tells the user of a delay, such as a model that is loading."""
+
+    def resting(self, reason: str) -> AbstractContextManager[object]:
+        """Open while an outage or a limit is waited out. The agent's deadline stands still."""
 
 
 @dataclass(frozen=True)

@@ -145,12 +145,13 @@ class Policy:
         entries = os.pathsep.join(self._env.get(name, "") for name in _PATH_VARIABLES)
         for entry in map(Path, entries.split(os.pathsep)):
             if entry.is_absolute() and os.path.exists(entry) and self._is_private(entry):
-                yield from self._installation(entry)
+                yield from self.around(entry)
                 for link in filter(os.path.islink, glob.glob(f"{glob.escape(str(entry))}/*")):
                     if os.path.isfile(link) and os.access(link, os.X_OK):
-                        yield from self._installation(Path(link).resolve())
+                        yield from self.around(Path(link).resolve())
 
-    def _installation(self, path: Path) -> Iterator[Path]:
+    def around(self, path: Path) -> Iterator[Path]:
+        """`path`, and the installation that it is a part of."""
         yield path
         for folder in path.parents:
             if folder.resolve() in self._private or folder == self.home / ".local":

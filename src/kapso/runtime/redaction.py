@@ -37,13 +37,18 @@ class Redactor:
     """Masks the secret values of an environment, and anything shaped like a well-known key."""
 
     def __init__(self, env: Mapping[str, str], also_secret: Collection[str] = ()) -> None:
-        values = sorted(set(_secret_values(env, also_secret)), key=len, reverse=True)
+        self._patterns: list[tuple[str, re.Pattern[str]]] = []
+        self.add(*_secret_values(env, also_secret))
+
+    def add(self, *values: str) -> None:
+        lines = {line.strip() for value in values for line in value.splitlines()}
         # A short value could be a part of some longer word.
-        self._patterns = [
-            (value, re.compile(re.escape(value) if len(value) > 11 else _whole_word(value)))
-            for value in values
+        patterns = dict(self._patterns) | {
+            value: re.compile(re.escape(value) if len(value) > 11 else _whole_word(value))
+            for value in lines
             if not _ORDINARY.fullmatch(value) and not (value[0] == "/" and os.path.exists(value))
-        ]
+        }
+        self._patterns = sorted(patterns.items(), key=lambda each: -len(each[0]))
 
     def __call__(self, text: str) -> str:
         for value, pattern in self._patterns:
@@ -55,7 +60,7 @@ class Redactor:
 def _secret_values(env: Mapping[str, str], also_secret: Collection[str]) -> Iterator[str]:
     for name, value in env.items():
         if name in also_secret or (_SECRET_NAME.search(name) and not _GATEWAY_NAME.fullmatch(name)):
-            yield from (line.strip() for line in value.splitlines())
+            yield value
         yield from (shape["password"] or shape[0] for shape in _SHAPE.finditer(value))
 
 

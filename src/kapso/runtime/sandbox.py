@@ -16,6 +16,9 @@ from kapso.runtime.policy import Policy
 from kapso.runtime.process import TEMPORARY_PREFIX, CannotStart, Exit, ProcessRunner
 from kapso.runtime.redaction import Redactor, is_secret
 
+Keys = bool | tuple[str, ...]
+"""Which of the user's secret variables a command gets: none, all, or those with these prefixes."""
+
 _WHERE_PYTHON_LIVES = """
 import json, sys
 prefixes = [sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix]
@@ -93,11 +96,19 @@ class Sandbox:
     def redact(self, text: str) -> str:
         return self._redactor(text)
 
+    def keep_secret(self, *values: str) -> None:
+        """Redacts `values` from now on, as it does the secrets of the environment."""
+        self._redactor.add(*values)
+
+    def installation(self, program: Path) -> list[Path]:
+        """What a command must be able to read to start `program`, wherever that lies."""
+        return [part for path in {program, program.resolve()} for part in self._policy.around(path)]
+
     @cached_property
     def _policy(self) -> Policy:
         return Policy(self._env, self._hidden)
 
-    def _environment(self, shell: "Shell", scratch: Path, keys: bool) -> dict[str, str]:
+    def _environment(self, shell: "Shell", scratch: Path, keys: Keys) -> dict[str, str]:
         env = self._env
         if self.settings.enabled:
             env = self._policy.environment(env, scratch / "home")
@@ -105,9 +116,16 @@ class Sandbox:
         # What a caller sets on purpose stays, unless it is a mere copy of the user's own.
         env |= {name: value for name, value in self._overlay.items() if os.getenv(name) != value}
         env |= {"PWD": os.path.abspath(shell.worktree), **shell.env}
-        return dict(item for item in env.items() if keys or item not in self._withheld)
+        given = keys if isinstance(keys, tuple) else ("",) if keys else ()
+        return {
+            name: value
+            for name, value in env.items()
+            if name.startswith(given) or (name, value) not in self._withheld
+        }
 
-    async def _enclose(self, shell: "Shell", scratch: Path) -> tuple[Confinement | None, Scratch]:
+    async def _enclose(
+        self, shell: "Shell", scratch: Path, online: bool
+    ) -> tuple[Confinement | None, Scratch]:
         if not self.settings.enabled:
             return None, Scratch(path=str(scratch), links={})
         policy = self._policy
@@ -120,7 +138,7 @@ class Sandbox:
             write=writable,
             read=_texts(read) + _outside(writable, tools),
             hide=_texts(policy.hide - named) + _outside(writable, temporary),
-            network=self.settings.network,
+            network=self.settings.network or online,
         )
         links = policy.links(Path(os.path.abspath(path)) for path in (*read, *write))
         return confinement, Scratch(path=str(scratch), links=links)
@@ -164,18 +182,19 @@ class Shell:
         env: Mapping[str, str] = {},
         read: Sequence[Path] = (),
         write: Sequence[Path] = (),
-        keys: bool = False,
+        keys: Keys = False,
+        online: bool = False,
         seconds: float | None = None,
         on_line: Callable[[str], None] | None = None,
         exclusive: bool = False,
     ) -> Exit:
-        """Runs a program, or a string through `sh`. Only `keys` lets it see the user's secrets."""
+        """Runs a program, or a string through `sh`. `online` overrides `--no-network`."""
         sandbox, redact = self.sandbox, self.sandbox.redact
         shell = replace(
             self, read=[*self.read, *read], write=[*self.write, *write], env={**self.env, **env}
         )
         folder = sandbox.runner.scratch_path()
-        confinement, scratch = await sandbox._enclose(shell, folder)
+        confinement, scratch = await sandbox._enclose(shell, folder, online)
         ended = await sandbox.runner.run(
             ["/bin/sh", "-c", command] if isinstance(command, str) else command,
             cwd=self.worktree,

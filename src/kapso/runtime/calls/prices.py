@@ -9,7 +9,7 @@ from kapso.errors import InputError
 from kapso.runtime.calls.providers import Endpoint
 
 if TYPE_CHECKING:
-    from genai_prices.types import AbstractUsage, PriceCalculation
+    from genai_prices.types import AbstractUsage, PriceCalculation, Usage
     from pydantic_ai.usage import RequestUsage
 
 HOSTED_CONTEXT = 128_000
@@ -38,7 +38,7 @@ class Tariff:
         listed_context = listing.model.context_window if listing else None
         self.context_tokens = override.context_tokens or listed_context or _usual_context(endpoint)
 
-    def cost(self, usage: "RequestUsage") -> float | None:
+    def cost(self, usage: "RequestUsage | Usage") -> float | None:
         """Dollars, or None if the price or the number of tokens is unknown."""
         read, written = self._override.input_price, self._override.output_price
         if read == written == 0 or (read is None and self._free):

@@ -1,0 +1,154 @@
+"""One piece of work for a program: what it is given, and what its output has told so far."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kapso.agents.base import ToolEndpoint
+from kapso.runtime.model import Meter
+from kapso.runtime.usage import Usage
+from kapso.text import one_line
+
+SERVER = "kapso"
+"""The name under which programs know the campaign's MCP server."""
+TOKEN_VARIABLE = "KAPSO_TOOLS_TOKEN"
+"""Holds the bearer token of `Run.tools` in the program's environment."""
+
+_STATUS = re.compile(r"\b(?:status|code|error|http)\W{0,4}([45]\d\d)\b", re.IGNORECASE)
+_REFUSED = re.compile(
+    r"authenticat|unauthori[sz]ed|api.key|not (logged|signed) in|(log|sign) ?in again"
+    r"|credit balance|insufficient.quota|quota exceeded\. check your plan|billing details"
+    r"|model.{0,80}(not found|not exist|not supported)",
+    re.IGNORECASE,
+)
+_LIMITED = re.compile(r"(rate|usage).?limit|too many requests|resource.exhausted", re.IGNORECASE)
+_OUT = re.compile(
+    r"overloaded|high demand|at capacity|service.?unavailable|internal.?server", re.IGNORECASE
+)
+_SILENT = re.compile(
+    r"timed out|disconnected|connection.?(error|refused|reset|failed)|unable to connect"
+    r"|fetch failed",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Command:
+    """How to start the program. The user's own arguments go after `arguments`, before `last`."""
+
+    arguments: Sequence[str]
+    stdin: str = ""
+    env: Mapping[str, str] = field(default_factory=dict)
+    read: Sequence[Path] = ()
+    last: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What went wrong, in the program's words. `status` is the API's, if the program gave it."""
+
+    message: str
+    status: int | None = None
+    retry_at: float | None = None
+    """When a limit resets, in seconds since the epoch."""
+
+    @property
+    def refused(self) -> bool:
+        """Only the user can put it right: a key, a sign-in, credit, the model's name."""
+        if self.retry_at or self._status >= 500:
+            return False
+        return self._status in (401, 402, 403, 404) or bool(_REFUSED.search(self.message))
+
+    @property
+    def limited(self) -> bool:
+        return bool(self.retry_at or self._status == 429 or _LIMITED.search(self.message))
+
+    @property
+    def outage(self) -> bool:
+        return self._status >= 500 or self._status in (408, 409) or bool(_OUT.search(self.message))
+
+    @property
+    def silent(self) -> bool:
+        """The API did not answer at all."""
+        return not self._status and bool(_SILENT.search(self.message))
+
+    @property
+    def _status(self) -> int:
+        named = _STATUS.search(self.message)
+        return self.status or (int(named[1]) if named else 0)
+
+
+class Halt(Exception):
+    """Raised while reading a line, to end the program there and then."""
+
+
+@dataclass
+class Run:
+    """It lasts through the restarts that follow a limit or an outage."""
+
+    prompt: str
+    """After a restart with a `session`, only a request to go on."""
+    worktree: Path
+    folder: Path
+    """Private, writable and outside the worktree: for settings, sessions and logs."""
+    meter: Meter
+    task_id: int | None = None
+    """None when the program is only to answer a question, with no tools if it can do without."""
+    tools: ToolEndpoint | None = None
+    dollars: float | None = None
+    files: Sequence[str] = ()
+    """The editable files that most likely matter, for a program that cannot look for itself."""
+    announce: Callable[[str], None] = lambda words: None
+
+    session: str | None = None
+    """Set by the adapter once there is a conversation that `command` can resume."""
+    text: str = ""
+    """The program's latest message."""
+    finished: bool = False
+    """Its output has said that it is done."""
+    failure: Failure | None = None
+    usage: Usage = field(default_factory=Usage)
+    state: dict[str, Any] = field(default_factory=dict)
+    """The adapter's own."""
+
+    def doing(self, action: str, subject: object = "") -> None:
+        self.announce(one_line(f"{action} {subject}", 80))
+
+    def spend(self, usage: Usage) -> None:
+        """Records more usage. The runner ends a program that has spent its share."""
+        if usage != Usage():
+            self.usage += usage
+            self.meter.record(usage)
+
+    def spend_up_to(self, total: Usage) -> None:
+        """Records what a running total for the whole run adds to what is recorded."""
+        so_far, cost = self.usage, total.cost_usd
+        self.spend(
+            Usage(
+                model_calls=max(0, total.model_calls - so_far.model_calls),
+                input_tokens=max(0, total.input_tokens - so_far.input_tokens),
+                output_tokens=max(0, total.output_tokens - so_far.output_tokens),
+                cost_usd=cost and max(0, round(cost - (so_far.cost_usd or 0), 9)),
+            )
+        )
+
+    @property
+    def spent_its_share(self) -> bool:
+        return self.dollars is not None and (self.usage.cost_usd or 0) >= self.dollars
+
+    def halt(self, failure: Failure) -> None:
+        """Ends the program now, where it would go on retrying in vain."""
+        self.failure = failure
+        raise Halt
+
+
+def json_event(line: str) -> dict[str, Any]:
+    """The object on a line of output. Empty for any other line."""
+    try:
+        event = json.loads(line)
+    except (ValueError, RecursionError):
+        return {}
+    return event if isinstance(event, dict) else {}
