@@ -13,13 +13,18 @@ from kapso.journal.records import Result
 from kapso.memory.attempts import Attempts
 from kapso.memory.code import SCANNED_BYTES, Ranking, expected_file, languages
 from kapso.memory.files import Folder
+from kapso.memory.notes import latest_notes
+from kapso.memory.repo_memory import RepoMemory
 from kapso.text import clip, macros, one_line, printable
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR
 
 GENEROUS = 60_000
 WRITTEN_EVALUATOR = f"{EVALUATION_DIR}/evaluate.py"
 
-_ORDER = ("goal", "context", "rules", "data", "reference", "code", "others", "parent", "tried")
+_ORDER = (
+    "goal", "context", "rules", "data", "reference", "code", "others", "memory", "parent", "tried",
+    "advice", "answers",
+)  # fmt: skip
 _PLAIN_CODE = 2_000
 """A small model sees more than one file only if all of them are this short together."""
 _MISSES = 20
@@ -53,6 +58,9 @@ class Brief:
     evaluator_file: str | None = None
     parent: Result | None = None
     attempts: Attempts | None = None
+    repo_memory: Callable[[], RepoMemory] | None = None
+    answers: Sequence[str] = ()
+    advice: str = ""
     wanted_metric: str | None = None
     """Set when the job is to write the evaluator."""
     rejected: str | None = None
@@ -117,11 +125,13 @@ class _Layout:
     def fill(self) -> Page:
         brief = self._brief
         self._add_clipped("goal", brief.goal, self._limit // 2, lambda t: self._say.goal(brief, t))
+        self._add_answers_and_advice()
         self._add("rules", self._rules())
         self._add_latest_attempt()
         self._add_main_file()
         self._add_clipped("context", brief.context, self._share(0.6, 600), self._say.context)
         self._add_history()
+        self._add_memory()
         self._add_data()
         if not self._plain and brief.evaluator_file:
             self._add_file("reference", brief.evaluator_file, self._room // 3)
@@ -136,6 +146,14 @@ class _Layout:
         protected = one_line(", ".join(brief.rules.protected()), 300)
         has_blocks = "EVOLVE-BLOCK-START" in (brief.folder.text(brief.target, SCANNED_BYTES) or "")
         return str(self._say.rules(brief, protected, has_blocks))
+
+    def _add_answers_and_advice(self) -> None:
+        brief, say = self._brief, macros("kapso.memory", "always.md.j2")
+        if brief.answers:
+            share = (self._room * 3 // 4 - len(say.answers(""))) // len(brief.answers)
+            replies = (clip(printable(each).strip() or "(done)", share) for each in brief.answers)
+            self._place("answers", say.answers("\n".join(replies)).strip())
+        self._add_clipped("advice", brief.advice, self._room // 2, say.advice)
 
     def _add_latest_attempt(self) -> None:
         brief, share = self._brief, self._share(0.5, 300)
@@ -187,6 +205,17 @@ class _Layout:
             self._add_clipped("tried", latest.diagnostics, share, self._say.output)
         lines = brief.attempts.lines()[latest is not None :]
         self._add_lines("tried", lines, min(1300, self._room // 3), self._say.earlier)
+
+    def _add_memory(self) -> None:
+        brief = self._brief
+        if self._plain or brief.attempts is None:
+            return
+        notes = latest_notes(brief.attempts.history, brief.attempts.current, 4, brief.redact)
+        self._add_lines("memory", notes, min(500, self._room // 4), self._say.notes)
+        if brief.repo_memory is not None:
+            claims = brief.repo_memory().most_useful(set(brief.ranking.related()), 5)
+            lines = (brief.redact(each.describe()) for each in claims)
+            self._add_lines("memory", lines, min(600, self._room // 4), self._say.claims)
 
     def _add_data(self) -> None:
         if self._brief.data_dir is not None:
@@ -254,7 +283,9 @@ class _Layout:
             self._add(slot, say(text))
 
     def _add(self, slot: str, part: str) -> bool:
-        part = self._brief.redact(part.strip())
+        return self._place(slot, self._brief.redact(part.strip()))
+
+    def _place(self, slot: str, part: str) -> bool:
         if not part or len(part) > self._room:
             return False
         self._parts[slot].append(part)

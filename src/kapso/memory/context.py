@@ -10,6 +10,7 @@ from kapso.journal.objective import Objective
 from kapso.journal.records import Experiment
 from kapso.memory.attempts import Attempts
 from kapso.memory.brief import Brief
+from kapso.memory.repo_memory import RepoMemory
 
 
 class ContextManager:
@@ -37,8 +38,15 @@ class ContextManager:
         *,
         evaluator: str | None,
         evaluator_file: str | None,
+        repo_memory: Callable[[], RepoMemory] | None = None,
+        answers: Sequence[str] = (),
+        advice: str = "",
     ) -> Brief:
-        """`evaluator` is the command that scores, and `evaluator_file` its script."""
+        """`evaluator` is the command that scores, and `evaluator_file` its script.
+
+        `answers` are the user's replies to this experiment's requests. They alone are not redacted,
+        since a secret may be just what was asked for. `advice` is from the search strategy.
+        """
         return self._brief(
             rules=self._rules,
             worktree=worktree,
@@ -48,6 +56,9 @@ class ContextManager:
             evaluator_file=evaluator_file,
             parent=self._history.results.get(experiment.parent),
             attempts=Attempts(self._history, experiment.id, self._redact),
+            repo_memory=repo_memory,
+            answers=answers,
+            advice=advice,
         )
 
     def evaluator_brief(

@@ -1,0 +1,77 @@
+"""The lines that may close an agent's report: facts about the repository, and notes."""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from kapso.journal.records import Claim
+from kapso.text import one_line
+
+LONGEST = 240
+_MOST_CLAIMS = 6
+_MOST_NOTES = 2
+_MOST_EVIDENCE = 4
+_LONGEST_LINE = 2000
+_CLOSING = re.compile(r"[ \t>*`-]{0,8}(FACT|NOTE) ?(?:\(([^()]{0,60})\))?[*`]{0,2}:[*`]{0,2}(.*)")
+_FENCE = re.compile(r"`{3,}+(?!.*`)|~{3,}|<{4,}(?= ?SEARCH)")
+
+ContentId = Callable[[str], str | None]
+"""A file's blob id in some commit, or None if the commit has no such file."""
+
+
+def is_closing(line: str) -> bool:
+    return _CLOSING.match(line) is not None
+
+
+def without_closing_lines(text: str) -> str:
+    """What is left of a report to take its summary from."""
+    return "\n".join(line for line in text.split("\n") if not is_closing(line))
+
+
+def read_report(text: str, content_id: ContentId) -> tuple[tuple[Claim, ...], tuple[str, ...]]:
+    """Claims and notes. A claim that names no real file could never go stale, and is dropped."""
+    found = [match.groups("") for line in _prose(text) if (match := _CLOSING.match(line))]
+    said = [(kind, topic, words.strip(" \t`*")) for kind, topic, words in dict.fromkeys(found)]
+    claims = (_claim(topic, words, content_id) for kind, topic, words in said if kind == "FACT")
+    notes = (one_line(words, LONGEST) for kind, _, words in said if kind == "NOTE")
+    return (
+        tuple(islice(filter(None, claims), _MOST_CLAIMS)),
+        tuple(islice(filter(None, notes), _MOST_NOTES)),
+    )
+
+
+def _prose(text: str) -> Iterator[str]:
+    """The lines outside code, where NOTE is a common word."""
+    closer = ""
+    for whole in text.removeprefix("\ufeff").splitlines():
+        line = whole.strip()[:_LONGEST_LINE]
+        if closer:
+            closer = "" if line.startswith(closer) else closer
+        elif opening := _FENCE.match(line):
+            closer = ">>>>" if line[0] == "<" else opening[0]
+        else:
+            yield line
+
+
+def _claim(topic: str, words: str, content_id: ContentId) -> Claim | None:
+    statement, _, files = words.rstrip(". ").rpartition("[")
+    names = files.removesuffix("]").split(",")[: 2 * _MOST_EVIDENCE]
+    located = filter(None, (_locate(name, content_id) for name in names))
+    evidence, text = dict(islice(located, _MOST_EVIDENCE)), one_line(statement, LONGEST)
+    section = "_".join(re.findall(r"[^\W_]+", topic.lower()))[:24] or "general"
+    return Claim(section=section, text=text, evidence=evidence) if text and evidence else None
+
+
+def _locate(name: str, content_id: ContentId) -> tuple[str, str] | None:
+    """Agents add quotes, line numbers and the worktree's own path."""
+    name = name.strip(" `'\"").removeprefix("./")
+    if not name.isprintable() or len(name) > 300:
+        return None
+    for path in dict.fromkeys((name, re.split("[:#]", name)[0])):
+        parts = path.split("/")
+        for start in range(1, len(parts)) if path.startswith("/") else [0]:
+            if {"", ".", ".."}.isdisjoint(parts[start:]):
+                ending = "/".join(parts[start:])
+                if blob := content_id(ending):
+                    return ending, blob
+    return None

@@ -1,0 +1,22 @@
+"""Scoring work in progress, without sight of the evaluator's private files."""
+
+from kapso.campaign.toolkit import ToolAccess
+from kapso.errors import OutOfBudget
+from kapso.runtime.model import Tool
+from kapso.tools.gates import as_tools
+from kapso.tools.gates.history import describe_score
+
+
+def tools(access: ToolAccess) -> list[Tool]:
+    async def evaluate() -> str:
+        """Score the code as it stands, with the real evaluator."""
+        try:
+            run = await access.evaluate()
+        except OutOfBudget:
+            return "No evaluations are left. Leave your best code in place and finish."
+        if run.score is None:
+            return f"Failed: {run.failure}\n{run.diagnostics}"
+        score = describe_score(run.score, run.metrics, access.objective)
+        return f"Score: {score}\n{run.diagnostics}"
+
+    return as_tools(evaluate)

@@ -1,0 +1,26 @@
+"""A few words between workers, while they work."""
+
+from kapso.campaign.toolkit import ToolAccess
+from kapso.memory.closing import LONGEST
+from kapso.memory.notes import latest_notes
+from kapso.runtime.model import Tool
+from kapso.text import one_line
+from kapso.tools.gates import as_tools
+
+_MOST_IN_A_RUN = 10
+
+
+def tools(access: ToolAccess) -> list[Tool]:
+    left: set[str] = set()
+
+    async def leave_note(text: str) -> str:
+        """Tell the other workers, in a line, what you try or found. Returns their notes."""
+        note = one_line(access.redact(text), LONGEST)
+        if note and note not in left and len(left) < _MOST_IN_A_RUN:
+            left.add(note)
+            access.leave_note(note)
+        outcome = "Noted." if note in left else "Not noted: it is empty, or one too many."
+        others = latest_notes(access.history, access.experiment.id, 8, access.redact)
+        return "\n".join([outcome, "From the others:" if others else "No other notes.", *others])
+
+    return as_tools(leave_note)

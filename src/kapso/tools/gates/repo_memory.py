@@ -1,0 +1,40 @@
+"""What is known about the code that this experiment started from."""
+
+from functools import cache
+
+from kapso.campaign.toolkit import ToolAccess
+from kapso.memory.repo_memory import ARCHITECTURE, RepoMemory
+from kapso.runtime.model import Tool
+from kapso.tools.gates import as_tools
+
+
+def tools(access: ToolAccess) -> list[Tool]:
+    recall = cache(access.repo_memory)
+
+    async def get_repo_memory_summary() -> str:
+        """The repository's layout, and what earlier agents learned."""
+        claims = [each.describe() for each in recall().most_useful((), 8)]
+        return "\n".join([*recall().architecture, *(["", "Learned:", *claims] if claims else [])])
+
+    async def list_repo_memory_sections() -> str:
+        """The topics of what they learned."""
+        return _contents(recall())
+
+    async def get_repo_memory_section(section: str) -> str:
+        """All that they learned on a topic."""
+        name = "_".join(section.lower().split())
+        if (claims := recall().sections().get(name)) is None:
+            return f"There is no such section. Choose from:\n{_contents(recall())}"
+        layout = recall().architecture if name == ARCHITECTURE else []
+        return "\n".join([*layout, *(f"#{each.experiment}: {each.describe()}" for each in claims)])
+
+    return as_tools(get_repo_memory_summary, list_repo_memory_sections, get_repo_memory_section)
+
+
+def _contents(memory: RepoMemory) -> str:
+    lines = []
+    for name, claims in memory.sections().items():
+        stale = sum(bool(each.changed) for each in claims)
+        layout = "the layout, " if name == ARCHITECTURE else ""
+        lines.append(f"{name}: {layout}{len(claims) - stale} fresh, {stale} stale")
+    return "\n".join(lines)

@@ -1,0 +1,170 @@
+"""Outside MCP servers. The engine is their only client, so agents need none of their keys."""
+
+import asyncio
+import json
+import os
+import re
+import zlib
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import httpx2
+from mcp import Client, MCPError, types
+from mcp.client.stdio import get_default_environment
+from mcp.client.streamable_http import streamable_http_client
+
+from kapso.config import ToolServer
+from kapso.errors import InputError
+from kapso.runtime.calls.signature import SchemaTool
+from kapso.runtime.model import Tool
+from kapso.runtime.process import ProcessRunner
+from kapso.runtime.redaction import Redactor
+from kapso.text import one_line
+from kapso.tools.pipes import stdio_transport
+from kapso.tools.protocol import silence_logs
+
+START_SECONDS = 60
+_MOST_PAGES = 50
+_LONGEST_NAME = 50
+"""Providers allow 64 characters, and agents' programs add a prefix."""
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+@asynccontextmanager
+async def connect(
+    servers: Mapping[str, ToolServer], runner: ProcessRunner
+) -> AsyncIterator[list[Tool]]:
+    """The tools of all the servers, each named `SERVER_TOOL`."""
+    silence_logs()
+    connections = [_Connection(name, entry, runner) for name, entry in servers.items()]
+    # Each has a task of its own, or the SDK's task groups would wrap the campaign's exceptions.
+    tasks = [asyncio.create_task(connection.hold()) for connection in connections]
+    try:
+        yield [tool for connection in connections for tool in await connection.tools()]
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+
+class _Connection:
+    def __init__(self, name: str, entry: ToolServer, runner: ProcessRunner) -> None:
+        self._name, self._runner = name, runner
+        self._variables: dict[str, str] = {}
+        self._entry = self._expanded(self._checked(entry))
+        named = {**os.environ, **self._entry.env, **self._entry.headers}
+        bare = {f"{key}_TOKEN": text.rpartition(" ")[2] for key, text in entry.headers.items()}
+        self._redact = Redactor(named | bare, also_secret=self._variables)
+        self._settled = asyncio.Event()
+        self._client: Client | None = None
+        self._listed: list[types.Tool] = []
+        self._trouble = ""
+
+    async def hold(self) -> None:
+        """Keeps the connection until cancelled. What breaks it is told to whoever needs it."""
+        try:
+            async with asyncio.timeout(START_SECONDS) as start, AsyncExitStack() as opened:
+                client = await self._open(opened)
+                self._listed = await _list_tools(client)
+                start.reschedule(None)
+                self._client = client
+                self._settled.set()
+                await asyncio.Future()
+        except Exception as error:  # noqa: BLE001 - `tools` and `_call` report it.
+            self._trouble = self._trouble or _cause(error)
+        finally:
+            self._client = None
+            self._settled.set()
+
+    async def tools(self) -> list[Tool]:
+        await self._settled.wait()
+        if self._client is None:
+            raise self._refusal(f"the server did not start ({self._why('')}). Mend or remove it")
+        return [self._offer(tool) for tool in self._listed]
+
+    async def _open(self, opened: AsyncExitStack) -> Client:
+        entry = self._entry
+        if entry.url:
+            http = httpx2.AsyncClient(headers=entry.headers, timeout=httpx2.Timeout(30, read=None))
+            await opened.enter_async_context(http)
+            transport = streamable_http_client(
+                entry.url, http_client=http, keep_open_on_network_error=True
+            )
+            return await opened.enter_async_context(Client(transport, validate_tool_results=False))
+        argv, env = [str(entry.command), *entry.args], get_default_environment() | entry.env
+        pipes = stdio_transport(self._runner, argv, env, self._ended)
+        return await opened.enter_async_context(Client(pipes, validate_tool_results=False))
+
+    def _ended(self, why: str) -> None:
+        self._trouble = why
+
+    def _offer(self, tool: types.Tool) -> Tool:
+        async def call(**arguments: object) -> str:
+            return self._redact(await self._call(tool.name, arguments))
+
+        name = f"{self._name}_{tool.name}"
+        if not re.fullmatch(rf"[\w-]{{,{_LONGEST_NAME}}}", name, re.ASCII):
+            plain = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[: _LONGEST_NAME - 9]
+            name = f"{plain}_{zlib.crc32(name.encode()):08x}"
+        return SchemaTool(name, self._redact(tool.description or ""), call, tool.input_schema)
+
+    async def _call(self, name: str, arguments: dict[str, object]) -> str:
+        """Another server's failure is news for the agent, not a fault of the campaign."""
+        if self._client is None or self._trouble:
+            return f"Error: the server {self._name} is gone ({self._why('')})."
+        try:
+            result = await self._client.call_tool(name, arguments)
+        except (MCPError, ValueError, RuntimeError) as error:
+            return f"Error from the server {self._name}: {self._why(_cause(error))}"
+        return "Error: " * result.is_error + _text(result)
+
+    def _why(self, otherwise: str) -> str:
+        return one_line(self._redact(self._trouble or otherwise), 500)
+
+    def _checked(self, entry: ToolServer) -> ToolServer:
+        if not re.fullmatch(r"[A-Za-z][\w-]*", self._name, re.ASCII):
+            raise self._refusal("name it with a letter, then letters, digits, - and _")
+        if bool(entry.command) == bool(entry.url):
+            raise self._refusal("give either `command` or `url`")
+        if (entry.args or entry.env) if entry.url else entry.headers:
+            raise self._refusal("`args` and `env` go with `command`, and `headers` with `url`")
+        return entry
+
+    def _expanded(self, entry: ToolServer) -> ToolServer:
+        def value(variable: re.Match[str]) -> str:
+            if variable[1] not in os.environ:
+                raise self._refusal(f"the variable {variable[1]} is not set. Export it")
+            self._variables[variable[1]] = os.environ[variable[1]].strip()
+            return json.dumps(self._variables[variable[1]])[1:-1]
+
+        return ToolServer.model_validate_json(_VARIABLE.sub(value, entry.model_dump_json()))
+
+    def _refusal(self, why: str) -> InputError:
+        return InputError(f"tools.servers.{one_line(self._name)}: {why}.")
+
+
+async def _list_tools(client: Client) -> list[types.Tool]:
+    tools: dict[str, types.Tool] = {}
+    cursor = None
+    for _ in range(_MOST_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools |= {tool.name: tool for tool in page.tools}
+        if not (cursor := page.next_cursor):
+            break
+    return list(tools.values())
+
+
+def _text(result: types.CallToolResult) -> str:
+    if not result.content and result.structured_content is not None:
+        return json.dumps(result.structured_content)
+    parts = (getattr(block, "resource", block) for block in result.content)
+    texts = (getattr(part, "text", None) or getattr(part, "uri", None) for part in parts)
+    return "\n".join(str(text or "(content that is not text)") for text in texts)
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, TimeoutError):
+        return f"no answer in {START_SECONDS} s"
+    return str(error) or type(error).__name__

@@ -1,0 +1,65 @@
+"""A campaign's tools: the gates that its config opens, and those of outside servers."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass, replace
+from functools import wraps
+from importlib import import_module
+
+from kapso.agents.base import ToolEndpoint
+from kapso.campaign.toolkit import ToolAccess, Toolkit
+from kapso.config import ToolSettings
+from kapso.errors import InputError
+from kapso.runtime.model import Tool
+from kapso.runtime.process import ProcessRunner
+from kapso.text import clip, printable
+from kapso.tools.gates import Gate, evaluate, history, inbox, notes, repo_memory
+from kapso.tools.server import Listener
+
+LONGEST_RESULT = 12_000
+
+
+@asynccontextmanager
+async def open_toolkit(settings: ToolSettings, runner: ProcessRunner) -> AsyncIterator[Toolkit]:
+    """Raises `InputError` for an unknown gate, and for a server that is wrong or does not start."""
+    async with AsyncExitStack() as opened:
+        gates: dict[str, Gate] = {
+            "evaluate": evaluate.tools,
+            "history": opened.enter_context(closing(history.HistoryGate())).tools,
+            "repo_memory": repo_memory.tools,
+            "notes": notes.tools,
+            "inbox": inbox.tools,
+        }
+        if unknown := [name for name in settings.gates if name not in gates]:
+            raise InputError(
+                f"tools.gates: unknown gate {unknown[0]!r}. Choose from: {', '.join(gates)}."
+            )
+        outside: list[Tool] = []
+        if settings.servers:
+            module = await asyncio.to_thread(import_module, "kapso.tools.outside")
+            outside = await opened.enter_async_context(module.connect(settings.servers, runner))
+        chosen = [gates[name] for name in dict.fromkeys(settings.gates)]
+        yield _Toolkit(chosen, outside, await opened.enter_async_context(Listener()))
+
+
+@dataclass(frozen=True)
+class _Toolkit:
+    gates: Sequence[Gate]
+    outside: Sequence[Tool]
+    listener: Listener
+
+    def tools(self, access: ToolAccess) -> list[Tool]:
+        own = [tool for gate in self.gates for tool in gate(access)]
+        return [_screened(tool, access.redact) for tool in (*own, *self.outside)]
+
+    def serve(self, tools: Sequence[Tool]) -> AbstractAsyncContextManager[ToolEndpoint | None]:
+        return self.listener.serve(tools)
+
+
+def _screened(tool: Tool, redact: Callable[[str], str]) -> Tool:
+    @wraps(tool.function)
+    async def call(**arguments: object) -> str:
+        return clip(redact(printable(await tool.function(**arguments))), LONGEST_RESULT)
+
+    return replace(tool, function=call)
