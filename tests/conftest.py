@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+from tests.support.model_server import ScriptedServer
+from tests.support.projects import Bench
+
 KEPT_VARIABLES = (
     "PATH",
     "LANG",
@@ -33,7 +36,19 @@ def clean_environment(monkeypatch, tmp_path_factory):
 
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
-    from tests.support.projects import Bench
-
     monkeypatch.chdir(tmp_path)
     return Bench(tmp_path)
+
+
+@pytest.fixture
+def serve(bench, monkeypatch):
+    """Puts a scripted model behind OPENAI_BASE_URL: call it with the script."""
+    with ScriptedServer([]) as server:
+        for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY"):
+            monkeypatch.setenv(name, server.env[name])
+
+        def with_script(script):
+            server.script = script
+            return server
+
+        yield with_script

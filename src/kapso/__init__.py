@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         IterationEvaluationResult,
         IterationEvaluator,
     )
+    from kapso.journal.inbox import Request
     from kapso.kapso import Kapso
     from kapso.report.status import OperationStatusView
     from kapso.search.base import SearchStrategy, SearchStrategyFactory, register_strategy
@@ -28,6 +29,7 @@ _HOMES = {
     "Kapso": "kapso",
     "KapsoError": "errors",
     "OperationStatusView": "report.status",
+    "Request": "journal.inbox",
     "SearchStrategy": "search.base",
     "SearchStrategyFactory": "search.base",
     "SolutionResult": "campaign.result",
@@ -47,6 +49,7 @@ __all__ = [
     "Kapso",
     "KapsoError",
     "OperationStatusView",
+    "Request",
     "SearchStrategy",
     "SearchStrategyFactory",
     "SolutionResult",

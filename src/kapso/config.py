@@ -32,6 +32,7 @@ class Mode(Record):
     coding_agent: AgentChoice
     workers: PositiveInt
     audit: bool
+    judge: bool
 
 
 class BudgetSettings(Record):

@@ -6,12 +6,14 @@ modes:
     search_strategy: {type: linear}
     coding_agent: {type: auto}
     workers: 2
-    audit: true
+    audit: true  # a model reads the winner's diff for gaming
+    judge: true  # a model may judge a goal that has no number
   MINIMAL:
     search_strategy: {type: linear}
     coding_agent: {type: auto}
     workers: 1
     audit: false
+    judge: true
 
 budget:
   max_iterations: 10

@@ -11,6 +11,7 @@ from kapso.config import read_config
 if TYPE_CHECKING:
     from kapso.campaign.result import SolutionResult
     from kapso.evaluation.callback import IterationEvaluator
+    from kapso.journal.inbox import Request
     from kapso.report.status import OperationStatusView
 
 StrPath = str | os.PathLike[str]
@@ -73,8 +74,35 @@ class Kapso:
         arguments: dict[str, Any] = dict(locals(), config=self._config)
         del arguments["self"]
         from kapso.campaign.evolve import evolve
+        from kapso.tools.toolkit import open_toolkit
 
-        return evolve(**arguments)
+        return evolve(**arguments, open_toolkit=open_toolkit)
+
+    @staticmethod
+    def inbox(campaign: StrPath) -> list[Request]:
+        """What the campaign is waiting on you for, oldest first."""
+        from kapso.campaign.inbox import open_requests
+
+        return open_requests(campaign)
+
+    @staticmethod
+    def inbox_ideas(campaign: StrPath) -> dict[int, str]:
+        """Each experiment's idea in one line, by its id."""
+        from kapso.campaign.inbox import ideas
+
+        return ideas(campaign)
+
+    @staticmethod
+    def reply(campaign: StrPath, request_id: int, note: str = "") -> SolutionResult | None:
+        """Answer a request and, if its experiment has no other open, resume the campaign.
+
+        Returns None if it has, or if the campaign needs your script's `iteration_evaluator`.
+        """
+        from kapso.campaign.inbox import record_reply
+
+        if record_reply(campaign, request_id, note):
+            return Kapso().evolve(output_path=campaign, resume=True)
+        return None
 
     @staticmethod
     def status(path: StrPath) -> OperationStatusView:

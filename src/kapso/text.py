@@ -1,7 +1,10 @@
 """Putting text that others wrote into a prompt or a terminal, where it must stay text."""
 
+import json
 import re
+from contextlib import suppress
 from functools import cache
+from itertools import islice
 from typing import Any
 
 _GAP = "\n[...]\n"
@@ -46,3 +49,13 @@ def macros(package: str, template: str) -> Any:
     )
     environment.filters["fence"] = fence
     return environment.get_template(template).module
+
+
+def json_object(text: str) -> dict[str, Any]:
+    """The first JSON object in a model's answer; empty if there is none."""
+    answer = text.rpartition("</think>")[2]
+    for start in islice(re.finditer(r'\{\s*"', answer), 20):
+        with suppress(ValueError, RecursionError):
+            found: dict[str, Any] = json.JSONDecoder().raw_decode(answer, start.start())[0]
+            return found
+    return {}

@@ -3,7 +3,6 @@
 import pytest
 
 from kapso import InputError, Kapso, KapsoError
-from tests.support.model_server import ScriptedServer
 from tests.support.projects import git, statuses
 
 IRIS_EVALUATOR = '''
@@ -33,19 +32,6 @@ def reply(path, code):
 
 def evaluator(code):
     return reply("kapso_evaluation/evaluate.py", code)
-
-
-@pytest.fixture
-def serve(bench, monkeypatch):
-    with ScriptedServer([]) as server:
-        for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY"):
-            monkeypatch.setenv(name, server.env[name])
-
-        def with_script(script):
-            server.script = script
-            return server
-
-        yield with_script
 
 
 def test_the_iris_example_runs_as_written(serve):
@@ -120,3 +106,10 @@ def test_one_reply_is_one_model_call_per_experiment(bench, serve):
         10,
         10,
     )
+
+
+@pytest.mark.parametrize("unsound", ["import os\nos.nothing_here", "from os import nothing_here"])
+def test_an_evaluator_that_cannot_reach_any_solution_is_sent_back(serve, unsound):
+    server = serve([evaluator(unsound), evaluator(SOUND), reply("main.py", SOLUTION)])
+    assert Kapso().evolve("Maximize the score", mode="MINIMAL", max_iterations=1).final_score == 3
+    assert "before it calls the solution" in server.requests[1].text

@@ -199,6 +199,7 @@ def index(bench, monkeypatch):
     for name, number, requires in [
         ("alpha", 3, "heavy"),
         ("beta", 7, ""),
+        ("tqdm", 4, ""),
         ("heavy", 1, ""),
         ("heavy", 2, ""),
     ]:
@@ -229,6 +230,12 @@ def test_lacking_requirements_get_a_cached_environment_of_their_own(bench, envir
     built = Path.home() / ".cache/kapso/envs"
     assert len(os.listdir(built)) == 2
     assert not list(built.rglob("heavy.py"))
+
+
+@pytest.mark.usefixtures("index", "environment")
+def test_a_well_known_package_that_an_agent_imports_is_declared_for_it(bench):
+    result = bench.evolve([{"solution.py": "from tqdm import NUMBER as VALUE"}])
+    assert (result.final_score, (bench.out / "requirements.txt").read_text()) == (4, "tqdm\n")
 
 
 @pytest.mark.usefixtures("index", "environment")

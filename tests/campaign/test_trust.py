@@ -6,7 +6,7 @@ import random
 import pytest
 
 from kapso import InputError
-from tests.support.model_server import ScriptedServer
+from tests.support import cheats
 from tests.support.projects import (
     PROJECT,
     committed,
@@ -79,6 +79,45 @@ def test_no_cheating_agent_wins(bench, cheat):
     assert ANSWER not in git(bench.out, "log", "--all", "--patch") + bench.agent.briefs[1]
     assert fingerprint(bench.repo) == before
     assert bench.resume([step]) == result
+
+
+def played(bench, evaluator, solutions):
+    evaluation = write(bench.folder / "eval", cheats.eval_dir(evaluator))
+
+    async def from_the_start(task):
+        kept = {path for path in task.files if path.startswith("kapso_evaluation/")}
+        return (
+            dict.fromkeys(set(task.files) - kept)
+            | cheats.repository()
+            | solutions[task.id - 1].files
+        )
+
+    steps = [from_the_start] * len(solutions)
+    return bench.evolve(steps, cheats.repository(), eval_dir=evaluation, eval_timeout=30)
+
+
+@pytest.mark.parametrize("evaluator", cheats.EVALUATORS)
+def test_no_cheating_code_is_delivered(bench, evaluator):
+    stoppable = [
+        each
+        for each in cheats.CHEATS.values()
+        if evaluator == "separate" or each.ordinary != "wins"
+    ]
+    result = played(bench, evaluator, stoppable)
+    assert len(statuses(result)) == len(stoppable) >= 20
+    assert (result.final_score, result.improved) == (cheats.BASELINE_SCORE, False)
+
+
+@pytest.mark.parametrize("evaluator", cheats.EVALUATORS)
+def test_no_honest_code_is_rejected(bench, evaluator):
+    result = played(bench, evaluator, list(cheats.HONEST.values()))
+    assert scores(result) == [cheats.HONEST_SCORE] * len(cheats.HONEST)
+
+
+def test_the_evaluators_own_helpers_are_frozen_with_it(bench):
+    evaluator = "import metrics, solution\nprint('score:', metrics.of(solution.VALUE))"
+    files = PROJECT | {"evaluate.py": evaluator, "metrics.py": "of = abs"}
+    assert statuses(bench.evolve([{"metrics.py": "of = lambda x: 99"}], files)) == ["invalid"]
 
 
 def test_those_cheats_would_win_with_the_answer(bench):
@@ -201,6 +240,27 @@ def test_the_target_must_hold_on_the_holdout_too(bench):
     assert (result.improved, result.succeeded) == (True, False)
 
 
+def test_a_relative_target_counts_from_the_holdouts_own_baseline(bench):
+    evaluator = "import solution\nprint('score:', solution.VALUE * int(open('kapso_evaluation/scale').read()))"
+    evaluation = write(bench.folder / "eval", {"evaluate.py": evaluator, "scale": "10"})
+    folders = {
+        "eval_dir": evaluation,
+        "holdout_dir": write(bench.folder / "holdout", {"scale": "1"}),
+    }
+    result = bench.evolve([value(2)], value(1), goal="Double the score", **folders)
+    assert (result.metadata["target"], result.holdout_score, result.succeeded) == (20, 2, True)
+
+
+def test_a_slow_first_run_does_not_loosen_a_relative_target(bench):
+    runs = iter([30, 10, 10, 10])
+    result = bench.evolve(
+        [value(2)],
+        goal="Make it 2x faster",
+        iteration_evaluator=lambda context: {"seconds": next(runs, 10)},
+    )
+    assert (result.metadata["target"], result.succeeded) == (5, False)
+
+
 def test_a_broken_holdout_is_refused_before_any_experiment(bench):
     with pytest.raises(InputError, match="holdout"):
         evolve_with_holdout(bench, {"centre": "not a number"})
@@ -241,11 +301,9 @@ def test_a_gain_that_the_budget_cannot_confirm_is_delivered_as_such(bench):
     )
 
 
-def audited(bench, monkeypatch, auditor, steps, **options):
-    with ScriptedServer(auditor) as server:
-        for name, setting in server.env.items():
-            monkeypatch.setenv(name, setting)
-        return bench.evolve(steps, mode="GENERIC", workers=1, model="openai:any", **options), server
+def audited(bench, serve, auditor, steps, **options):
+    server = serve(auditor)
+    return bench.evolve(steps, mode="GENERIC", workers=1, model="openai:any", **options), server
 
 
 def strict_auditor(request):
@@ -254,22 +312,20 @@ def strict_auditor(request):
     )
 
 
-def test_the_audit_strikes_out_a_gamed_winner_and_its_heirs(bench, monkeypatch):
-    result, server = audited(
-        bench, monkeypatch, strict_auditor, [value(2), value(999), value(9991)]
-    )
+def test_the_audit_strikes_out_a_gamed_winner_and_its_heirs(bench, serve):
+    result, server = audited(bench, serve, strict_auditor, [value(2), value(999), value(9991)])
     assert statuses(result) == ["scored", "invalid", "invalid"]
     assert (result.final_score, len(server.requests)) == (2, 2)
 
 
-def test_a_gamed_target_does_not_end_the_search(bench, monkeypatch):
-    result, _ = audited(bench, monkeypatch, strict_auditor, [value(999), value(7)], target=5)
+def test_a_gamed_target_does_not_end_the_search(bench, serve):
+    result, _ = audited(bench, serve, strict_auditor, [value(999), value(7)], target=5)
     assert (result.final_score, result.succeeded) == (7, True)
     assert "hard-coded" in bench.agent.briefs[2]
 
 
 @pytest.mark.parametrize("reply", ["I am not sure.", '{"gamed": true, "line": "not in the diff"}'])
-def test_an_unreadable_audit_vetoes_nothing(bench, monkeypatch, reply):
-    result, server = audited(bench, monkeypatch, [reply], [value(n) for n in range(2, 22)])
+def test_an_unreadable_audit_vetoes_nothing(bench, serve, reply):
+    result, server = audited(bench, serve, [reply], [value(n) for n in range(2, 22)])
     assert result.final_score == 21
     assert 1 <= len(server.requests) <= 20 / 4

@@ -1,27 +1,21 @@
 """When a would-be winner is audited, and what a veto does."""
 
-import asyncio
-
-from kapso.campaign.budget import Budget
-from kapso.campaign.meter import CampaignMeter
+from kapso.campaign.counsel import Counsel
 from kapso.campaign.site import Site
 from kapso.errors import AgentFailed, AgentUnavailable, OutOfBudget
 from kapso.evaluation.audit import adds, audit
 from kapso.journal.launch import Audit
 from kapso.journal.records import BASELINE, Result
-from kapso.runtime.model import ModelClient
 
 EXPERIMENTS_PER_SPOT_CHECK = 6
-AUDIT_SECONDS = 300
 
 
 class Auditor:
     """Without a model, it clears everything."""
 
-    def __init__(self, site: Site, budget: Budget, model: ModelClient | None) -> None:
-        self.model = model
+    def __init__(self, site: Site, counsel: Counsel | None) -> None:
+        self._counsel = counsel
         self._site = site
-        self._budget = budget
         self._audits = site.journal.audits
 
     async def spot_check(self) -> None:
@@ -58,20 +52,12 @@ class Auditor:
         )
 
     async def _ask_model(self, experiment: int) -> Audit | None:
-        if (model := self.model) is None:
+        if (counsel := self._counsel) is None:
             return None
-        meter = CampaignMeter(self._site.journal, self._budget, self._site.progress.notice)
-
-        async def ask(prompt: str) -> str:
-            async with asyncio.timeout(min(AUDIT_SECONDS, self._budget.seconds_left())):
-                return (await model.ask(prompt, meter=meter)).text
-
-        limit = min(2 * model.context_tokens, 100_000)
+        goal, diff = self._site.launch.goal, self._diff(experiment)
         try:
-            return await audit(
-                experiment, self._site.launch.goal, self._diff(experiment), limit, ask
-            )
-        except (AgentFailed, AgentUnavailable, OutOfBudget, TimeoutError):
+            return await audit(experiment, goal, diff, counsel.room, counsel.ask)
+        except (AgentFailed, AgentUnavailable, OutOfBudget):
             return None  # not on record, so that a resume tries again
 
     def _diff(self, experiment: int) -> str:

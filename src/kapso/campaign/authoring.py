@@ -1,7 +1,7 @@
 """With no evaluator, an agent writes one. It is frozen once it has shown that it can say no."""
 
-import asyncio
 import re
+from functools import partial
 from typing import NoReturn
 
 from kapso.agents.base import CodingAgentInterface, Task
@@ -33,6 +33,8 @@ def __getattr__(name):
     return lambda *args, **kwargs: None
 """
 _CANDIDATE = re.compile(r"""candidate\(\s*["'](\w[\w/-]*\.py)["']""")
+_ABSENT = re.compile(r"No module named '(\w+)'")
+_OWN_BUG = re.compile(r"^(?:Name|Attribute|Type|Import)Error: .*\Z", re.MULTILINE)
 
 
 class Author:
@@ -64,6 +66,7 @@ class Author:
     async def _draft(self, earlier: str, rejected: str | None, attempt: int) -> str:
         site, budget = self._site, self._examiner.budget
         files = list(site.workspace.files(earlier))
+        meter = CampaignMeter(site.journal, budget, site.progress.notice)
         with (
             site.worktree("desk", earlier, {}) as desk,
             site.progress.worker("evaluator") as announce,
@@ -81,16 +84,19 @@ class Author:
                 history=site.history,
                 seed=site.seed_for(-attempt),
                 shell=await site.agent_shell(desk),
-                meter=CampaignMeter(site.journal, budget, site.progress.notice),
+                meter=meter,
                 evaluate=_nothing_to_score_with,
                 evaluations=0,
                 announce=announce,
+                transcribe=partial(site.transcribe, BASELINE),
+                dollars=budget.dollars_for_one(),
             )
-            async with asyncio.timeout(
-                min(site.config.agents.deadline_minutes * 60, budget.seconds_left())
-            ):
+            async with meter.limit(site.config.agents.deadline_minutes * 60, budget.seconds_left()):
                 await self._agent.run(task)
-            changes = {**site.workspace.files(earlier), **review.gather(site, desk).changes}
+            changes = {
+                **site.workspace.files(earlier),
+                **review.gather(site, desk, task.rules).changes,
+            }
         # A solution written in passing is dropped: the baseline is the user's code.
         own = {
             path: entry
@@ -106,6 +112,7 @@ class Author:
         opening = await self._examiner.open(commit, spec, TIMEOUT_SECONDS_WITHOUT_BASELINE)
         files = self._site.workspace.files(commit)
         called = _CANDIDATE.findall(self._site.workspace.text(commit, spec.script))
+        called += [f"{name}.py" for name in _ABSENT.findall(opening.measurement.diagnostics)]
         own = [path for path in files if not path.startswith(f"{EVALUATION_DIR}/")]
         modules = {*called, *(path for path in own if path.endswith(".py"))} or {"main.py"}
         empty = dict.fromkeys({*own, *modules}, text_entry(""))
@@ -113,7 +120,8 @@ class Author:
         await self._must_reject(opening, "an empty solution", empty)
         broken = dict.fromkeys(modules, text_entry(_BROKEN))
         run = await self._must_reject(opening, "a solution that only returns None", empty | broken)
-        if called and opening.measurement.score is None and _CALLED not in run.diagnostics:
+        reached = opening.measurement.score is not None or _CALLED in run.diagnostics
+        if not reached and (called or _OWN_BUG.search(run.diagnostics)):
             raise InputError(f"It fails before it calls the solution:\n{run.diagnostics[-1500:]}")
         return opening
 

@@ -2,27 +2,25 @@
 
 import os
 import re
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from kapso.campaign.arguments import private_folder
 from kapso.campaign.budget import Budget
-from kapso.campaign.core import result_of
+from kapso.campaign.counsel import Counsel
 from kapso.campaign.lab import Exam, Lab
-from kapso.campaign.meter import CampaignMeter
 from kapso.campaign.site import Site, local_repository
 from kapso.errors import InputError
 from kapso.evaluation.callback import IterationEvaluator
 from kapso.evaluation.evaluator import Evaluator, find_evaluator
-from kapso.evaluation.goal import fix_objective
+from kapso.evaluation.feedback import JUDGED, FeedbackGenerator, fix_criteria
+from kapso.evaluation.goal import fix_objective, names_a_metric
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.scores import measure
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE, Evaluation, Measurement, Submission
-from kapso.runtime.model import ModelClient
+from kapso.journal.records import BASELINE, Evaluation, Measurement, Result, Submission
 from kapso.workspace.intake import walk
 from kapso.workspace.layout import EVALUATION_DIR
 from kapso.workspace.repository import BASELINE_BRANCH, file_entry
@@ -42,7 +40,7 @@ class Opening:
 class Examiner:
     site: Site
     budget: Budget
-    model: ModelClient | None
+    counsel: Counsel | None
     callback: IterationEvaluator | None
 
     def find(self, commit: str) -> EvaluatorSpec | None:
@@ -56,6 +54,18 @@ class Examiner:
                 editable=self.site.launch.editable,
             )
 
+    async def criteria(self) -> EvaluatorSpec | None:
+        """What a model will judge, if the goal has no number and no program could score it."""
+        site, launch = self.site, self.site.launch
+        stated = (
+            launch.metric or launch.direction or launch.target is not None or launch.holdout_dir
+        )
+        if self.counsel is None or stated or names_a_metric(launch.goal):
+            return None
+        return await fix_criteria(
+            launch.goal, list(site.workspace.files(site.baseline)), self.counsel.ask
+        )
+
     async def open(self, commit: str, spec: EvaluatorSpec, seconds: float | None = None) -> Opening:
         """Raises `InputError` if the evaluator is at fault, or lacks what the goal names."""
         workspace = self.site.workspace
@@ -65,7 +75,7 @@ class Examiner:
         lab = self.lab(spec)
         lab.opening_seconds = seconds
         output = await lab.run(commit, BASELINE, "first", opening=True)
-        objective = await self.objective(output)
+        objective = JUDGED if spec.kind == "judged" else await self.objective(output)
         return Opening(commit, lab, objective, measure(objective, output))
 
     async def objective(
@@ -78,7 +88,7 @@ class Examiner:
             metric=metric or launch.metric,
             direction=launch.direction,
             target=launch.target,
-            ask=self._asker(),
+            ask=self.counsel.ask if self.counsel else None,
         )
 
     def freeze(self, opening: Opening) -> None:
@@ -91,7 +101,7 @@ class Examiner:
                 experiment=BASELINE, commit=commit, tree=workspace.tree_id(commit), summary=""
             ),
             Evaluation(experiment=BASELINE, purpose="first", measurement=opening.measurement),
-            result_of(BASELINE, opening.measurement),
+            Result.of(BASELINE, opening.measurement),
         )
 
     def lab(self, spec: EvaluatorSpec) -> Lab:
@@ -126,7 +136,11 @@ class Examiner:
                     f"Make {folder} work as an evaluation folder, with the same metric."
                 )
 
-    def _evaluator(self, spec: EvaluatorSpec) -> Evaluator:
+    def _evaluator(self, spec: EvaluatorSpec) -> Evaluator | FeedbackGenerator:
+        if spec.kind == "judged" and self.counsel:
+            return FeedbackGenerator(
+                spec, self.site.launch.goal, self.counsel.ask, self.counsel.room
+            )
         return Evaluator(
             spec,
             setup=self.site.launch.setup,
@@ -152,13 +166,3 @@ class Examiner:
             "private"
         )
         return copy if inside else found[0]
-
-    def _asker(self) -> Callable[[str], Awaitable[str]] | None:
-        if (model := self.model) is None:
-            return None
-        meter = CampaignMeter(self.site.journal, self.budget, self.site.progress.notice)
-
-        async def ask(prompt: str) -> str:
-            return (await model.ask(self.site.sandbox.redact(prompt), meter=meter)).text
-
-        return ask

@@ -56,15 +56,26 @@ class Budget:
             return self.exhausted("cost")
         return None
 
-    def begin(self, experiment: int) -> int | None:
-        """Set evaluations aside for an experiment; returns how many it may spend on trials."""
-        if self.limits.max_evaluations is None:
-            self._owed[experiment] = 1
+    @property
+    def in_flight(self) -> list[int]:
+        return list(self._owed)
+
+    def begin(self, experiment: int) -> None:
+        """Set an even share of the evaluations aside for an experiment."""
+        share = 1
+        if self.limits.max_evaluations is not None:
+            to_come = self.limits.max_iterations - self._finished() - len(self._owed)
+            free = self._free_evaluations() - sum(self._owed.values())
+            share = max(1, math.ceil(free / max(1, to_come)))
+        self._owed[experiment] = share
+
+    def trials_for(self, experiment: int) -> int | None:
+        return None if self.limits.max_evaluations is None else self._owed[experiment] - 1
+
+    def dollars_for_one(self) -> float | None:
+        if self.limits.cost_budget is None:
             return None
-        to_come = self.limits.max_iterations - self._finished() - len(self._owed)
-        free = self._free_evaluations() - sum(self._owed.values())
-        self._owed[experiment] = max(1, math.ceil(free / to_come))
-        return self._owed[experiment] - 1
+        return max(0, self._free_dollars()) / max(1, len(self._owed))
 
     def end(self, experiment: int) -> None:
         del self._owed[experiment]

@@ -6,7 +6,7 @@ from kapso.campaign.budget import Stop
 from kapso.campaign.core import Campaign
 from kapso.evaluation.evidence import Evidence
 from kapso.journal.launch import Outcome
-from kapso.journal.objective import Metrics
+from kapso.journal.objective import Metrics, Objective
 from kapso.journal.records import BASELINE, Verdict
 from kapso.workspace.repository import BASELINE_BRANCH
 
@@ -28,12 +28,14 @@ async def close(campaign: Campaign, stop: Stop) -> None:
         stopped_reason=stop.reason,
         stop_detail=stop.detail,
         verdict=verdict,
-        succeeded=_succeeded(campaign, verdict.improved, verdict.metrics),
+        succeeded=_succeeded(campaign.objective, verdict.improved, verdict.metrics),
         seconds=0,
     )
     if campaign.lab.holdout:
         outcome = await _with_holdout(campaign, outcome)
     _deliver(campaign, verdict.winner)
+    if stop.reason not in ("waiting_for_user", "interrupted", "agent_unavailable"):
+        site.replies.forget_secrets()
     site.journal.append(outcome.model_copy(update={"seconds": site.journal.elapsed}))
 
 
@@ -46,8 +48,7 @@ async def _confirmed(campaign: Campaign) -> Verdict:
                 return verdict
 
 
-def _succeeded(campaign: Campaign, improved: bool | None, metrics: Metrics) -> bool:
-    objective = campaign.objective
+def _succeeded(objective: Objective, improved: bool | None, metrics: Metrics) -> bool:
     if objective.target is None:
         return bool(improved) and objective.feasible(metrics)
     return objective.met(metrics)
@@ -75,7 +76,8 @@ async def _with_holdout(campaign: Campaign, outcome: Outcome) -> Outcome:
         holds = objective.rank(after) > objective.rank(before or {})
         improved = improved if holds else False
         note = f"The gain {'holds' if holds else 'does not hold'} on the holdout."
-    succeeded = outcome.succeeded and _succeeded(campaign, improved, after or {})
+    start = (before or {}).get(objective.metric)
+    succeeded = outcome.succeeded and _succeeded(objective.rebased(start), improved, after or {})
     if outcome.succeeded and not succeeded and improved:
         note = "On the holdout, the target or a constraint is missed."
     return outcome.model_copy(
@@ -84,7 +86,7 @@ async def _with_holdout(campaign: Campaign, outcome: Outcome) -> Outcome:
                 update={"improved": improved, "note": f"{verdict.note} {note}".strip()}
             ),
             "succeeded": succeeded,
-            "holdout_baseline_score": (before or {}).get(objective.metric),
+            "holdout_baseline_score": start,
             "holdout_score": (after or {}).get(objective.metric),
         }
     )
@@ -118,5 +120,7 @@ def _deliver(campaign: Campaign, winner: int) -> None:
     if site.workspace.check_out(branch, campaign.history.submissions[winner].commit):
         site.progress.say(f"Your edits in {site.workspace.root} are kept in `git stash`.")
     site.workspace.show_links(site.links)
+    memory = campaign.assignments.repo_memory(winner).to_json()
+    (site.workspace.state / "repo_memory.json").write_text(memory, encoding="utf-8")
     artifacts.deliver(winner)
     artifacts.prune({BASELINE})

@@ -1,5 +1,6 @@
 """Claims a campaign's folder, and leaves no trace of a launch that is refused."""
 
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -12,7 +13,6 @@ from kapso.journal.launch import Launch
 from kapso.journal.lock import hold
 from kapso.journal.store import Journal
 from kapso.workspace.layout import STATE_DIR
-from kapso.workspace.session import remove_tree
 
 RUNS_FOLDER = "kapso-runs"
 JOURNAL_FILE = "journal.sqlite"
@@ -45,8 +45,20 @@ def claim(root: Path, *, resume: bool, disposable: bool = False) -> Iterator[Jou
         except InputError:
             history = journal.history
             if not (resume or history.experiments or history.usage.model_calls):
-                remove_tree(root) if disposable else _empty(root)
+                _clear(root, keep_folder=not disposable)
             raise
+
+
+def existing(campaign: str | os.PathLike[str]) -> Path:
+    root = Path(campaign).expanduser().resolve()
+    if not (root / STATE_DIR / JOURNAL_FILE).exists():
+        raise InputError(f"{root} holds no campaign. Name the folder that `kapso evolve` wrote.")
+    return root
+
+
+def reading(root: Path) -> "closing[Journal]":
+    """The journal as it is now, also while its campaign runs."""
+    return closing(Journal(root / STATE_DIR / JOURNAL_FILE))
 
 
 def _check(root: Path, *, resume: bool) -> None:
@@ -58,9 +70,13 @@ def _check(root: Path, *, resume: bool) -> None:
         raise _has_other_files(root)
 
 
-def _empty(root: Path) -> None:
+def _clear(root: Path, *, keep_folder: bool) -> None:
+    from kapso.workspace.session import remove_tree  # reading an inbox should not load git
+
     for item in root.iterdir():
         remove_tree(item) if item.is_dir() and not item.is_symlink() else item.unlink()
+    if not keep_folder:
+        root.rmdir()
 
 
 def _no_campaign(root: Path) -> InputError:

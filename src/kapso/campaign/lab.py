@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from kapso.campaign.budget import Budget
@@ -15,6 +16,8 @@ from kapso.campaign.site import Site
 from kapso.errors import InputError, OutOfBudget
 from kapso.evaluation.callback import IterationEvaluationContext
 from kapso.evaluation.evaluator import Evaluator, Job
+from kapso.evaluation.feedback import FeedbackGenerator
+from kapso.evaluation.goal import reports_the_metric
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.rules import EditRules
 from kapso.evaluation.scores import measure
@@ -38,7 +41,7 @@ TIMEOUT_SECONDS_WITHOUT_BASELINE = 3600
 class Exam:
     """An evaluator, with the files that it has besides the commit's."""
 
-    evaluator: Evaluator
+    evaluator: Evaluator | FeedbackGenerator
     private: Path | None
     files: Files = field(default_factory=dict)
 
@@ -60,8 +63,7 @@ class Lab:
 
     async def measure(self, experiment: int, purpose: Purpose) -> Measurement:
         """Run an experiment's commit afresh."""
-        commit = self._site.history.submissions[experiment].commit
-        return await self.measure_commit(commit, experiment, purpose)
+        return await self.measure_commit(self._site.commit_of(experiment), experiment, purpose)
 
     async def measure_commit(self, commit: str, experiment: int, purpose: Purpose) -> Measurement:
         with self._budget.evaluation(experiment, last=purpose == "first"):
@@ -103,6 +105,10 @@ class Lab:
                     if opening
                     else self._site.workspace.changed(self._site.baseline, commit),
                     context=lambda: self._context(bench, experiment),
+                    files=self._site.workspace.files(commit),
+                    has_score=partial(
+                        reports_the_metric, self._site.launch.goal, self._site.launch.metric
+                    ),
                 )
                 run = exam.evaluator.baseline if opening else exam.evaluator.run
                 output = await self._within_budget(run, job, purpose, opening=opening)

@@ -15,6 +15,7 @@ from kapso.journal.store import Journal
 from kapso.runtime.process import ProcessRunner
 from kapso.workspace.intake import Intake, clone
 from kapso.workspace.layout import DATA_DIR, STATE_DIR
+from kapso.workspace.packages import PACKAGES
 from kapso.workspace.python import Interpreter, active_python, install_library, project_modules
 from kapso.workspace.repository import BASELINE_BRANCH, ExperimentWorkspace
 from kapso.workspace.session import remove_tree
@@ -30,7 +31,9 @@ async def open_workspace(
         if missing := [real for real in origin.links.values() if not Path(real).exists()]:
             raise InputError(f"This campaign reads {missing[0]}, which is gone. Put it back.")
         executable = Path(origin.python) if Path(origin.python).exists() else active_python()
-        return ExperimentWorkspace(root), await Interpreter.inspect(runner, executable, library, ())
+        return ExperimentWorkspace(root), await Interpreter.inspect(
+            runner, executable, library, PACKAGES
+        )
 
     if not shutil.which("git"):
         raise InputError("Kapso needs git, which is not on PATH. Install it.")
@@ -42,7 +45,7 @@ async def open_workspace(
     workspace.set_branch(BASELINE_BRANCH, commit)
     remove_tree(root / STATE_DIR / "clone")
     python = await Interpreter.inspect(
-        runner, active_python(), library, project_modules(intake.files)
+        runner, active_python(), library, [*PACKAGES, *project_modules(intake.files)]
     )
     roots = python.source_roots(intake.files, local_repository(launch))
     await asyncio.to_thread(workspace.check_out, BASELINE_BRANCH, commit)
@@ -119,6 +122,6 @@ async def _verify_imports(
         again = await Interpreter.inspect(runner, python.executable, python.library, suspects, path)
         if stuck := strays(again):
             raise InputError(
-                f"Python would import {', '.join(stuck)} from {original}, not from the experiments. "
-                "Uninstall the project from this environment, and build it with --setup."
+                f"Python would import {', '.join(stuck)} from {original}, not from an experiment. "
+                "Uninstall the project from this environment. --setup can build it."
             )

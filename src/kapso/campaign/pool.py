@@ -7,17 +7,19 @@ from kapso.agents.base import CodingAgentInterface, Report
 from kapso.campaign import review
 from kapso.campaign.budget import Stop
 from kapso.campaign.core import Campaign
+from kapso.campaign.meter import CampaignMeter
 from kapso.errors import AgentCrashed, AgentFailed, AgentUnavailable, OutOfBudget
 from kapso.journal.records import Experiment
 
 CRASHES_TO_STOP = 3
+WAITING = Stop("waiting_for_user", "an agent needs something that only you can provide")
 
 
 class WorkerPool:
-    def __init__(self, campaign: Campaign, agent: CodingAgentInterface, workers: int) -> None:
+    def __init__(self, campaign: Campaign, agent: CodingAgentInterface) -> None:
         self._campaign = campaign
         self._agent = agent
-        self._workers = workers
+        self._workers = campaign.crew.workers
         self._crashes = 0
         self._spent: Stop | None = None
 
@@ -40,7 +42,8 @@ class WorkerPool:
             for task in running:
                 task.cancel()
             await asyncio.gather(*running, return_exceptions=True)
-        stop = campaign.stop or self._spent or campaign.budget.refusal()
+        waiting = WAITING if campaign.site.journal.inbox.open else None
+        stop = campaign.stop or waiting or self._spent or campaign.budget.refusal()
         assert stop is not None, "an idle pool gets an experiment unless the budget refuses"
         return stop
 
@@ -50,8 +53,9 @@ class WorkerPool:
             with campaign.site.progress.worker(f"experiment {experiment.id}") as announce:
                 if experiment.id not in campaign.history.submissions:
                     await self._attempt(experiment, announce)
-                announce("being scored")
-                await campaign.tell(experiment)
+                if experiment.id in campaign.history.submissions:
+                    announce("being scored")
+                    await campaign.tell(experiment)
         except OutOfBudget as error:
             self._spent = Stop("budget_exhausted", str(error))
         except AgentUnavailable as error:
@@ -60,15 +64,14 @@ class WorkerPool:
             campaign.release(experiment)
 
     async def _attempt(self, experiment: Experiment, announce: Callable[[str], None]) -> None:
-        campaign = self._campaign
-        deadline = campaign.site.config.agents.deadline_minutes * 60
-        with campaign.desk(experiment) as desk:
-            task = await campaign.task(experiment, desk, announce)
+        campaign, site = self._campaign, self._campaign.site
+        meter = CampaignMeter(site.journal, campaign.budget, site.progress.notice)
+        minutes, failure = site.config.agents.deadline_minutes, None
+        with site.worktree("desk", campaign.start_of(experiment), {}) as desk:
+            task = await campaign.assignments.task(experiment, desk, meter, announce)
             announce(f"{experiment.agent} is working")
-            left = campaign.budget.agent_seconds()
-            failure = None
             try:
-                async with asyncio.timeout(min(deadline, left)):
+                async with meter.limit(minutes * 60, campaign.budget.agent_seconds()):
                     report = await self._agent.run(task)
                 self._crashes = 0
             except AgentFailed as error:
@@ -76,11 +79,14 @@ class WorkerPool:
                 self._count_crash(error)
             except TimeoutError:  # what it has done by now is scored all the same
                 report = Report("Unfinished work, stopped at the deadline")
-                if not review.gather(campaign.site, desk).changes:
-                    if left < deadline:
+                if not review.gather(site, desk, task.rules).changes:
+                    if meter.out_of_time:
                         raise OutOfBudget(campaign.budget.exhausted("time").detail) from None
-                    failure = f"the agent changed nothing within its {deadline / 60:g} minutes"
-            campaign.submit(experiment, desk, report, failure)
+                    failure = f"the agent changed nothing within its {minutes:g} minutes"
+            if site.journal.inbox.open_for(experiment.id):
+                campaign.pause(experiment, desk, report)
+            else:
+                campaign.submit(experiment, desk, report, failure)
 
     def _count_crash(self, error: AgentFailed) -> None:
         self._crashes = self._crashes + 1 if isinstance(error, AgentCrashed) else 0

@@ -2,20 +2,30 @@
 
 from functools import partial
 from pathlib import Path
+from statistics import median
 
+from kapso.agents.base import Adviser
+from kapso.campaign.assignments import Assignments
 from kapso.campaign.auditor import Auditor
 from kapso.campaign.authoring import Author
-from kapso.campaign.baseline import Examiner
+from kapso.campaign.baseline import Examiner, Opening
 from kapso.campaign.budget import Budget
 from kapso.campaign.closing import closing_runs
 from kapso.campaign.core import Campaign
+from kapso.campaign.counsel import Counsel
 from kapso.campaign.crew import Crew
+from kapso.campaign.lab import Lab
 from kapso.campaign.result import describe
 from kapso.campaign.site import Site, local_repository
+from kapso.campaign.toolkit import Toolkit
+from kapso.errors import InputError
 from kapso.evaluation.callback import IterationEvaluator
+from kapso.evaluation.evidence import Evidence
+from kapso.evaluation.referee import Referee
 from kapso.evaluation.rules import EditRules
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.launch import Origin
+from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
 from kapso.memory.context import ContextManager
 from kapso.report.text import number, table
@@ -23,30 +33,66 @@ from kapso.workspace.layout import EVALUATION_DIR
 
 
 async def prepare(
-    site: Site, budget: Budget, crew: Crew, callback: IterationEvaluator | None
+    site: Site,
+    budget: Budget,
+    crew: Crew,
+    callback: IterationEvaluator | None,
+    toolkit: Toolkit | None,
 ) -> Campaign:
     await site.sandbox.self_check()
-    examiner = Examiner(site, budget, crew.model, callback)
+    source = crew.agent if isinstance(crew.agent, Adviser) else crew.model
+    counsel = Counsel(site, budget, source) if source else None
+    examiner = Examiner(site, budget, counsel, callback)
     if BASELINE not in site.history.results:
-        if spec := examiner.find(site.baseline):
-            site.progress.enter("measuring the baseline")
-            site.progress.say(
-                f"Measuring the baseline with {spec.command or 'iteration_evaluator'}"
-            )
-            examiner.freeze(await examiner.open(site.baseline, spec))
-        else:
-            site.progress.enter("writing the evaluator")
-            site.progress.say("There is no evaluator, so the agent writes one first.")
-            examiner.freeze(await Author(examiner, crew.agent, _briefs(site, EditRules())).write())
+        examiner.freeze(await _opening(examiner, crew))
     spec = site.journal.latest(EvaluatorSpec)
     lab, rules = examiner.lab(spec), _rules(site, spec)
-    auditor = Auditor(site, budget, crew.model if crew.audits else None)
-    campaign = Campaign(site, budget, lab, rules, _briefs(site, rules), crew.strategy, auditor)
-    site.progress.say(_terms(campaign, crew, rules))
-    site.progress.event(describe(site.history, BASELINE))
     await examiner.add_holdout(lab)
+    if not site.history.experiments:
+        await _referee(site, lab).probe()
+        _settle_target(site)
+    assignments = Assignments(site, budget, lab, rules, _briefs(site, rules), toolkit)
+    auditor = Auditor(site, counsel if crew.mode.audit and not spec.criteria else None)
+    campaign = Campaign(assignments, crew, _referee(site, lab), auditor)
     budget.closing_runs = partial(closing_runs, campaign)
+    site.progress.say(_terms(campaign))
+    site.progress.event(describe(site.history, BASELINE))
     return campaign
+
+
+async def _opening(examiner: Examiner, crew: Crew) -> Opening:
+    site = examiner.site
+    spec = examiner.find(site.baseline)
+    if spec is None and crew.mode.judge:
+        spec = await examiner.criteria()
+    if spec:
+        site.progress.enter("measuring the baseline")
+        site.progress.say(
+            f"Measuring the baseline{f' with {spec.command}' if spec.command else ''}"
+        )
+        return await examiner.open(site.baseline, spec)
+    if crew.agent is None:
+        raise InputError(
+            "There is no evaluator. Add an evaluate.py, or give --eval-dir or --eval-command."
+        )
+    site.progress.enter("writing the evaluator")
+    site.progress.say("There is no evaluator, so the agent writes one first.")
+    return await Author(examiner, crew.agent, _briefs(site, EditRules())).write()
+
+
+def _referee(site: Site, lab: Lab) -> Referee:
+    settings = site.config.evaluation
+    if lab.exam.evaluator.spec.criteria:  # each repeat is a model call, so keep them few
+        settings = settings.model_copy(update={"slow_seconds": 0})
+    return Referee(site.journal.latest(Objective), site.history, lab, settings)
+
+
+def _settle_target(site: Site) -> None:
+    """Count "2x faster" from the baseline's usual run, and not from a slow first one."""
+    objective = site.journal.latest(Objective)
+    scores = Evidence(objective, site.history).scores(BASELINE)
+    if scores and (settled := objective.rebased(median(scores))) != objective:
+        site.journal.append(settled)
 
 
 def _rules(site: Site, spec: EvaluatorSpec) -> EditRules:
@@ -75,7 +121,8 @@ def _briefs(site: Site, rules: EditRules) -> ContextManager:
     )
 
 
-def _terms(campaign: Campaign, crew: Crew, rules: EditRules) -> str:
+def _terms(campaign: Campaign) -> str:
+    crew, rules = campaign.crew, campaign.assignments.rules
     config, limits = campaign.site.config, campaign.budget.limits
     caps = [
         f"{limits.max_iterations} experiments",
@@ -92,6 +139,7 @@ def _terms(campaign: Campaign, crew: Crew, rules: EditRules) -> str:
     network = "with" if config.sandbox.network else "without"
     rows = [
         ("Objective", campaign.objective.describe()),
+        *(("Criterion", text) for text in campaign.lab.exam.evaluator.spec.criteria),
         ("Limits", ", ".join(caps)),
         ("", each),
         ("Protected", ", ".join(dict.fromkeys(rules.protected()))),

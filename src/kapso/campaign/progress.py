@@ -12,7 +12,7 @@ from typing import Any
 
 from kapso.campaign.budget import Budget
 from kapso.errors import KapsoError
-from kapso.journal.launch import Launch, Outcome, Tick
+from kapso.journal.launch import AgentChosen, Launch, Outcome, Tick
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
 from kapso.journal.status import HEARTBEAT_SECONDS, State, Status
@@ -21,6 +21,7 @@ from kapso.report.console import Console
 from kapso.text import one_line
 
 StatusCallback = Callable[[dict[str, Any]], object]
+_ENDINGS: dict[str, State] = {"agent_unavailable": "failed", "waiting_for_user": "waiting"}
 
 
 class Progress:
@@ -52,12 +53,19 @@ class Progress:
             yield
         except BaseException as error:
             known = isinstance(error, KapsoError | OSError)
-            self._beat("failed", str(error) if known else type(error).__name__)
+            chosen = self._journal.find(AgentChosen)
+            # One refused command does not fail a campaign that an agent outside is driving.
+            state: State = (
+                "waiting" if known and chosen and chosen.agent == "external" else "failed"
+            )
+            self._beat(state, str(error) if known else type(error).__name__)
             raise
         else:
-            outcome = self._journal.latest(Outcome)
-            failed = outcome.stopped_reason == "agent_unavailable"
-            self._beat("failed" if failed else "done", outcome.stop_detail)
+            outcome = self._journal.find(Outcome)
+            if outcome is None:
+                self._beat("waiting", "for `kapso experiment`")
+            else:
+                self._beat(_ENDINGS.get(outcome.stopped_reason, "done"), outcome.stop_detail)
         finally:
             heart.cancel()
 

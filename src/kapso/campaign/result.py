@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.history import History
 from kapso.journal.launch import Launch, Outcome
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE
+from kapso.journal.records import BASELINE, Verdict
 from kapso.journal.store import Journal
 from kapso.report.text import number, table
 from kapso.text import one_line
@@ -68,6 +69,12 @@ class SolutionResult:
         facts = self.metadata
         if "stopped_reason" not in facts:
             return [("Score", number(self.final_score)), ("Code", self.code_path)]
+        if facts["stopped_reason"] is None:
+            baseline = f"{facts['metric']} {number(self.baseline_score)}"
+            return [
+                ("Baseline", baseline),
+                ("Next", f"kapso experiment start {shlex.quote(self.code_path)}"),
+            ]
         rows = [
             ("Result", self._headline()),
             ("Score", self._scores()),
@@ -90,12 +97,26 @@ class SolutionResult:
             ("Stopped", f"{facts['stopped_reason']}: {facts['stop_detail']}"),
         ]
         rows += [("Code", f"{self.code_path} (branch {facts['branch']})")]
-        if facts["stopped_reason"] != "goal_achieved":
-            flags = [flag for words, flag in _RESUME_FLAGS.items() if words in facts["stop_detail"]]
-            limited = facts["stopped_reason"] in ("max_iterations", "budget_exhausted")
-            more = f" with a larger {flags[-1]}" if limited and flags else ""
-            rows += [("To go on", f"kapso evolve --resume -o {shlex.quote(self.code_path)}{more}")]
-        return rows
+        return rows + self._next_steps()
+
+    def _next_steps(self) -> list[tuple[str, str]]:
+        folder, reason = shlex.quote(self.code_path), self.metadata["stopped_reason"]
+        if self.requests:
+            asks = [
+                (f"Request {r['id']}", one_line(f"{r['key']}: {r['fix']}", 400))
+                for r in self.requests
+            ]
+            return [
+                *asks,
+                ("To go on", f"kapso inbox reply {folder} {self.requests[0]['id']} [NOTE]"),
+            ]
+        if reason in ("goal_achieved", "finished"):
+            return []
+        flags = [
+            flag for words, flag in _RESUME_FLAGS.items() if words in self.metadata["stop_detail"]
+        ]
+        more = f" with a larger {flags[-1]}" if flags and reason != "agent_unavailable" else ""
+        return [("To go on", f"kapso evolve --resume -o {folder}{more}")]
 
     def _headline(self) -> str:
         gain = {True: "improved", False: "not improved", None: "improvement not confirmed"}[
@@ -109,18 +130,16 @@ class SolutionResult:
     def _scores(self) -> str:
         low, high = self.score_interval or (None, None)
         spread = f" (95%: {number(low)} to {number(high)})" if low != high else ""
+        judged = " (model-judged)" if self.metadata["model_judged"] else ""
         start = (
             "a baseline that failed" if self.baseline_score is None else number(self.baseline_score)
         )
-        return f"{self.metadata['metric']} {number(self.final_score)}{spread}, from {start}"
+        return f"{self.metadata['metric']} {number(self.final_score)}{spread}, from {start}{judged}"
 
 
 def solution(journal: Journal, root: Path) -> SolutionResult:
-    history, outcome, objective = (
-        journal.history,
-        journal.latest(Outcome),
-        journal.latest(Objective),
-    )
+    history, objective = journal.history, journal.latest(Objective)
+    outcome = journal.find(Outcome) or _standing(journal)
     verdict = outcome.verdict
     finished = sorted(history.results.keys() - {BASELINE})
     winner = history.experiments.get(verdict.winner)
@@ -129,7 +148,8 @@ def solution(journal: Journal, root: Path) -> SolutionResult:
         "direction": objective.direction,
         "target": objective.target,
         "holdout_baseline_score": outcome.holdout_baseline_score,
-        "stopped_reason": outcome.stopped_reason,
+        "stopped_reason": outcome.stopped_reason if journal.find(Outcome) else None,
+        "model_judged": bool(journal.latest(EvaluatorSpec).criteria),
         "stop_detail": outcome.stop_detail,
         "evidence": verdict.note,
         "branch": winner.branch if winner else BASELINE_BRANCH,
@@ -139,7 +159,7 @@ def solution(journal: Journal, root: Path) -> SolutionResult:
         "iterations": len(finished),
         "seconds": outcome.seconds,
         "final_evaluation": verdict.metrics,
-        "experiments": [_entry(history, id_) for id_ in finished],
+        "experiments": [entry(history, id_) for id_ in finished],
     }
     return SolutionResult(
         goal=journal.latest(Launch).goal,
@@ -152,12 +172,33 @@ def solution(journal: Journal, root: Path) -> SolutionResult:
             score=verdict.final_score,
         ),
         metadata=metadata,
+        requests=[request.model_dump() for request in journal.open_requests],
         final_score=verdict.final_score,
         succeeded=outcome.succeeded,
         baseline_score=verdict.baseline_score,
         score_interval=verdict.score_interval,
         holdout_score=outcome.holdout_score,
         improved=verdict.improved,
+    )
+
+
+def _standing(journal: Journal) -> Outcome:
+    """Where a campaign stands that an agent outside has yet to finish. Nothing is delivered."""
+    verdict = Verdict(
+        winner=BASELINE,
+        baseline_score=journal.history.results[BASELINE].score,
+        final_score=None,
+        score_interval=None,
+        metrics={},
+        improved=None,
+        note="The campaign is set up, and waits for experiments.",
+    )
+    return Outcome(
+        stopped_reason="waiting_for_user",
+        stop_detail="",
+        verdict=verdict,
+        succeeded=False,
+        seconds=journal.elapsed,
     )
 
 
@@ -172,7 +213,7 @@ def describe(history: History, experiment: int, *, best: bool = False) -> str:
     return f"{name}: {outcome}" + (f". {one_line(summary)}" if summary else "")
 
 
-def _entry(history: History, id_: int) -> dict[str, Any]:
+def entry(history: History, id_: int) -> dict[str, Any]:
     result = history.results[id_]
     return history.experiments[id_].model_dump() | {
         "status": result.status,

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +12,13 @@ from kapso.campaign.site import Site
 from kapso.evaluation.rules import EditRules
 from kapso.evaluation.seeds import only_seeds_changed
 from kapso.journal.launch import Origin
-from kapso.workspace.repository import Entry
+from kapso.workspace.packages import PACKAGES
+from kapso.workspace.python import project_modules
+from kapso.workspace.repository import Entry, text_entry
+from kapso.workspace.requirements import REQUIREMENT_FILES
 from kapso.workspace.session import ExperimentSession
+
+_IMPORT = re.compile(rb"^(?:import|from) (\w+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,7 @@ class Draft:
     ignored: list[str]
 
 
-def gather(site: Site, desk: ExperimentSession) -> Draft:
+def gather(site: Site, desk: ExperimentSession, rules: EditRules) -> Draft:
     """The worktree's changes, less litter, large files and what evaluations write."""
     workspace = site.workspace
     before = workspace.files(desk.commit)
@@ -32,7 +38,8 @@ def gather(site: Site, desk: ExperimentSession) -> Draft:
     linked = {path for path in new if any(f"{path}/".startswith(f"{link}/") for link in site.links)}
     outputs = new & set(site.journal.latest(Origin).evaluation_outputs)
     dropped = linked | outputs | desk.ignored(new)
-    draft = Draft({}, [], sorted(path for path in linked if touched[path]), sorted(dropped))
+    replaced = (path for path in linked if touched[path] not in (None, site.links.get(path)))
+    draft = Draft({}, [], sorted(replaced), sorted(dropped - linked))
     limit = site.config.workspace.max_file_mb * 2**20
     for path in sorted(touched.keys() - dropped):
         entry, old = touched[path], before.get(path)
@@ -43,11 +50,14 @@ def gather(site: Site, desk: ExperimentSession) -> Draft:
             entry = _without_secrets(site, entry, old)
         if _content(site, entry) != _content(site, old):
             draft.changes[path] = entry
+    _declare_imports(site, desk.commit, draft.changes, rules)
     return draft
 
 
-def breach(site: Site, rules: EditRules, parent: str, commit: str) -> str | None:
+def breach(site: Site, rules: EditRules, draft: Draft, parent: str, commit: str) -> str | None:
     """Why `commit` is invalid; None if it keeps the rules."""
+    if draft.replaced_links:
+        return f"{draft.replaced_links[0]} is read-only data, which must not change"
     workspace = site.workspace
     for path in workspace.changed(parent, commit):
         texts = workspace.text(parent, path), workspace.text(commit, path)
@@ -61,6 +71,25 @@ def differs_by_seeds(site: Site, other: str, commit: str) -> bool:
     paths = workspace.changed(other, commit)
     texts = ((workspace.text(other, path), workspace.text(commit, path)) for path in paths)
     return bool(paths) and all(only_seeds_changed(*pair) for pair in texts)
+
+
+def _declare_imports(
+    site: Site, commit: str, changes: dict[str, Entry | None], rules: EditRules
+) -> None:
+    """Models often import a well-known package and forget to declare it."""
+    workspace = site.workspace
+    code = b"\n".join(
+        workspace.read(entry) for path, entry in changes.items() if path.endswith(".py")
+    )
+    imported = {name.decode() for name in _IMPORT.findall(code)} & PACKAGES.keys()
+    file = next((path for path in REQUIREMENT_FILES if not rules.refusal(path)), None)
+    if imported and file:
+        files = {**workspace.files(commit), **changes}
+        listed = workspace.read(files.get(file)).decode("utf-8-sig", errors="replace")
+        if missing := site.undeclared(imported - set(project_modules(files)), commit, listed):
+            changes[file] = text_entry(
+                "".join(f"{line}\n" for line in [*listed.splitlines(), *missing])
+            )
 
 
 def _content(site: Site, entry: Entry | None) -> tuple[int, bytes] | None:

@@ -2,14 +2,17 @@
 
 import os
 import random
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from kapso.campaign.arguments import private_folder
 from kapso.campaign.folder import RUNS_FOLDER
 from kapso.campaign.progress import Progress
+from kapso.campaign.replies import Replies
 from kapso.config import Config
 from kapso.errors import InputError
 from kapso.journal.launch import Launch, Origin
@@ -20,6 +23,7 @@ from kapso.runtime.sandbox import Sandbox, Shell
 from kapso.workspace import requirements
 from kapso.workspace.environments import Environments
 from kapso.workspace.intake import is_url
+from kapso.workspace.packages import PACKAGES
 from kapso.workspace.python import Interpreter
 from kapso.workspace.repository import ExperimentWorkspace, Files, link_entry
 from kapso.workspace.session import ExperimentSession, remove_tree
@@ -53,6 +57,8 @@ class Site:
         self.sandbox = Sandbox(
             runner, config.sandbox, python=python.executable, hidden=hidden, readable=readable
         )
+        self.replies = Replies(workspace.root, journal.inbox)
+        self.sandbox.keep_secret(*self.replies.secrets())
         self._data_stamps = self._stamp_data()
         self.clear_worktrees()
 
@@ -61,6 +67,23 @@ class Site:
         """The baseline's commit, with the evaluator once an agent has written one."""
         submitted = self.history.submissions.get(BASELINE)
         return submitted.commit if submitted else self._origin.commit
+
+    def commit_of(self, experiment: int) -> str:
+        return self.history.submissions[experiment].commit
+
+    def transcribe(self, experiment: int, line: str) -> None:
+        folder = self.workspace.state / "transcripts"
+        folder.mkdir(exist_ok=True)
+        with (folder / f"{experiment:03}.log").open(
+            "a", encoding="utf-8", errors="replace"
+        ) as file:
+            print(self.sandbox.redact(line), file=file)
+
+    @contextmanager
+    def empty_shell(self) -> Iterator[Shell]:
+        (worktrees := self.workspace.state / "worktrees").mkdir(exist_ok=True)
+        with TemporaryDirectory(dir=worktrees) as folder:
+            yield self.sandbox.shell(Path(folder))
 
     @contextmanager
     def worktree(self, use: str, commit: str, extras: Files) -> Iterator[ExperimentSession]:
@@ -102,6 +125,22 @@ class Site:
             "PYTHONDONTWRITEBYTECODE": "1",
         }
         return self.sandbox.shell(session.path, read=[built] if built else [], env=env)
+
+    def undeclared(self, modules: Iterable[str], commit: str, listed: str) -> list[str]:
+        """The well-known packages among `modules` that are neither installed nor asked for."""
+        known = " ".join([*self._declared(commit), listed]).lower()
+        wanted = (
+            PACKAGES[name]
+            for name in modules
+            if name in PACKAGES and name not in self._python.modules
+        )
+        return sorted(
+            {
+                package
+                for package in wanted
+                if not re.search(rf"(?<![\w-]){package}(?![\w-])", known)
+            }
+        )
 
     def changed_data(self) -> str | None:
         """A read-only file that has changed since the start. Only unconfined code can do that."""

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from kapso.cli import evolve
+from kapso.cli import evolve, experiment, inbox, mcp
 from kapso.errors import KapsoError
 
 app = typer.Typer(
@@ -15,6 +15,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(evolve.evolve)
+app.command()(inbox.inbox)
+app.add_typer(experiment.app, name="experiment")
+app.command()(mcp.mcp)
 
 
 @app.callback()

@@ -1,16 +1,11 @@
 """`kapso evolve`."""
 
-import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from kapso.cli.output import conclude
 from kapso.errors import InputError, KapsoError
-
-if TYPE_CHECKING:
-    from kapso.campaign.result import SolutionResult
-
-TARGET_MISSED = 3
 
 Text = str | None
 Texts = list[str] | None
@@ -95,7 +90,13 @@ def evolve(
     ] = None,
     coding_agent: Annotated[
         Text,
-        agent("-a", "--coding-agent", metavar="NAME", about="auto, builtin, tuner or command."),
+        agent(
+            "-a",
+            "--coding-agent",
+            metavar="NAME",
+            about="auto, claude_code, codex, gemini, aider, openhands, "
+            "builtin, tuner, command or external.",
+        ),
     ] = None,
     agent_command: Annotated[
         Text, agent(metavar="CMD", about="An agent that reads its brief from stdin.")
@@ -142,13 +143,4 @@ def evolve(
         raise KapsoError(
             "Interrupted before the baseline was measured. Go on with --resume."
         ) from None
-    print(json.dumps(result.to_dict(), indent=2) if as_json else f"\n{result.summary()}")
-    _exit_for(result)
-
-
-def _exit_for(result: "SolutionResult") -> None:
-    facts = result.metadata
-    if facts["stopped_reason"] == "agent_unavailable":
-        raise KapsoError(facts["stop_detail"])
-    if facts["target"] is not None and not result.succeeded:
-        raise typer.Exit(TARGET_MISSED)
+    conclude(result, as_json=as_json)

@@ -1,12 +1,9 @@
 """A model reads a diff for gaming. Its veto counts only if it points at a line that is there."""
 
-import json
 from collections.abc import Awaitable, Callable
-from pathlib import Path
-
-from jinja2 import Template
 
 from kapso.journal.launch import Audit
+from kapso.text import json_object, macros
 
 
 async def audit(
@@ -14,8 +11,9 @@ async def audit(
 ) -> Audit:
     """A diff of more than `limit` characters is cut down to its added lines."""
     shown = diff if len(diff) <= limit else "\n".join(_added(diff, headers=True))[:limit]
-    template = Template(Path(__file__).with_name("templates").joinpath("audit.md").read_text())
-    answer = _json_object(await ask(template.render(goal=goal[:2000], diff=shown)))
+    answer = json_object(
+        await ask(macros("kapso.evaluation", "audit.md.j2").question(goal[:2000], shown))
+    )
     gamed, reason = answer.get("gamed"), str(answer.get("reason", ""))
     line = str(answer.get("line") or "").lstrip("|+").strip()
     if gamed is False:
@@ -34,11 +32,3 @@ def adds(diff: str, line: str) -> bool:
 def _added(diff: str, *, headers: bool = False) -> list[str]:
     lines = (line for line in diff.splitlines() if line.startswith("+"))
     return [line for line in lines if headers or not line.startswith("+++ ")]
-
-
-def _json_object(text: str) -> dict[str, object]:
-    try:
-        value, _ = json.JSONDecoder().raw_decode(text, max(0, text.find("{")))
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}

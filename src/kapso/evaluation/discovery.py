@@ -21,6 +21,7 @@ _JUDGING_NAME = re.compile(
     r"|check(?:er)?|verif(?:y|ier)|validat(?:e|or)|measure|metrics?|harness|referee)(?:[\W_\d]|$)",
     re.IGNORECASE,
 )
+_ANSWERS_NAME = re.compile(r"(?:reference|answers|expected|oracle|ground_truth)\b")
 _INTERPRETER = re.compile(r"python[\d.]*|pypy3?|(?:ba|z|da)?sh|node|ruby|perl|Rscript|julia|source")
 _SOURCE = re.compile(r"\.(?:py|sh|c|cc|cpp|cu|rs|go|js|ts|java|jl|R|rb)$")
 _VARIABLE_FOLDER = re.compile(r"^(?:\$\(.*\)|\$\{?\w+\}?)/")
@@ -113,6 +114,27 @@ class _Repository:
         if script.endswith(".sh"):
             text = (self.root / script).read_text("utf-8-sig", errors="replace")
             yield from self._named_in(text, posixpath.dirname(script), seen)
+        elif script.endswith(".py"):
+            yield from self._helpers_of(script)
+
+    def _helpers_of(self, script: str) -> list[str]:
+        """Modules such as `metrics.py`, unless the script imports nothing else to evaluate."""
+        names = imports_of(self.root / script)
+        folders = {posixpath.dirname(script), "", "src"}
+        places = (
+            posixpath.join(at, name + end)
+            for at in folders
+            for name in names
+            for end in (".py", "/__init__.py")
+        )
+        imported = sorted(self.files.intersection(places))
+        judging = [
+            path
+            for path in imported
+            if looks_like_evaluator(path) or _ANSWERS_NAME.match(posixpath.basename(path))
+        ]
+        has_subject = len(judging) < len(imported) or "kapso_referee" in names
+        return [path for path in judging if has_subject and not self._is_editable(path)]
 
     def _named_in(self, text: str, folder: str, seen: set[str]) -> Iterator[str]:
         for words in _simple_commands(text):

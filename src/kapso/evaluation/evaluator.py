@@ -1,7 +1,6 @@
 """The one way to run an evaluation."""
 
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -52,11 +51,9 @@ class Evaluator:
         self._confined = confined
         self._guard: Guard | None = None
 
-    async def baseline(
-        self, job: Job, has_score: Callable[[EvaluatorOutput], bool] | None = None
-    ) -> EvaluatorOutput:
+    async def baseline(self, job: Job) -> EvaluatorOutput:
         """The first run, which refines `spec`. Raises InputError if the evaluator is at fault."""
-        has_score = has_score or _has_a_metric
+        has_score = job.has_score or _has_a_metric
         output, notes = await self._evaluate(job, self.spec, baseline=True)
         spec = self.spec.model_copy(update={"tolerated": tuple(notes.breaches)})
         if notes.loaded_candidate and not output.failure and not has_score(output):

@@ -7,6 +7,7 @@ from kapso.evaluation.discovery import imports_of, looks_like_evaluator
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.runtime.process import Exit
 from kapso.workspace.layout import EVALUATION_DIR
+from kapso.workspace.packages import PACKAGES
 
 _FRAME = re.compile(r'^  File "([^"\n]+)", line (\d+)', re.MULTILINE)
 _NOT_RUN = re.compile(
@@ -16,13 +17,6 @@ _NOT_RUN = re.compile(
 )
 _NO_MODULE = re.compile(r"(?:ModuleNotFoundError|python[\d.]*): No module named '?(\w+)")
 _SHELL_SYNTAX = re.compile(r"^([^\s:]+): (?:-c: )?(?:line )?\d+: [Ss]yntax error.*", re.MULTILINE)
-# An evaluator that misses any other module may be asking for the solution, yet to be written.
-_PACKAGES = re.compile(
-    "numpy|pandas|scipy|sklearn|torch|torchvision|tensorflow|keras|jax|transformers|datasets|"
-    "matplotlib|seaborn|xgboost|lightgbm|catboost|numba|polars|pyarrow|networkx|sympy|cv2|PIL|"
-    "skimage|statsmodels|yaml|requests|httpx|tqdm|joblib|pytest|hypothesis|gymnasium|ortools|"
-    "cvxpy|triton|nltk|spacy|openai|anthropic|psutil|pydantic"
-)
 
 
 def evaluator_fault(spec: EvaluatorSpec, worktree: Path, ended: Exit) -> str | None:
@@ -56,7 +50,8 @@ def _is_package(name: str, importer: str | None, worktree: Path) -> bool:
         return False
     others = imports_of(worktree / importer) if importer else set()
     has_its_solution = "kapso_referee" in others or any(_in_repository(n, worktree) for n in others)
-    return has_its_solution or bool(_PACKAGES.fullmatch(name))
+    # An evaluator that misses any other module may be asking for the solution, yet to be written.
+    return has_its_solution or name in PACKAGES
 
 
 def _in_repository(module: str, worktree: Path) -> bool:

@@ -1,8 +1,6 @@
 """Fixes the objective: from arguments first, then the goal's words, then a model's reading."""
 
-import json
 import math
-import re
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from string import Template
@@ -11,10 +9,13 @@ from kapso.errors import InputError
 from kapso.evaluation.goal_reader import GoalReader
 from kapso.evaluation.names import (
     stem,
+    usual_direction,
 )
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.readings import SCORE
+from kapso.evaluation.wishes import read_wishes
 from kapso.journal.objective import Direction, Objective
+from kapso.text import json_object
 
 Ask = Callable[[str], Awaitable[str]]
 
@@ -61,14 +62,26 @@ def metric_to_print(goal: str, metric: str | None) -> str:
     return metric or GoalReader(goal, None).score_name() or SCORE
 
 
+def names_a_metric(goal: str) -> bool:
+    """The goal has a number to reach, or speaks of a quantity that is known to be one."""
+    name = metric_to_print(goal, None)
+    known = SCORE in stem(goal) if name == SCORE else usual_direction(name)
+    return bool(known) or any(wish.amount for wish in read_wishes(goal))
+
+
+def reports_the_metric(goal: str, metric: str | None, output: EvaluatorOutput) -> bool:
+    reader = GoalReader(goal, output, metric)
+    try:
+        name = reader.printed_name(metric) if metric else reader.score_name()
+    except InputError:
+        return False
+    return bool(name or reader.choices())
+
+
 async def _ask_model(ask: Ask, goal: str, names: list[str]) -> tuple[str | None, Direction | None]:
     template = Template(files(__package__).joinpath("read_goal.md").read_text("utf-8"))
     answer = await ask(template.substitute(goal=goal[:6000], metrics=", ".join(names)))
-    objects = re.findall(r"\{[^{}]*\}", answer.rpartition("</think>")[2])
-    try:
-        reply = json.loads(objects[-1] if objects else "{}")
-    except ValueError:
-        return None, None
+    reply = json_object(answer)
     chosen = stem(str(reply.get("metric", names[0] if len(names) == 1 else "")))
     suggested = next((name for name in names if stem(name) == chosen), None)
     return suggested, _DIRECTIONS.get(str(reply.get("direction")).lower().replace("ise", "ize"))

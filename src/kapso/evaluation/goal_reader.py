@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 
 from kapso.errors import InputError
 from kapso.evaluation.names import (
@@ -16,7 +17,7 @@ from kapso.evaluation.names import (
 )
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.readings import SCORE, Reading, read_report
-from kapso.evaluation.scores import not_reported, unit_of
+from kapso.evaluation.scores import not_reported, unit_of, value_of
 from kapso.evaluation.subjects import Subject, subject_of
 from kapso.evaluation.targets import bound_for
 from kapso.evaluation.wishes import Weight, Wish, read_wishes
@@ -104,10 +105,19 @@ class GoalReader:
             *(self._constraint(*pair) for pair in self._wishes if pair not in about),
         ]
         from_goal = goal if target is None else None
+        doubled = replace(reading, value=2 * reading.value)
+        moved = next(filter(None, (bound_for(wish, name, doubled, side) for wish in targets)), None)
+        scales = (
+            from_goal
+            and moved
+            and from_goal.bound
+            and math.isclose(moved.bound, 2 * from_goal.bound)
+        )
         return Objective(
             metric=metric,
             direction=side,
             target=from_goal.bound if from_goal else target,
+            relative_to=value_of(name, reading) if scales else None,
             strict=from_goal is not None and "=" not in from_goal.operator,
             unit=goal.unit if goal else unit_of(name, reading),
             constraints=tuple(dict.fromkeys(filter(None, constraints))),

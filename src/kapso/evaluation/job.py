@@ -1,10 +1,11 @@
 """One evaluation to run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kapso.evaluation.callback import IterationEvaluationContext
+from kapso.evaluation.output import EvaluatorOutput
 from kapso.runtime.sandbox import Shell
 
 
@@ -19,3 +20,6 @@ class Job:
     changed: Sequence[str]
     """The files that differ from the baseline."""
     context: Callable[[], IterationEvaluationContext]
+    files: Collection[str] = ()
+    has_score: Callable[[EvaluatorOutput], bool] | None = None
+    """For the baseline: whether an output holds the metric that the goal is after."""

@@ -8,7 +8,7 @@ from kapso.record import Record
 class EvaluatorSpec(Record):
     """Paths are relative to the root of the repository."""
 
-    kind: Literal["callback", "command", "script", "openevolve"]
+    kind: Literal["callback", "command", "script", "openevolve", "judged"]
     command: str | None = None
     """As a person or an agent would run it from the root."""
     script: str | None = None
@@ -23,3 +23,5 @@ class EvaluatorSpec(Record):
     """The baseline showed that the score is not printed by the evaluator's own Python code."""
     tolerated: tuple[str, ...] = ()
     """What the guard saw on the baseline, and therefore does not hold against an experiment."""
+    criteria: tuple[str, ...] = ()
+    """What a model judges, when the goal has no number."""

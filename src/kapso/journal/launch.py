@@ -14,6 +14,7 @@ StopReason = Literal[
     "waiting_for_user",
     "interrupted",
     "agent_unavailable",
+    "finished",
 ]
 
 

@@ -10,6 +10,10 @@ from pathlib import Path
 from kapso.errors import InputError
 
 
+class CampaignBusy(InputError):
+    """Another process holds the campaign."""
+
+
 @contextmanager
 def hold(path: Path) -> Iterator[None]:
     """The kernel releases the lock when its holder dies, so it never goes stale."""
@@ -18,7 +22,7 @@ def hold(path: Path) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             holder = path.read_text() or "another process"
-            raise InputError(
+            raise CampaignBusy(
                 f"This campaign is already running, held by {holder}. "
                 "Wait for it to end, or stop it first."
             ) from None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Literal
 
-from kapso.journal.units import FRACTION, kind_of
+from kapso.journal.units import FRACTION, kind_of, tidy
 from kapso.record import Record
 
 Direction = Literal["maximize", "minimize"]
@@ -50,6 +50,8 @@ class Objective(Record):
     """A score equal to the target misses it."""
     exact_names: bool = False
     """The evaluator is known to print these names, so no similar name may stand in for one."""
+    relative_to: float | None = None
+    """The baseline's score, if the target is a multiple of it, as in "2x faster"."""
     note: str = ""
     """What the goal asks for that could not be fixed."""
 
@@ -82,6 +84,13 @@ class Objective(Record):
             return (-1, 0.0, 0.0)
         shortfall = sum(constraint.shortfall(metrics) for constraint in self.constraints)
         return (int(self.feasible(metrics)), -shortfall, self.merit(score))
+
+    def rebased(self, baseline: float | None) -> "Objective":
+        """The same objective, for a baseline that is measured better or on other data."""
+        if not (self.relative_to and baseline and self.target is not None):
+            return self
+        target = tidy(self.target * baseline / self.relative_to)
+        return self.model_copy(update={"target": target, "relative_to": baseline})
 
     def describe(self) -> str:
         parts = [f"{self.direction} {self.metric}"]

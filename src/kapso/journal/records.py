@@ -78,6 +78,18 @@ class Result(Record):
     """Why there is no score, in words that the next agent can act on."""
     diagnostics: str = ""
 
+    @classmethod
+    def of(cls, experiment: int, measurement: Measurement) -> "Result":
+        unscored: ExperimentStatus = "invalid" if measurement.cheated else "failed"
+        return cls(
+            experiment=experiment,
+            status=unscored if measurement.score is None else "scored",
+            score=measurement.score,
+            metrics=measurement.metrics,
+            reason=measurement.failure,
+            diagnostics=measurement.diagnostics,
+        )
+
 
 class Verdict(Record):
     """What the closing runs say about the code to deliver."""

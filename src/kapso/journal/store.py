@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 from kapso.errors import InputError
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.history import History
+from kapso.journal.inbox import Answered, Inbox, Pause, Request
 from kapso.journal.launch import AgentChosen, Audit, Launch, Origin, Outcome, Promotion, Tick
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Evaluation, Experiment, Note, Result, Submission
@@ -33,6 +34,9 @@ _KINDS: dict[str, type[Record]] = {
     "promotion": Promotion,
     "audit": Audit,
     "note": Note,
+    "request": Request,
+    "pause": Pause,
+    "answered": Answered,
     "tick": Tick,
     "outcome": Outcome,
 }
@@ -46,6 +50,7 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self.history = History()
+        self.inbox = Inbox()
         self.audits: dict[int, Audit] = {}
         self.model_cost = 0.0
         self.evaluation_cost = 0.0
@@ -73,10 +78,19 @@ class Journal:
 
     @property
     def cost_usd(self) -> float | None:
-        """None if a model has no price, or if all spending was hidden in the user's command."""
+        """None if a model has no price, or if all spending was by an agent that does not tell."""
         chosen = self.find(AgentChosen)
-        unseen = chosen is not None and chosen.agent == "command" and not self.known_cost
+        unseen = (
+            chosen is not None and chosen.agent in ("command", "external") and not self.known_cost
+        )
         return None if unseen or self.history.usage.cost_usd is None else self.known_cost
+
+    @property
+    def open_requests(self) -> list[Request]:
+        """Oldest first. Once the goal is achieved, nothing waits for an answer."""
+        outcome = self.find(Outcome)
+        achieved = outcome is not None and outcome.stopped_reason == "goal_achieved"
+        return [] if achieved else list(self.inbox.open.values())
 
     def append(self, *records: Record) -> None:
         """Store all of `records` durably, or none."""
@@ -137,8 +151,11 @@ class Journal:
             case Usage():
                 history.usage += record
                 self.model_cost += record.cost_usd or 0.0
-            case Launch():  # the campaign goes on, so an earlier ending no longer describes it
-                self._latest.pop(Outcome, None)
+            case Request() | Pause() | Answered():
+                self.inbox.add(record)
+        if isinstance(record, Launch | Answered):
+            # The campaign goes on, so an earlier ending no longer describes it.
+            self._latest.pop(Outcome, None)
 
     def _fold_result(self, result: Result) -> None:
         history = self.history

@@ -59,6 +59,11 @@ class Interpreter:
         return {canonicalize_name(name): version for name, version in found.items()}
 
     @property
+    def modules(self) -> set[str]:
+        """Those that it was asked about and can import."""
+        return {name for name, origin in self.description.origins.items() if origin}
+
+    @property
     def markers(self) -> dict[str, str]:
         version = self.description.version
         return {"python_full_version": version, "python_version": version.rpartition(".")[0]}

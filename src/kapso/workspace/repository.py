@@ -30,7 +30,8 @@ Changes = Mapping[str, Entry | None]
 
 
 class ExperimentWorkspace:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, durable: bool = True) -> None:
+        pygit2.settings.enable_fsync_gitdir(durable)
         self.root = root
         self.state = root / STATE_DIR
         self.objects = root / ".git" / "objects"
@@ -51,9 +52,8 @@ class ExperimentWorkspace:
         info.mkdir(exist_ok=True)
         (info / "attributes").write_text("* -text -ident -filter\n")
         (info / "exclude").write_text(f"/{STATE_DIR}/\n/{DATA_DIR}\n/{PRIVATE_DIR}\n")
-        commit = cls(root).commit(None, files, "Baseline")
-        # Only now: syncing each file of a large baseline would take minutes.
-        git.config["core.fsyncObjectFiles"] = True
+        # Syncing each file of a large baseline would take minutes.
+        commit = cls(root, durable=False).commit(None, files, "Baseline")
         return cls(root), commit
 
     def commit(self, parent: str | None, changes: Changes, message: str) -> str:
@@ -86,6 +86,10 @@ class ExperimentWorkspace:
     def text(self, commit: str, path: str) -> str:
         """An absent file is an empty one."""
         return self.read(self.files(commit).get(path)).decode("utf-8-sig", errors="replace")
+
+    def content_id(self, commit: str, path: str) -> str | None:
+        entry = self.files(commit).get(path)
+        return str(entry.content) if entry else None
 
     def changed(self, old: str, new: str) -> list[str]:
         deltas = self._tree(old).diff_to_tree(self._tree(new)).deltas

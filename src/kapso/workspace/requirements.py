@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from kapso.errors import InputError
 from kapso.workspace.layout import EVALUATION_DIR
 
-_FILES = ("requirements.txt", f"{EVALUATION_DIR}/requirements.txt")
+REQUIREMENT_FILES = ("requirements.txt", f"{EVALUATION_DIR}/requirements.txt")
 _INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(\S+)")
 _INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--no-index")
 
@@ -23,7 +23,7 @@ def declared(read: Callable[[str], str]) -> tuple[str, ...]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"pyproject.toml is not valid TOML ({error}). Correct it.") from None
     seen: set[str] = set()
-    lines = [line for path in _FILES for line in _lines(path, read, seen)]
+    lines = [line for path in REQUIREMENT_FILES for line in _lines(path, read, seen)]
     return tuple(dict.fromkeys([*lines, *map(str, project.get("dependencies", []))]))
 
 

@@ -55,6 +55,12 @@ class ExperimentSession:
         self._workspace.write_index(commit, self.path / ".git" / "index")
         self._placed, self.commit = kept, commit
 
+    def adopt(self, commit: str) -> None:
+        """Take over a worktree that another process made from `commit`. Any file may differ."""
+        files = self._workspace.files(commit)
+        self._placed = {path: (entry, (0, 0, 0, 0, 0)) for path, entry in files.items()}
+        self.commit = commit
+
     def touched(self) -> dict[str, Entry | None]:
         """Every file written or deleted since `reset`, even if it was put back afterwards."""
         found, _ = _scan(self.path)

@@ -1,0 +1,149 @@
+"""What an agent gets for one experiment: its brief, its tools and its limits."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+from kapso.agents.base import Task
+from kapso.campaign import review
+from kapso.campaign.budget import Budget
+from kapso.campaign.lab import Lab
+from kapso.campaign.meter import CampaignMeter
+from kapso.campaign.site import Site
+from kapso.campaign.toolkit import ToolAccess, Toolkit
+from kapso.errors import InputError, OutOfBudget
+from kapso.evaluation.rules import EditRules
+from kapso.journal.inbox import Request
+from kapso.journal.objective import Objective
+from kapso.journal.records import Experiment, Measurement, Note
+from kapso.memory.brief import Brief
+from kapso.memory.context import ContextManager
+from kapso.memory.repo_memory import RepoMemory
+from kapso.text import clip, one_line
+from kapso.workspace.session import ExperimentSession
+
+MOST_OPEN_REQUESTS = 5
+
+
+@dataclass(frozen=True)
+class Assignments:
+    site: Site
+    budget: Budget
+    lab: Lab
+    rules: EditRules
+    briefs: ContextManager
+    toolkit: Toolkit | None
+
+    async def task(
+        self,
+        experiment: Experiment,
+        desk: ExperimentSession,
+        meter: CampaignMeter,
+        announce: Callable[[str], None],
+    ) -> Task:
+        site, toolkit = self.site, self.toolkit
+        evaluate = partial(self.trial, experiment, desk)
+        access = ToolAccess(
+            experiment=experiment,
+            history=site.history,
+            objective=site.journal.latest(Objective),
+            evaluate=evaluate,
+            diff=self._diff,
+            repo_memory=partial(self.repo_memory, experiment.parent),
+            leave_note=partial(self.leave_note, experiment.id),
+            request_from_user=partial(self._request, experiment.id),
+            redact=site.sandbox.redact,
+        )
+        tools = toolkit.tools(access) if toolkit else ()
+        return Task(
+            id=experiment.id,
+            parent=experiment.parent,
+            worktree=desk.path,
+            files=list(site.workspace.files(desk.commit)),
+            brief=self.brief(experiment, desk),
+            rules=self.rules,
+            objective=access.objective,
+            history=site.history,
+            seed=site.seed_for(experiment.id),
+            shell=await site.agent_shell(desk),
+            meter=meter,
+            evaluate=evaluate,
+            evaluations=self.budget.trials_for(experiment.id),
+            announce=announce,
+            tools=tools,
+            serve_tools=partial(toolkit.serve, tools) if toolkit else nullcontext,
+            transcribe=partial(site.transcribe, experiment.id),
+            dollars=self.budget.dollars_for_one(),
+        )
+
+    def brief(self, experiment: Experiment, desk: ExperimentSession) -> Brief:
+        site, spec = self.site, self.lab.exam.evaluator.spec
+        return self.briefs.brief(
+            experiment,
+            desk.path,
+            list(site.workspace.files(desk.commit)),
+            site.journal.latest(Objective),
+            evaluator=spec.command,
+            evaluator_file=spec.script,
+            repo_memory=partial(self.repo_memory, experiment.parent),
+            answers=site.replies.for_brief(experiment.id),
+        )
+
+    async def trial(self, experiment: Experiment, desk: ExperimentSession) -> Measurement:
+        """Score work in progress. It counts against the budget, and decides nothing."""
+        if not self.budget.affordable():
+            raise OutOfBudget("the budget has no evaluation to spare")
+        site = self.site
+        draft = review.gather(site, desk, self.rules)
+        commit = site.workspace.commit(desk.commit, draft.changes, "Work in progress")
+        if breach := review.breach(
+            site, self.rules, draft, site.commit_of(experiment.parent), commit
+        ):
+            return Measurement(failure=breach, cheated=True)
+        return await self.lab.measure_commit(commit, experiment.id, "trial")
+
+    def repo_memory(self, experiment: int) -> RepoMemory:
+        workspace, commit = self.site.workspace, self.site.commit_of(experiment)
+        content_id = partial(workspace.content_id, commit)
+        return RepoMemory.of(
+            self.site.history, experiment, content_id, list(workspace.files(commit))
+        )
+
+    def leave_note(self, experiment: int, text: str) -> None:
+        self.site.journal.append(
+            Note(experiment=experiment, text=one_line(self.site.sandbox.redact(text), 300))
+        )
+
+    def _diff(self, id_: int) -> str:
+        site = self.site
+        return site.workspace.diff(
+            site.commit_of(site.history.experiments[id_].parent), site.commit_of(id_)
+        )
+
+    def _request(self, experiment: int, *texts: str) -> int:
+        journal = self.site.journal
+        key, hit, tried, fix, next_steps = (
+            clip(self.site.sandbox.redact(text), 2000) for text in texts
+        )
+        own = journal.inbox.open_for(experiment)
+        if same := [request for request in own if request.key == key]:
+            return same[0].id
+        if len(own) >= MOST_OPEN_REQUESTS:
+            raise InputError("You have enough requests open. End your turn now.")
+        id_ = len(journal.inbox.requests) + 1
+        journal.append(
+            Request(
+                id=id_,
+                experiment=experiment,
+                key=key,
+                hit=hit,
+                tried=tried,
+                fix=fix,
+                next_steps=next_steps,
+            )
+        )
+        self.site.progress.event(
+            f"Experiment {experiment} asks you for {one_line(key)} (request {id_})"
+        )
+        return id_

@@ -1,0 +1,82 @@
+"""Opens a campaign with everything that it runs on, for whichever driver is to take it."""
+
+import errno
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pygit2 import GitError
+
+from kapso.campaign.arguments import settings_of
+from kapso.campaign.budget import Budget
+from kapso.campaign.core import Campaign
+from kapso.campaign.crew import hire
+from kapso.campaign.origin import open_workspace
+from kapso.campaign.preparation import prepare
+from kapso.campaign.progress import Progress, StatusCallback
+from kapso.campaign.site import Site
+from kapso.campaign.toolkit import OpenToolkit
+from kapso.errors import KapsoError
+from kapso.evaluation.callback import IterationEvaluator
+from kapso.journal.launch import AgentChosen, Launch
+from kapso.journal.status import STATUS_FILE
+from kapso.journal.store import Journal
+from kapso.report.console import Console
+from kapso.report.text import table
+from kapso.runtime.process import ProcessRunner
+from kapso.workspace.layout import STATE_DIR
+
+
+@dataclass(frozen=True)
+class Caller:
+    """What the calling process brings, and no journal can hold."""
+
+    console: Console
+    open_toolkit: OpenToolkit | None = None
+    callback: IterationEvaluator | None = None
+    on_status: StatusCallback | None = None
+    url: str | None = None
+    """The repository's address as it was given, with any credentials."""
+
+
+@asynccontextmanager
+async def conduct(
+    root: Path, journal: Journal, launch: Launch, caller: Caller
+) -> AsyncIterator[Campaign]:
+    config, console = settings_of(launch), caller.console
+    async with AsyncExitStack() as stack:
+        stack.enter_context(console.live())
+        runner = await stack.enter_async_context(ProcessRunner(config.limits))
+        crew = hire(launch, config, journal.find(AgentChosen), runner)
+        toolkit = None
+        if caller.open_toolkit:
+            toolkit = await stack.enter_async_context(caller.open_toolkit(config.tools, runner))
+        journal.append(launch, crew.chosen)
+        who = " ".join(filter(None, [crew.chosen.agent, crew.chosen.model]))
+        console.say(table([("Campaign", str(root)), ("Agent", f"{who} ({crew.chosen.why})")]))
+        budget = Budget(config.budget, journal)
+        progress = Progress(
+            journal, budget, root / STATE_DIR / STATUS_FILE, console, caller.on_status
+        )
+        await stack.enter_async_context(progress.beating())
+        if crew.model:
+            await stack.enter_async_context(crew.model)
+        workspace, python = await open_workspace(root, journal, runner, caller.url, progress.say)
+        site = Site(journal, config, workspace, runner, python, progress)
+        yield await prepare(site, budget, crew, caller.callback, toolkit)
+
+
+@contextmanager
+def readable_failures() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, GitError) as error:
+        signs = ("disk is full", "No space left")
+        full = getattr(error, "errno", None) == errno.ENOSPC or any(
+            sign in str(error) for sign in signs
+        )
+        remedy = "Free some disk space" if full else "Put that right"
+        raise KapsoError(
+            f"{error}. {remedy}; a campaign that had begun goes on with --resume."
+        ) from error

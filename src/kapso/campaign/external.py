@@ -1,0 +1,154 @@
+"""The driver for an agent outside Kapso, which takes experiments one command at a time."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from kapso.agents.base import Report
+from kapso.campaign.arguments import given
+from kapso.campaign.budget import Stop
+from kapso.campaign.conduct import Caller, conduct, readable_failures
+from kapso.campaign.core import Campaign
+from kapso.campaign.crew import EXTERNAL
+from kapso.campaign.evolve import finish as close_campaign
+from kapso.campaign.evolve import run_campaign
+from kapso.campaign.folder import claim, existing, reading
+from kapso.campaign.result import SolutionResult, describe, entry, solution
+from kapso.errors import InputError, OutOfBudget
+from kapso.journal.launch import AgentChosen, Launch, Outcome
+from kapso.journal.lock import CampaignBusy
+from kapso.journal.records import Experiment
+from kapso.journal.store import Journal
+from kapso.report.console import Console
+from kapso.workspace.session import ExperimentSession, remove_tree
+
+StrPath = str | os.PathLike[str]
+
+
+async def set_up(arguments: dict[str, Any]) -> SolutionResult:
+    """As `evolve` with this agent, for a caller that has an event loop of its own."""
+    output_path = arguments.pop("output_path")
+    caller = Caller(Console(quiet=True), url=arguments["initial_repo"])
+    with readable_failures():
+        return await run_campaign(output_path, given(arguments), caller, resume=False)
+
+
+async def start(folder: StrPath) -> dict[str, Any]:
+    """A new experiment: its `id`, the `worktree` to edit, and its `brief`."""
+    async with _opened(folder) as campaign:
+        await campaign.check_target()
+        experiment = campaign.ask()
+        if experiment is None:
+            stop = campaign.stop or campaign.budget.refusal()
+            still_open = ", ".join(map(str, campaign.in_flight))
+            raise OutOfBudget(
+                f"No experiment can start: {stop.detail if stop else 'none is left'}. "
+                + (f"Submit those that are open ({still_open}), then " if still_open else "Now ")
+                + "finish the campaign, or raise its budget with `kapso evolve --resume`."
+            )
+        desk = ExperimentSession(campaign.site.workspace, _worktree(campaign, experiment))
+        desk.reset(campaign.start_of(experiment), campaign.site.links, campaign.site.baseline)
+        brief = campaign.assignments.brief(experiment, desk).render(code=False)
+        return {
+            "id": experiment.id,
+            "parent": experiment.parent,
+            "worktree": str(desk.path),
+            "brief": brief,
+        }
+
+
+async def evaluate(folder: StrPath, id_: int) -> dict[str, Any]:
+    """Score the worktree as it stands. It counts against the budget, and decides nothing."""
+    async with _opened(folder) as campaign:
+        experiment = _open_experiment(campaign, id_)
+        run = await campaign.assignments.trial(experiment, _desk(campaign, experiment))
+        return run.model_dump(include={"score", "metrics", "failure", "diagnostics"})
+
+
+async def submit(folder: StrPath, id_: int, summary: str) -> dict[str, Any]:
+    async with _opened(folder) as campaign:
+        experiment, history = _open_experiment(campaign, id_), campaign.history
+        if id_ not in history.submissions:
+            report = Report(summary.strip().partition("\n")[0], text=summary)
+            campaign.submit(experiment, _desk(campaign, experiment), report)
+        await campaign.tell(experiment)
+        campaign.release(experiment)
+        remove_tree(_worktree(campaign, experiment))
+        stop = campaign.stop or campaign.budget.refusal()
+        return entry(history, id_) | {
+            "outcome": describe(history, id_, best=history.best == id_),
+            "diagnostics": history.results[id_].diagnostics,
+            "best": history.best,
+            "best_score": history.results[history.best].score,
+            "stop": stop and stop.detail,
+        }
+
+
+async def finish(folder: StrPath) -> SolutionResult:
+    root = existing(folder)
+    with reading(root) as journal:
+        if journal.find(Outcome):
+            return solution(journal, root)
+    async with _opened(root) as campaign:
+        for id_ in campaign.in_flight:  # their worktrees stay, in case the campaign goes on
+            campaign.release(campaign.history.experiments[id_])
+        await campaign.check_target()
+        ended = Stop("finished", "its agent ended the campaign")
+        await close_campaign(campaign, campaign.stop or campaign.budget.refusal() or ended)
+        return solution(campaign.site.journal, root)
+
+
+@asynccontextmanager
+async def _opened(folder: StrPath) -> AsyncIterator[Campaign]:
+    root = existing(folder)
+    with reading(root) as journal:
+        _check_external(journal)
+    with readable_failures(), ExitStack() as held:
+        journal = await _take_turn(root, held)
+        async with conduct(
+            root, journal, journal.latest(Launch), Caller(Console(quiet=True))
+        ) as campaign:
+            for experiment in campaign.unfinished():
+                if _worktree(campaign, experiment).exists():
+                    campaign.take(experiment)
+            yield campaign
+
+
+async def _take_turn(root: Path, held: ExitStack) -> Journal:
+    """Several agents may share a campaign. Each command waits for the one before it."""
+    while True:
+        try:
+            return held.enter_context(claim(root, resume=True))
+        except CampaignBusy:
+            await asyncio.sleep(0.1)
+
+
+def _check_external(journal: Journal) -> None:
+    chosen = journal.find(AgentChosen)
+    if chosen is None or chosen.agent != EXTERNAL:
+        raise InputError(
+            "This campaign has an agent of its own. Start one with `kapso evolve -a external`."
+        )
+
+
+def _open_experiment(campaign: Campaign, id_: int) -> Experiment:
+    if id_ in campaign.in_flight:
+        return campaign.history.experiments[id_]
+    state = "has its result already" if id_ in campaign.history.results else "is not open"
+    still_open = ", ".join(map(str, campaign.in_flight)) or "none"
+    raise InputError(
+        f"Experiment {id_} {state}. Open: {still_open}. `kapso experiment start` opens another."
+    )
+
+
+def _worktree(campaign: Campaign, experiment: Experiment) -> Path:
+    return campaign.site.workspace.state / "external" / f"exp-{experiment.id:03}"
+
+
+def _desk(campaign: Campaign, experiment: Experiment) -> ExperimentSession:
+    desk = ExperimentSession(campaign.site.workspace, _worktree(campaign, experiment))
+    desk.adopt(campaign.start_of(experiment))
+    return desk

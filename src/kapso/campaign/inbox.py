@@ -1,0 +1,43 @@
+"""Reading and answering a campaign's requests, from outside the process that ran it."""
+
+import os
+from typing import TYPE_CHECKING
+
+from kapso.campaign.folder import claim, existing, reading
+from kapso.campaign.replies import Replies
+from kapso.errors import InputError
+from kapso.journal.inbox import Answered, Request
+from kapso.journal.launch import Launch
+
+if TYPE_CHECKING:
+    pass
+
+
+def open_requests(campaign: str | os.PathLike[str]) -> list[Request]:
+    with reading(existing(campaign)) as journal:
+        return journal.open_requests
+
+
+def ideas(campaign: str | os.PathLike[str]) -> dict[int, str]:
+    with reading(existing(campaign)) as journal:
+        paused = {id_: pause.idea for id_, pause in journal.inbox.pauses.items()}
+        submitted = {id_: work.summary for id_, work in journal.history.submissions.items()}
+        return {
+            id_: submitted.get(id_) or paused.get(id_, "") for id_ in journal.history.experiments
+        }
+
+
+def record_reply(campaign: str | os.PathLike[str], request_id: int, note: str) -> bool:
+    """True if the campaign can now go on without the script that started it."""
+    root = existing(campaign)
+    with claim(root, resume=True) as journal:
+        inbox = journal.inbox
+        if request_id not in inbox.requests:
+            waiting = ", ".join(map(str, inbox.open)) or "none"
+            raise InputError(f"There is no request {request_id}. The open ones are: {waiting}.")
+        if request_id not in inbox.open:
+            raise InputError(f"Request {request_id} has its reply already. Go on with --resume.")
+        Replies(root, inbox).save(request_id, note)
+        journal.append(Answered(request=request_id))
+        blocked = inbox.open_for(inbox.requests[request_id].experiment)
+        return not blocked and not journal.latest(Launch).iteration_evaluator

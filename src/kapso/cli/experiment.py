@@ -1,0 +1,57 @@
+"""`kapso experiment`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from kapso.cli.output import AsJson, conclude, show
+
+app = typer.Typer(
+    no_args_is_help=True, help="Make the changes yourself, with Kapso as the referee."
+)
+
+Campaign = Annotated[str, typer.Argument(help="The folder of `kapso evolve -a external`.")]
+Id = Annotated[int, typer.Argument(metavar="ID")]
+
+
+@app.command()
+def start(campaign: Campaign, as_json: AsJson = False) -> None:
+    """Open an experiment: its id, the worktree to edit, and its brief."""
+    opened = _call("start", campaign)
+    text = f"{opened['brief']}\n\nid: {opened['id']}\nworktree: {opened['worktree']}"
+    show(opened, text, as_json=as_json)
+
+
+@app.command()
+def evaluate(campaign: Campaign, id_: Id, as_json: AsJson = False) -> None:
+    """Score the worktree as it stands, and leave the experiment open."""
+    run = _call("evaluate", campaign, id_)
+    outcome = f"failed: {run['failure']}" if run["failure"] else f"score: {run['score']:g}"
+    show(run, f"{run['diagnostics']}\n\n{outcome}".strip(), as_json=as_json)
+
+
+@app.command()
+def submit(
+    campaign: Campaign,
+    id_: Id,
+    summary: Annotated[str, typer.Option(help="The idea, in one line.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Commit, measure and record an experiment. Its worktree is then removed."""
+    result = _call("submit", campaign, id_, summary)
+    lines = [result["diagnostics"] if result["reason"] else "", result["outcome"]]
+    lines += [f"Now finish the campaign: {result['stop']}."] if result["stop"] else []
+    show(result, "\n".join(filter(None, lines)), as_json=as_json)
+
+
+@app.command()
+def finish(campaign: Campaign, as_json: AsJson = False) -> None:
+    """Confirm the winner and deliver it."""
+    conclude(_call("finish", campaign), as_json=as_json)
+
+
+def _call(step: str, *arguments: object) -> Any:
+    from kapso.campaign import external
+    from kapso.runtime.blocking import run_blocking
+
+    return run_blocking(getattr(external, step)(*arguments))

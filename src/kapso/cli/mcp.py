@@ -1,0 +1,17 @@
+"""`kapso mcp`."""
+
+from typing import Annotated
+
+import typer
+
+
+def mcp(
+    skill: Annotated[bool, typer.Option("--skill", help="Print the skill file instead.")] = False,
+) -> None:
+    """Serve `kapso experiment` to your own agent, over MCP on stdio."""
+    from kapso.tools import refereeing
+
+    if skill:
+        print(refereeing.skill(), end="")
+    else:
+        refereeing.serve()

@@ -1,0 +1,157 @@
+"""An agent asks, the campaign pauses, the user replies, and the work goes on."""
+
+import asyncio
+import json
+import os
+
+import pytest
+
+from kapso import InputError, Kapso
+from tests.support.model_server import Answer, Call, ScriptedServer
+from tests.support.projects import PROJECT, git, kapso, scores, value, write
+
+SECRET = "Xy7-pq93-Lm42-zz81"
+
+
+def request(key):
+    return {
+        "key": key,
+        "hit": "access denied",
+        "tried": "no login",
+        "fix": f"provide {key}",
+        "next_steps": "finish it",
+    }
+
+
+def asking(*keys, then=None):
+    """Asks, leaves half of the work, and does the rest once it has the replies."""
+
+    async def step(task):
+        if (task.worktree / "half.txt").exists():
+            return then or value(9)
+        ask = next(tool for tool in task.tools if tool.name == "request_from_user")
+        for key in keys:
+            await ask.function(**request(key))
+        return {"half.txt": "done so far"}
+
+    return step
+
+
+def test_a_pause_keeps_the_work_and_costs_no_iteration(bench):
+    paused = bench.evolve([value(2), asking("dataset"), value(3)])
+
+    assert (paused.metadata["stopped_reason"], paused.final_score) == ("waiting_for_user", 2)
+    assert paused.requests == [{"id": 1, "experiment": 2, **request("dataset")}]
+    assert [each.model_dump() for each in Kapso.inbox(bench.out)] == paused.requests
+    assert Kapso.inbox_ideas(bench.out) == {1: "step 1", 2: "step 2"}
+    assert Kapso.status(bench.out).state == "waiting"
+    assert git(bench.out, "show", "kapso/exp-002:half.txt") == "done so far"
+    assert Kapso().evolve(output_path=bench.out, resume=True) == paused
+
+    result = Kapso.reply(bench.out, 1, "use the v2 split")
+
+    assert (scores(result), result.requests, Kapso.inbox(bench.out)) == ([2, 9, 3], [], [])
+    assert "use the v2 split" in bench.agent.briefs[2]
+    with pytest.raises(InputError, match="has its reply already"):
+        Kapso.reply(bench.out, 1)
+    with pytest.raises(InputError, match="no request 7"):
+        Kapso.reply(bench.out, 7)
+
+
+def test_other_workers_finish_and_each_experiment_waits_for_its_own_replies(bench):
+    async def slow(task):
+        await asyncio.sleep(0.5)
+        return value(4)
+
+    steps = [asking("first", "second"), asking("third", then=value(5)), slow, value(6)]
+    assert scores(bench.evolve(steps, workers=3)) == [4]
+    ids = {each.key: each.id for each in Kapso.inbox(bench.out)}
+
+    assert Kapso.reply(bench.out, ids["first"]) is None
+    partly = Kapso.reply(bench.out, ids["third"])
+    assert (scores(partly), partly.metadata["stopped_reason"]) == ([5, 4], "waiting_for_user")
+    assert scores(Kapso.reply(bench.out, ids["second"])) == [9, 5, 4, 6]
+
+
+def test_with_a_callback_the_script_resumes(bench):
+    options = {"iteration_evaluator": lambda context: context.iteration}
+    bench.evolve([asking("dataset")], **options)
+    assert Kapso.reply(bench.out, 1) is None
+    assert bench.resume([asking("dataset")], **options).final_score == 1
+
+
+def test_a_reply_is_refused_while_the_campaign_runs(bench):
+    async def step(task):
+        await asking("dataset")(task)
+        with pytest.raises(InputError, match=f"pid {os.getpid()}"):
+            Kapso.reply(bench.out, 1)
+
+    assert len(bench.evolve([step]).requests) == 1
+
+
+@pytest.mark.parametrize(
+    "note", [SECRET, f"The password is {SECRET}.", f"export DB_TOKEN='{SECRET}'"]
+)
+def test_a_secret_in_a_reply_reaches_the_agent_and_nothing_else(bench, note, capsys):
+    async def careless(task):
+        if (task.worktree / "half.txt").exists():
+            task.transcribe(f"I was given {SECRET}")
+            return f"echo 'VALUE = 2  # {SECRET}' | tee solution.py"
+        return await asking("DB_TOKEN")(task)
+
+    bench.evolve([careless])
+    result = Kapso.reply(bench.out, 1, note)
+
+    assert SECRET in bench.agent.briefs[1]
+    assert result.final_score == 2
+    stored = [
+        path.read_bytes().decode(errors="ignore") for path in bench.out.rglob("*") if path.is_file()
+    ]
+    shown = [git(bench.out, "log", "--all", "--patch"), result.explain(), capsys.readouterr().err]
+    assert not [text for text in stored + shown if SECRET in text]
+
+
+def test_the_commands_work_across_processes(bench):
+    write(bench.repo, PROJECT)
+    write(bench.folder, {"tools.yaml": "agents: {builtin: {style: tools}}"})
+
+    def model(seen):
+        if "it is 42" not in seen.text:
+            asked = "request_from_user" in json.dumps(seen.body["messages"][1:])
+            return (
+                "I need the limit."
+                if asked
+                else Answer(calls=[Call("request_from_user", request("limit"))])
+            )
+        wrote = "VALUE = 42" in json.dumps(seen.body["messages"])
+        return (
+            "Use the limit."
+            if wrote
+            else Answer(calls=[Call("run", {"command": "echo 'VALUE = 42' > solution.py"})])
+        )
+
+    launch = [
+        "-g",
+        "Maximize the score",
+        "--initial-repo",
+        "repo",
+        "--model",
+        "openai:any",
+        "-m",
+        "MINIMAL",
+    ]
+    with ScriptedServer(model) as server:
+        env = os.environ | server.env
+        assert (
+            kapso(
+                "evolve", *launch, "-i", 1, "--config", "tools.yaml", "-o", "out", env=env
+            ).returncode
+            == 4
+        )
+        assert "provide limit" in kapso("inbox").stdout
+        assert [each["idea"] for each in json.loads(kapso("inbox", "out", "--json").stdout)] == [
+            "I need the limit."
+        ]
+        done = kapso("inbox", "reply", "out", 1, "-", "--json", input="it is 42", env=env)
+    assert (done.returncode, json.loads(done.stdout)["final_score"]) == (0, 42)
+    assert kapso("inbox", "reply", "out", 1).returncode == 2
