@@ -38,7 +38,7 @@ def confine(
     """
     if sys.platform != "linux":
         raise OSError(errno.ENOSYS, "Landlock needs Linux")
-    abi = call("syscall", _CREATE_RULESET, None, 0, 1)
+    abi = landlock_abi()
     handled = sum(rights for since, rights in _RIGHTS_SINCE_ABI.items() if abi >= since)
     attributes = struct.pack("QQQ", handled, 0, _SCOPE_SOCKETS_AND_SIGNALS if abi >= 6 else 0)
     ruleset = call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
@@ -55,6 +55,10 @@ def confine(
     _drop_capabilities()
     if not network:
         _forbid_network_sockets()
+
+
+def landlock_abi() -> int:
+    return call("syscall", _CREATE_RULESET, None, 0, 1)
 
 
 def access_levels(write: Iterable[str], read: Iterable[str], hide: Iterable[str]) -> dict[str, int]:

@@ -151,7 +151,7 @@ async def test_outages_are_waited_out_and_cost_nothing(connect):
     server, client = connect([*outages, "Back"])
     meter = CountingMeter()
     assert (await ask(client, meter=meter)).text == "Back"
-    assert (len(server.requests), len(meter.waits), len(meter.usages)) == (9, 8, 1)
+    assert (len(server.requests), len(meter.rests), len(meter.usages)) == (9, 8, 1)
 
 
 @pytest.mark.parametrize("as_date", [False, True])

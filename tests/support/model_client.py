@@ -1,6 +1,7 @@
 """What tests of the model client share."""
 
 import os
+from contextlib import nullcontext
 
 import pytest
 
@@ -18,6 +19,7 @@ class CountingMeter:
         self.calls = calls
         self.usages = []
         self.waits = []
+        self.rests = []
 
     def approve(self):
         if self.calls is not None and len(self.usages) >= self.calls:
@@ -28,6 +30,10 @@ class CountingMeter:
 
     def waiting(self, reason):
         self.waits.append(reason)
+
+    def resting(self, reason):
+        self.rests.append(reason)
+        return nullcontext()
 
 
 def model_client(name, runner=None, **override):

@@ -22,6 +22,9 @@ PROSE_FIELDS = {"content", "text", "system", "instructions", "input", "output", 
 class Call:
     name: str
     arguments: Mapping | str = field(default_factory=dict)
+    namespace: str | None = None
+    freeform: bool = False
+    """`arguments` is plain text. Only the Responses format has these two."""
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,11 @@ def responses(answer, model):
         content = [{"type": "output_text", "text": answer.text, "annotations": []}]
         output.append({"type": "message", "role": "assistant", "content": content})
     for call in answer.calls:
-        output.append({"type": "function_call", "call_id": _id("call"), **_function(call)})
+        item = {"type": "function_call", **_function(call)}
+        if call.freeform:
+            item = {"type": "custom_tool_call", "name": call.name, "input": call.arguments}
+        namespace = {"namespace": call.namespace} if call.namespace else {}
+        output.append({**item, **namespace, "call_id": _id("call")})
     return {
         "id": _id("resp"),
         "object": "response",

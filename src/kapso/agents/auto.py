@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kapso.config import ModelSettings
+from kapso.agents.programs.claude_code import ClaudeCodeAgent
+from kapso.agents.programs.codex import CodexAgent
+from kapso.config import AgentSettings, ModelSettings
 from kapso.errors import InputError
 from kapso.runtime.calls import providers
 
@@ -22,10 +24,14 @@ class Choice:
 
 
 def choose_agent(
-    agent: str, model: str | None, command: str | None, settings: ModelSettings
+    agent: str,
+    model: str | None,
+    command: str | None,
+    settings: ModelSettings,
+    agents: AgentSettings | None = None,
 ) -> Choice:
     if agent == "auto":
-        return _automatic(model, command, settings)
+        return _automatic(model, command, settings, agents)
     if agent != "builtin" or model:
         return Choice(agent, model, "as asked")
     if choice := _model_at_hand(settings):
@@ -33,14 +39,21 @@ def choose_agent(
     raise InputError(f"The builtin agent needs a model: {HOW_TO_GET_A_MODEL}.")
 
 
-def _automatic(model: str | None, command: str | None, settings: ModelSettings) -> Choice:
+def _automatic(
+    model: str | None, command: str | None, settings: ModelSettings, agents: AgentSettings | None
+) -> Choice:
     if command:
         return Choice("command", model, "an agent command was given")
     if model:
         return Choice("builtin", model, "a model was given")
-    # A signed-in coding program belongs here, ahead of keys.
+    for program in (ClaudeCodeAgent, CodexAgent):
+        if program.locate(agents) and program.has_own_sign_in():
+            why = f"{program.title} is signed in; it will run {program.signed_in()}"
+            return Choice(program.name, None, why)
     return _model_at_hand(settings) or Choice(
-        "tuner", None, f"no model was found; to use one, {HOW_TO_GET_A_MODEL}"
+        "tuner",
+        None,
+        f"no model was found; to use one, sign in to Claude Code or Codex, {HOW_TO_GET_A_MODEL}",
     )
 
 
@@ -49,7 +62,7 @@ def _model_at_hand(settings: ModelSettings) -> Choice | None:
     for provider in providers.HOSTED:
         if variable := providers.key_variable(provider):
             return Choice("builtin", f"{provider}:{defaults[provider]}", f"{variable} is set")
-    if installed := _ollama_models():
+    if installed := ollama_models():
         coders = [name for name in installed if "code" in name]
         name = defaults.get("ollama") or (coders or installed)[0]
         return Choice("builtin", f"ollama:{name}", "no key is set and Ollama is running")
@@ -59,7 +72,7 @@ def _model_at_hand(settings: ModelSettings) -> Choice | None:
     return None
 
 
-def _ollama_models() -> list[str]:
+def ollama_models() -> list[str]:
     """The chat models that a running Ollama holds itself, newest first."""
     import httpx2
 

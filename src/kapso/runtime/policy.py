@@ -55,7 +55,9 @@ _HOME_SECRETS = (
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".git-credentials",
     ".pypirc", ".config/gcloud", ".config/gh", ".cargo/credentials.toml", ".cargo/credentials",
     ".cache/huggingface/token", ".cache/huggingface/stored_tokens",
+    ".claude", ".claude.json", ".codex", ".gemini",
 )  # fmt: skip
+_SIGN_IN_VARIABLES = ("CLAUDE_CONFIG_DIR", "CLAUDE_SECURESTORAGE_CONFIG_DIR", "CODEX_HOME")
 _SYSTEM_SECRETS = (
     "/etc/*shadow*", "/etc/sudoers*", "/etc/ssh/*_key", "/etc/ssl/private", "/etc/krb5.keytab",
     "/etc/kubernetes", "/etc/letsencrypt", "/run/secrets", "/run/credentials", "/run/user",
@@ -78,6 +80,7 @@ class Policy:
         self.home = Path(env.get("HOME") or Path.home())
         self._private = {path.resolve() for path in (*hidden, *self._homes())}
         secrets = [*map(self._place, _HOME_SECRETS), *_matches(_SYSTEM_SECRETS)]
+        secrets += [Path(env[name]) for name in _SIGN_IN_VARIABLES if env.get(name)]
         self.hide = {path.resolve() for path in secrets if os.access(path, os.R_OK)}
         self.hide |= {*self._private, Path("/dev")}
         caches, tools = self._caches(), self._tools()

@@ -17,7 +17,7 @@ _GATEWAY_NAME = re.compile(
     r"SSH_AUTH_SOCK|SSH_AGENT_PID|GPG_AGENT_INFO|DBUS_SESSION_BUS_ADDRESS|XAUTHORITY|KRB5CCNAME"
     r"|DOCKER_HOST|KUBECONFIG|\w+_ASKPASS|GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+|PARAMETERS)"
 )
-_URL_PASSWORD = r"://[^\s:/@]{0,256}:(?P<password>[^\s/@]{1,1024})@"
+_URL_PASSWORD = r'://[^\s:/@"]{0,256}:(?P<password>[^\s/@"]{1,1024})@'
 _KEY = (
     r"(?<![\w-])(?:sk-(?=[\w-]{0,64}[\dA-Z])[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}"
     r"|(?:gh[pousr]|hf|gsk|npm|r8)_[A-Za-z\d]{30,}|github_pat_\w{22,}|(?:glpat|xox[a-z])-[\w-]{20,}"

@@ -1,71 +1,206 @@
 """Claude Code, headless."""
 
+import getpass
+import hashlib
 import json
 import os
+import sys
+import time
+from pathlib import Path
 from typing import Any
 
 from kapso.agents.programs.run import SERVER, TOKEN_VARIABLE, Command, Failure, Run, json_event
 from kapso.agents.programs.runner import ProgramAgent
+from kapso.agents.programs.sign_in import File, Keychain, SignIn, Store
+from kapso.runtime.process import Exit
 from kapso.runtime.usage import Usage
 
 _TOOLS = "Bash,Read,Edit,Write"
-_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+_ALIASES = ("default", "best", "fable", "opus", "sonnet", "haiku", "claude")
+# In Claude Code's order. Each comes before the subscription.
+_WAYS_IN = (
+    "CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY",
+    "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN",
+)  # fmt: skip
+_STORE_VARIABLE, _STORE_FILE = "CLAUDE_SECURESTORAGE_CONFIG_DIR", ".credentials.json"
+_LONGEST_OWN_WAIT_MS = 10_000
+_INPUT_KINDS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 
 
 class ClaudeCodeAgent(ProgramAgent):
     name, title, executable = "claude_code", "Claude Code", "claude"
     install = "npm install -g @anthropic-ai/claude-code"
-    sign_in_help = "Run `claude auth login`, or set ANTHROPIC_API_KEY to a valid key."
+    sign_in_help = "Run `claude auth login`, or set ANTHROPIC_API_KEY to a key for this model."
     provider, keys = "anthropic", ("ANTHROPIC_", "CLAUDE_CODE_OAUTH_TOKEN")
 
     @classmethod
     def signed_in(cls) -> str | None:
-        return next((f"with {name}" for name in _VARIABLES if os.getenv(name)), None)
+        if variable := _way_in():
+            return f"with {variable}"
+        return "with its subscription" if _subscription().exists() else None
+
+    @classmethod
+    def has_own_sign_in(cls) -> bool:
+        own = _own_variables().keys() & _WAYS_IN or os.getenv("CLAUDE_CODE_OAUTH_TOKEN")
+        return bool(own) or _subscription().exists()
+
+    def find_sign_in(self) -> SignIn | None:
+        return None if _way_in() else _subscription()
+
+    def default_model(self) -> str | None:
+        return os.getenv("ANTHROPIC_MODEL") or _user_settings().get("model")
 
     def priced(self) -> bool:
-        return True
+        """It prices Anthropic's models itself, and guesses for others."""
+        return (self.model or "default").startswith(_ALIASES) or super().priced()
 
     def command(self, run: Run) -> Command:
-        tools = "" if run.task_id is None else _TOOLS
         arguments = ["--print", "--output-format", "stream-json", "--verbose"]
-        arguments += ["--tools", tools, "--allowedTools", f"{_TOOLS},mcp__{SERVER}"]
+        arguments += ["--include-partial-messages"]  # Only they count a reply's tokens in time.
+        arguments += ["--tools", "" if run.task_id is None else _TOOLS]
+        arguments += ["--allowedTools", f"{_TOOLS},mcp__{SERVER}"]
+        arguments += ["--permission-mode", "acceptEdits", "--disable-slash-commands"]
         arguments += ["--setting-sources", "", "--strict-mcp-config"]
-        arguments += ["--permission-mode", "acceptEdits"]
         if run.tools:
             headers = {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}
             server = {"type": "http", "url": run.tools.url, "headers": headers}
             arguments += ["--mcp-config", json.dumps({"mcpServers": {SERVER: server}})]
+        if (run.worktree / "CLAUDE.md").is_file():  # Without setting sources it is not read.
+            arguments += ["--append-system-prompt-file", "CLAUDE.md"]
+        if run.dollars and not self.has_own_price(self.model or ""):
+            arguments += ["--max-budget-usd", f"{run.dollars:.6f}"]  # for models that we lack
         arguments += ["--model", self.model] if self.model else []
         arguments += ["--resume", run.session] if run.session else []
-        env = {
+        return Command(arguments, run.prompt, self._environment(run))
+
+    def _environment(self, run: Run) -> dict[str, str]:
+        patience = str(int(self.setup.settings.deadline_minutes * 60_000))
+        waits = ("BASH_MAX_TIMEOUT_MS", "MCP_TOOL_TIMEOUT", "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT")
+        return {
+            **_own_variables(),
+            **dict.fromkeys(waits, patience),
             "CLAUDE_CONFIG_DIR": str(run.folder),
+            "CLAUDE_CODE_TMPDIR": str(run.folder),
+            _STORE_VARIABLE: str(run.lent or _store_folder()),
+            "CLAUDE_CODE_MAX_RETRIES": "2",  # enough to refresh a token; then the runner waits
+            "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            "CLAUDE_CODE_MAX_RETRIES": "0",
             "DISABLE_AUTOUPDATER": "1",
         }
-        return Command(arguments, run.prompt, env)
+
+    def worth_keeping(self, line: str) -> bool:
+        """Fragments repeat the whole messages, and could split a secret in two."""
+        return json_event(line).get("type") != "stream_event"
 
     def read(self, line: str, run: Run) -> None:
         match json_event(line):
-            case {"type": "assistant", "message": {"content": list(blocks)}, "session_id": session}:
-                run.session = session
-                for block in blocks:
-                    if block["type"] == "tool_use":
-                        run.doing(block["name"], next(iter(block["input"].values()), ""))
+            case {"subtype": "init", "mcp_servers": [{"status": "failed" | "needs-auth"}]}:
+                run.halt(Failure("it cannot use the campaign's tools"))
+            case {"event": {"type": "message_start", "message": dict(message)}}:
+                self._begin(message, run)
+            case {"event": {"type": "message_delta", "usage": dict(tokens)}} if "call" in run.state:
+                run.state["call"]["usage"] |= {kind: n for kind, n in tokens.items() if n}
+            case {"type": "assistant", "message": dict(message), "session_id": str(session)}:
+                if message.get("model") != "<synthetic>":  # an error that poses as a reply
+                    self._begin(message, run)
+                    run.session = session
+                    _follow(message, run)
+            case {"subtype": "status", "status": "requesting"}:
+                self._pay(run)
+            case {"rate_limit_info": {"status": "rejected", "resetsAt": int(moment)}}:
+                run.state["resets"] = moment
+            case {"subtype": "api_retry", "retry_delay_ms": delay} as retry:
+                if delay > _LONGEST_OWN_WAIT_MS:
+                    moment = time.time() + delay / 1000
+                    run.halt(Failure(str(retry.get("error")), retry.get("error_status"), moment))
             case {"type": "result"} as result:
                 self._end(result, run)
 
+    def conclude(self, run: Run, ended: Exit | None) -> None:
+        self._pay(run)
+        if run.state.pop("unpriced", False):
+            run.spend(Usage(cost_usd=None))
+
+    def _begin(self, message: dict[str, Any], run: Run) -> None:
+        if run.state.get("call", {}).get("id") != message["id"]:
+            self._pay(run)
+            run.state["call"] = message
+
+    def _pay(self, run: Run) -> None:
+        """Records the latest call. This is put off until its tools have run, which it paid for."""
+        if call := run.state.pop("call", None):
+            kinds = ("input", "cache_read_input", "cache_creation_input", "output")
+            fresh, read, written, output = (call["usage"].get(f"{k}_tokens") or 0 for k in kinds)
+            usage = self.price(call["model"], fresh + read + written, output, read, written)
+            if usage.cost_usd is None:  # Its own figure, at the end, may make up for that.
+                run.state["unpriced"], usage = True, usage.model_copy(update={"cost_usd": 0.0})
+            run.spend(usage)
+
     def _end(self, result: dict[str, Any], run: Run) -> None:
-        tokens = result["usage"]
-        run.spend_up_to(
-            Usage(
-                model_calls=result["num_turns"],
-                input_tokens=tokens["input_tokens"],
-                output_tokens=tokens["output_tokens"],
-                cost_usd=result["total_cost_usd"],
-            )
+        self._pay(run)
+        models = result.get("modelUsage", {})
+        guessed = any(each.get("costBasis") == "unknown" for each in models.values())
+        trusted = not guessed and not any(map(self.has_own_price, models))
+        if trusted:
+            run.state.pop("unpriced", None)
+        total = Usage(  # of the session, with the calls that it makes on the side
+            input_tokens=sum(each.get(k, 0) for each in models.values() for k in _INPUT_KINDS),
+            output_tokens=sum(each["outputTokens"] for each in models.values()),
+            cost_usd=result.get("total_cost_usd", 0.0) if trusted else 0.0,
         )
-        if result["is_error"]:
-            run.failure = Failure(result.get("result", ""), result.get("api_error_status"))
+        run.spend_up_to(total)
+        resets = run.state.pop("resets", None)
+        if result.get("subtype") == "error_max_budget_usd":
+            run.halt(None)
+        elif result.get("is_error"):
+            words = result.get("result") or "; ".join(result.get("errors") or [result["subtype"]])
+            status = result.get("api_error_status")
+            run.failure = Failure(words, status, resets if status == 429 else None)
         else:
-            run.text, run.finished = result["result"], True
+            run.text, run.finished = result.get("result", ""), True
+
+
+def _follow(message: dict[str, Any], run: Run) -> None:
+    for block in message["content"]:
+        match block:
+            case {"type": "text", "text": str(text)}:
+                run.text = text
+            case {"type": "tool_use", "name": str(tool), "input": dict(given)}:
+                subject = given.get("command") or given.get("file_path") or ""
+                run.doing(tool.removeprefix(f"mcp__{SERVER}__"), subject)
+
+
+def _way_in() -> str | None:
+    variables = {**os.environ, **_own_variables()}
+    return next((name for name in _WAYS_IN if variables.get(name, "") not in ("", "0")), None)
+
+
+def _config_folder() -> Path:
+    return Path(os.getenv("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def _user_settings() -> dict[str, Any]:
+    return File((_config_folder() / "settings.json").resolve()).read()
+
+
+def _own_variables() -> dict[str, str]:
+    """What the user's settings say about reaching a model. Their hooks and plugins stay out."""
+    env = _user_settings().get("env")
+    wanted = ("ANTHROPIC_", "CLAUDE_CODE_USE_", "CLAUDE_CODE_OAUTH_TOKEN", "AWS_", "CLOUD_ML_")
+    pairs = env.items() if isinstance(env, dict) else ()
+    return {name: str(value) for name, value in pairs if name.startswith(wanted)}
+
+
+def _store_folder() -> str:
+    """As the user spells it, since it names the keychain's item. Empty for the usual one."""
+    return os.getenv(_STORE_VARIABLE, os.getenv("CLAUDE_CONFIG_DIR", ""))
+
+
+def _subscription() -> SignIn:
+    folder = _store_folder()
+    store: Store = File(Path(folder or Path.home() / ".claude", _STORE_FILE).resolve())
+    if sys.platform == "darwin":
+        suffix = f"-{hashlib.sha256(folder.encode()).hexdigest()[:8]}" if folder else ""
+        keychain = Keychain(f"Claude Code-credentials{suffix}", getpass.getuser())
+        store = keychain if keychain.read() else store
+    return SignIn(store, _STORE_FILE, renewed=["claudeAiOauth"])

@@ -1,11 +1,13 @@
 """One piece of work for a program: what it is given, and what its output has told so far."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from kapso.agents.base import ToolEndpoint
 from kapso.runtime.model import Meter
@@ -17,10 +19,14 @@ SERVER = "kapso"
 TOKEN_VARIABLE = "KAPSO_TOOLS_TOKEN"
 """Holds the bearer token of `Run.tools` in the program's environment."""
 
+_MOST_BYTES = 1 << 26
 _STATUS = re.compile(r"\b(?:status|code|error|http)\W{0,4}([45]\d\d)\b", re.IGNORECASE)
+_NO_CREDIT = re.compile(
+    r"credit balance|insufficient.quota|check your plan and billing|spend(ing)? (limit|cap)",
+    re.IGNORECASE,
+)
 _REFUSED = re.compile(
-    r"authenticat|unauthori[sz]ed|api.key|not (logged|signed) in|(log|sign) ?in again"
-    r"|credit balance|insufficient.quota|quota exceeded\. check your plan|billing details"
+    r"authenticat|unauthori[sz]ed|api.key|not (logged|signed) in|(log|sign) ?in again|/login"
     r"|model.{0,80}(not found|not exist|not supported)",
     re.IGNORECASE,
 )
@@ -60,7 +66,9 @@ class Failure:
         """Only the user can put it right: a key, a sign-in, credit, the model's name."""
         if self.retry_at or self._status >= 500:
             return False
-        return self._status in (401, 402, 403, 404) or bool(_REFUSED.search(self.message))
+        if self._status in (401, 402, 403, 404) or _NO_CREDIT.search(self.message):
+            return True
+        return not self.limited and bool(_REFUSED.search(self.message))
 
     @property
     def limited(self) -> bool:
@@ -74,6 +82,11 @@ class Failure:
     def silent(self) -> bool:
         """The API did not answer at all."""
         return not self._status and bool(_SILENT.search(self.message))
+
+    @property
+    def internal(self) -> bool:
+        """An outage, or else something in this request that will always break the server."""
+        return self._status == 500
 
     @property
     def _status(self) -> int:
@@ -103,6 +116,10 @@ class Run:
     """The editable files that most likely matter, for a program that cannot look for itself."""
     announce: Callable[[str], None] = lambda words: None
 
+    confined: bool = True
+    lent: Path | None = None
+    """The folder that `lend_sign_in` gave."""
+
     session: str | None = None
     """Set by the adapter once there is a conversation that `command` can resume."""
     text: str = ""
@@ -115,7 +132,15 @@ class Run:
     """The adapter's own."""
 
     def doing(self, action: str, subject: object = "") -> None:
-        self.announce(one_line(f"{action} {subject}", 80))
+        self.announce(one_line(f"{action} {subject}".replace(f"{self.worktree}/", ""), 80))
+
+    def write(self, name: str, text: str) -> Path:
+        """Puts a file directly in `folder`, where the program may have left a link in its place."""
+        path = self.folder / name
+        path.unlink(missing_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+        return path
 
     def spend(self, usage: Usage) -> None:
         """Records more usage. The runner ends a program that has spent its share."""
@@ -139,8 +164,8 @@ class Run:
     def spent_its_share(self) -> bool:
         return self.dollars is not None and (self.usage.cost_usd or 0) >= self.dollars
 
-    def halt(self, failure: Failure) -> None:
-        """Ends the program now, where it would go on retrying in vain."""
+    def halt(self, failure: Failure | None) -> NoReturn:
+        """Ends the program now: it would retry in vain or, with None, its budget is spent."""
         self.failure = failure
         raise Halt
 
@@ -152,3 +177,12 @@ def json_event(line: str) -> dict[str, Any]:
     except (ValueError, RecursionError):
         return {}
     return event if isinstance(event, dict) else {}
+
+
+def read_own(path: Path, start: int = 0) -> bytes:
+    """A file that confined code may have swapped for a link or a pipe. Empty if it is not there."""
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    with suppress(OSError), open(path, "rb", opener=lambda name, _: os.open(name, flags)) as file:
+        file.seek(start)
+        return file.read(_MOST_BYTES)
+    return b""

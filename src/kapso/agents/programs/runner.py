@@ -5,8 +5,14 @@ import os
 import shutil
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -14,6 +20,7 @@ from typing import ClassVar
 
 from kapso.agents.base import AgentSetup, Report, Task
 from kapso.agents.programs.run import TOKEN_VARIABLE, Command, Failure, Halt, Run
+from kapso.agents.programs.sign_in import SignIn
 from kapso.config import AgentSettings, ModelOverride, ProgramSettings
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError, OutOfBudget
 from kapso.runtime import keeper
@@ -21,12 +28,13 @@ from kapso.runtime.calls.prices import Tariff
 from kapso.runtime.calls.providers import HOSTED, Endpoint
 from kapso.runtime.model import Meter
 from kapso.runtime.process import CannotStart, Exit
+from kapso.runtime.redaction import is_secret
 from kapso.runtime.sandbox import Shell
 from kapso.runtime.usage import Usage
 from kapso.text import macros, one_line
 
 FIRST_WAIT, LONGEST_WAIT = 2.0, 300.0
-TRIES_AT_A_SILENT_ADDRESS = 3
+TRIES_AT_A_SILENT_ADDRESS, TRIES_AT_INTERNAL_ERRORS = 3, 9
 _LIKELY_FILES = 8
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
 
@@ -55,18 +63,21 @@ class ProgramAgent(ABC):
                 f"If it lies outside PATH, set agents.programs.{self.name}.path in the config."
             )
         self.path, self.setup = path, setup
-        self.model = (setup.model_name or "").removeprefix(f"{self.provider}:") or None
+        named = (setup.model_name or "").removeprefix(f"{self.provider}:")
+        self.model = named or self.default_model()
+        self.sign_in = self.find_sign_in()
         self._answered = False
         self._tariff = cache(self._find_tariff)
         if setup.cost_budget and not self.priced():
             raise InputError(
                 f"The price of {self.model or f'the default model of {self.title}'} is unknown, so "
                 "a cost budget cannot be kept. Name a listed model with --model, set input_price "
-                f"and output_price under models.overrides.{self.provider}:MODEL, or drop the budget."
+                f"and output_price under models.overrides.{self.provider}:{self.model or 'MODEL'} "
+                "in the config, or drop the budget."
             )
 
     @classmethod
-    def locate(cls, settings: AgentSettings) -> Path | None:
+    def locate(cls, settings: AgentSettings | None) -> Path | None:
         found = shutil.which(os.path.expanduser(cls._settings(settings).path or cls.executable))
         return Path(os.path.abspath(found)) if found else None
 
@@ -74,6 +85,19 @@ class ProgramAgent(ABC):
     @abstractmethod
     def signed_in(cls) -> str | None:
         """How it will sign in, as in "with X_API_KEY", or None. Quick, and never a secret."""
+
+    @classmethod
+    def has_own_sign_in(cls) -> bool:
+        """The user has signed this very program in; a provider's key does not count."""
+        return False
+
+    def find_sign_in(self) -> SignIn | None:
+        """The stored sign-in that its runs need, if any."""
+        return None
+
+    def default_model(self) -> str | None:
+        """Without `--model`. None leaves the choice to the program."""
+        return None
 
     @abstractmethod
     def command(self, run: Run) -> Command:
@@ -83,12 +107,16 @@ class ProgramAgent(ABC):
     def read(self, line: str, run: Run) -> None:
         """Enters a line of standard output, without secrets, into `run`."""
 
+    def worth_keeping(self, line: str) -> bool:
+        """Whether a line of standard output belongs in the transcript."""
+        return True
+
     def conclude(self, run: Run, ended: Exit | None) -> None:  # noqa: B027
         """Called after each start, however it ended. `ended` is None if Kapso ended it."""
 
     def lend_sign_in(self, run: Run, shell: Shell) -> AbstractAsyncContextManager[Path | None]:
         """Open around each start. Gives a further folder that the program may write."""
-        return nullcontext()
+        return self.sign_in.lend(shell.sandbox) if self.sign_in else nullcontext()
 
     def priced(self) -> bool:
         return self.model is not None and self._tariff(self.model).priced
@@ -134,19 +162,24 @@ class ProgramAgent(ABC):
     async def _see_through(self, run: Run, shell: Shell, transcribe: Callable[[str], None]) -> None:
         """Returns when the program has finished, or has used up the budget."""
         run.meter.approve()
-        failures = 0
+        run.confined, failures = shell.sandbox.settings.enabled, 0
         while True:
-            calls = run.usage.model_calls
+            calls, renewals = run.usage.model_calls, self._renewals()
             failure = await self._start(run, shell, transcribe)
             self._answered |= bool(run.usage.model_calls or (failure and failure.limited))
             if failure is None:
                 return
             failures = 1 if run.usage.model_calls > calls else failures + 1
-            await self._wait_out(failure, failures, run, shell)
+            # Of two runs that refresh at once one is refused, and can use the other's tokens.
+            if not (failure.refused and failures <= 2 and self._renewals() > renewals):
+                await self._wait_out(failure, failures, run, shell)
             if not _affordable(run):
                 return
             if run.session:
                 run.prompt = macros(__package__, "prompts.md.j2").go_on()
+
+    def _renewals(self) -> int:
+        return self.sign_in.renewals if self.sign_in else 0
 
     async def _start(
         self, run: Run, shell: Shell, transcribe: Callable[[str], None]
@@ -154,46 +187,62 @@ class ProgramAgent(ABC):
         run.finished, run.failure, ended = False, None, None
         run.doing("starting", self.title)
         try:
-            async with self.lend_sign_in(run, shell) as lent:
+            async with self.lend_sign_in(run, shell) as run.lent:
                 with suppress(Halt):
-                    ended = await self._execute(run, shell, transcribe, lent)
+                    ended = await self._execute(run, shell, transcribe)
         except CannotStart as error:
             raise AgentUnavailable(f"{error} Reinstall {self.title}: {self.install}") from None
         finally:
-            self.conclude(run, ended)
+            with self._reading():
+                self.conclude(run, ended)
         for line in ended.stderr.splitlines() if ended else ():
             transcribe(line)
+        if ended and ended.overrun:
+            raise AgentCrashed(f"{self.title} was ended: {ended.overrun}.")
         return run.failure or (_crash(ended, run) if ended else None)
 
-    async def _execute(
-        self, run: Run, shell: Shell, transcribe: Callable[[str], None], lent: Path | None
-    ) -> Exit:
+    async def _execute(self, run: Run, shell: Shell, transcribe: Callable[[str], None]) -> Exit:
         def on_line(line: str) -> None:
-            transcribe(line)
+            if self.worth_keeping(line):
+                transcribe(line)
             calls = run.usage.model_calls
-            self.read(line, run)
-            if run.usage.model_calls > calls and not run.finished and not _affordable(run):
+            with self._reading():
+                self.read(line, run)
+            over = run.finished or run.failure
+            if run.usage.model_calls > calls and not over and not _affordable(run):
                 raise Halt
 
         command = self.command(run)
+        shell.sandbox.keep_secret(*(pair[1] for pair in command.env.items() if is_secret(*pair)))
         own = self._settings(self.setup.settings).arguments
         return await shell.run(
             [str(self.path), *command.arguments, *own, *command.last],
             stdin=command.stdin,
             env={**_environment(run), **command.env},
             read=[*shell.sandbox.installation(self.path), *command.read],
-            write=[run.folder, *filter(None, [lent])],
+            write=[run.folder, *filter(None, [run.lent])],
             keys=(*self.keys, *_PROXIES),
             online=True,
             on_line=on_line,
         )
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Programs change their output from one version to the next."""
+        try:
+            yield
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            raise AgentCrashed(
+                f"The output of {self.title} cannot be read ({error!r}). Try another version of it."
+            ) from error
 
     async def _wait_out(self, failure: Failure, failures: int, run: Run, shell: Shell) -> None:
         """Raises if waiting will not help."""
         words = one_line(shell.sandbox.redact(failure.message), 600).rstrip(".")
         if failure.refused:
             raise AgentUnavailable(f"{self.title} is unavailable ({words}). {self.sign_in_help}")
-        if not (failure.limited or failure.outage or failure.silent):
+        lasting = failure.internal and failures >= TRIES_AT_INTERNAL_ERRORS
+        if lasting or not (failure.limited or failure.outage or failure.silent):
             raise AgentCrashed(f"{self.title} failed: {words}")
         if not self._answered and failures >= TRIES_AT_A_SILENT_ADDRESS and failure.silent:
             raise AgentUnavailable(
@@ -216,8 +265,8 @@ class ProgramAgent(ABC):
         return overrides.get(f"{self.provider}:{model}") or overrides.get(model, ModelOverride())
 
     @classmethod
-    def _settings(cls, settings: AgentSettings) -> ProgramSettings:
-        return settings.programs.get(cls.name, ProgramSettings())
+    def _settings(cls, settings: AgentSettings | None) -> ProgramSettings:
+        return (settings.programs if settings else {}).get(cls.name, ProgramSettings())
 
 
 @asynccontextmanager
@@ -253,5 +302,4 @@ def _crash(ended: Exit, run: Run) -> Failure | None:
     """Programs exit with 0 after failing, so their last event has to agree."""
     if run.finished and not ended.status:
         return None
-    cause = ended.overrun or f"it ended with status {ended.status} before it had finished"
-    return Failure(f"{cause}. {ended.stderr.strip()[-400:]}")
+    return Failure(f"it stopped short, with exit status {ended.status}. {ended.stderr[-400:]}")

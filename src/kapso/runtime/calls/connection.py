@@ -96,8 +96,8 @@ class Connection:
         )
         status = getattr(error, "status_code", None)
         cause = {429: "is rate limited", None: "does not answer"}.get(status, f"is out ({status})")
-        meter.waiting(f"{self.endpoint.name} {cause}; trying again in {seconds:.3g} s")
-        await asyncio.sleep(seconds)
+        with meter.resting(f"{self.endpoint.name} {cause}; trying again in {seconds:.3g} s"):
+            await asyncio.sleep(seconds)
 
     def _settings(self, seed: int | None, max_tokens: int | None, cache: bool) -> ModelSettings:
         settings = ModelSettings(max_retries=0)
