@@ -23,3 +23,7 @@ class Job:
     files: Collection[str] = ()
     has_score: Callable[[EvaluatorOutput], bool] | None = None
     """For the baseline: whether an output holds the metric that the goal is after."""
+    cold: bool = True
+    """Start a new interpreter, even where a fork of a warm one should give the same result."""
+    timed: bool = False
+    """The metric is a time. A fork skips imports and pays for page faults, so none is used."""
