@@ -49,3 +49,29 @@ async def test_a_failure_is_a_crash_with_the_end_of_the_output(tmp_path):
 async def test_a_command_that_cannot_start_is_unavailable(tmp_path, command):
     with pytest.raises(AgentUnavailable, match="--agent-command"):
         await run(command, tmp_path)
+
+
+CALLS_A_TOOL = """
+import json, os, urllib.request
+body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "evaluate"}}
+headers = {
+    "Authorization": "Bearer " + os.environ["KAPSO_MCP_TOKEN"],
+    "Content-Type": "application/json",
+    "Accept": "application/json, text/event-stream",
+}
+request = urllib.request.Request(os.environ["KAPSO_MCP_URL"], json.dumps(body).encode(), headers)
+print(urllib.request.urlopen(request).read().decode())
+print("My idea\\nFACT: it scores [main.py]\\nNOTE: a tip")
+"""
+
+
+async def test_it_reaches_the_tools_and_its_closing_lines_are_no_summary(tmp_path):
+    agent = CommandAgent(AgentSetup(load_config().agents, command=f"{sys.executable} agent.py"))
+    files = {"agent.py": CALLS_A_TOOL}
+
+    async with open_task(tmp_path, files, tools={}, score=lambda work: 4.5) as task:
+        report = await agent.run(task)
+
+    assert "Score: 4.5" in report.text
+    assert report.text.endswith("NOTE: a tip")
+    assert report.summary == "My idea"

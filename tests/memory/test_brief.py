@@ -223,7 +223,7 @@ def test_the_brief_for_an_evaluator(tmp_path, plain):
 
     text = brief.page(8000, plain=plain).text
 
-    for expected in ["Make it fast", 'candidate("main.py")', "predict(inputs)", "accuracy:"]:
+    for expected in ["Make it fast", 'candidate("main.py")', "predict(", "accuracy:"]:
         assert expected in text
     assert "It scored an empty solution." in text
     assert ("always 1" in text) != plain

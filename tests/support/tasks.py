@@ -7,20 +7,25 @@ async with open_task(tmp_path / "work", {"main.py": "X = 1\\n"}, score=read_scor
 import sys
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 from kapso.agents.base import AgentSetup, Task
+from kapso.campaign.toolkit import ToolAccess
 from kapso.config import load_config
 from kapso.errors import OutOfBudget
 from kapso.evaluation.rules import EditRules
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
-from kapso.journal.records import Experiment, Measurement
+from kapso.journal.records import Experiment, Measurement, Note, Result, Submission
 from kapso.memory.context import ContextManager
+from kapso.memory.repo_memory import RepoMemory
 from kapso.runtime.model import ModelClient
 from kapso.runtime.process import ProcessRunner
 from kapso.runtime.sandbox import Sandbox
 from kapso.runtime.usage import Usage
+from kapso.tools.toolkit import open_toolkit
 from tests.support.model_server import ScriptedServer
 
 SECRET = "sk-secret-0123456789"
@@ -60,6 +65,36 @@ def read_files(folder):
     return {str(path.relative_to(folder)): path.read_bytes().decode() for path in paths}
 
 
+def add_experiment(history, number, summary, parent=0, changed=(), claims=(), **result):
+    if number:
+        history.experiments[number] = Experiment(id=number, parent=parent, branch="b", agent="a")
+    history.submissions[number] = Submission(
+        experiment=number, commit="c", tree="t", summary=summary, changed=changed, claims=claims
+    )
+    history.results[number] = Result(experiment=number, **{"status": "scored", **result})
+
+
+def tool_access(history=None, number=1, parent=0, objective=MAXIMIZE, requests=None, **given):
+    """A campaign as tools see it. Notes go to `history`, and requests to the list `requests`."""
+    history, requests = history or History(), [] if requests is None else requests
+
+    async def evaluate():
+        return Measurement(score=0.0)
+
+    fields = {
+        "experiment": Experiment(id=number, parent=parent, branch="kapso/exp", agent="test"),
+        "history": history,
+        "objective": objective,
+        "evaluate": evaluate,
+        "diff": lambda number: "",
+        "repo_memory": lambda: RepoMemory.of(history, parent, lambda path: "blob", []),
+        "leave_note": lambda text: history.notes.append(Note(experiment=number, text=text)),
+        "request_from_user": lambda *texts: requests.append(texts) or len(requests),
+        "redact": redact,
+    }
+    return ToolAccess(**fields | given)
+
+
 @asynccontextmanager
 async def open_task(
     worktree,
@@ -75,22 +110,42 @@ async def open_task(
     evaluations=None,
     model_calls=None,
     data_dir=None,
+    tools=None,
+    transcript=None,
+    requests=None,
+    **for_brief,
 ):
-    """`score` maps the worktree to a number or `Measurement`. No objective: no evaluator yet."""
+    """`score` maps the worktree to a number or `Measurement`. No objective: no evaluator yet.
+
+    `tools` is laid over that section of the config; without it the task has none.
+    `transcript` and `requests` are lists to fill. Every file's content id is "blob".
+    """
     write_files(worktree, files)
-    names, history, config = sorted(files), history or History(), load_config()
+    names, history, config = (
+        sorted(files),
+        history or History(),
+        load_config({"tools": {"gates": []} if tools is None else tools}),
+    )
     script = next((name for name in names if name.endswith("evaluate.py")), None)
     rules = EditRules(names, evaluator_files=[script] if script else [], editable=editable)
     context = ContextManager(
         goal=goal, context="", rules=rules, history=history, redact=redact, data_dir=data_dir
     )
+    memory = partial(RepoMemory.of, history, parent, lambda path: "blob", names)
     if objective is None:
         brief = context.evaluator_brief(worktree, names, metric="score", rejected=None)
     else:
         experiment = Experiment(id=number, parent=parent, branch="kapso/exp", agent="test")
         command = script and f"python {script}"
         brief = context.brief(
-            experiment, worktree, names, objective, evaluator=command, evaluator_file=script
+            experiment,
+            worktree,
+            names,
+            objective,
+            evaluator=command,
+            evaluator_file=script,
+            repo_memory=memory,
+            **for_brief,
         )
 
     async def evaluate():
@@ -99,7 +154,18 @@ async def open_task(
             return result
         return Measurement(score=result, metrics={objective.metric: result})
 
-    async with ProcessRunner(config.limits) as runner:
+    trials = count(1)
+
+    async def trial():
+        if evaluations is not None and next(trials) > evaluations:
+            raise OutOfBudget("the share is spent")
+        return await evaluate()
+
+    access = tool_access(
+        history, number, parent, objective, requests, evaluate=trial, repo_memory=memory
+    )
+    async with ProcessRunner(config.limits) as runner, open_toolkit(config.tools, runner) as kit:
+        offered = kit.tools(access) if objective else ()
         yield Task(
             id=number,
             parent=parent,
@@ -115,6 +181,9 @@ async def open_task(
             evaluate=evaluate,
             evaluations=evaluations,
             announce=lambda words: None,
+            tools=offered,
+            serve_tools=partial(kit.serve, offered),
+            transcribe=([] if transcript is None else transcript).append,
         )
 
 

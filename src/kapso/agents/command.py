@@ -2,8 +2,9 @@
 
 from kapso.agents.base import AgentSetup, Report, Task
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError
+from kapso.memory.closing import without_closing_lines
 from kapso.runtime.commands import named_paths
-from kapso.runtime.process import CannotStart
+from kapso.runtime.process import CannotStart, Exit
 from kapso.text import one_line, printable
 
 _SHELL_COULD_NOT_START = (126, 127)
@@ -20,13 +21,7 @@ class CommandAgent:
     async def run(self, task: Task) -> Report:
         task.announce("running the agent's command")
         try:
-            ended = await task.shell.run(
-                self._command,
-                stdin=task.brief.render() + "\n",
-                env={"KAPSO_EXPERIMENT": str(task.id)},
-                read=self._readable,
-                keys=True,
-            )
+            ended = await self._start(task)
         except CannotStart as error:
             raise _unavailable(str(error)) from None
         tail = task.brief.redact(printable(f"{ended.stdout}\n{ended.stderr}")).strip()[-_TAIL:]
@@ -35,8 +30,19 @@ class CommandAgent:
         if ended.status or ended.overrun:
             cause = ended.overrun or f"exit status {ended.status}"
             raise AgentCrashed(f"The agent's command failed ({cause}). {tail}".strip())
-        last_line = task.brief.redact(ended.stdout).strip().rpartition("\n")[2]
-        return Report(one_line(last_line, 200) or "Ran the agent's command")
+        text = task.brief.redact(ended.stdout).strip()
+        last_line = without_closing_lines(text).strip().rpartition("\n")[2]
+        return Report(one_line(last_line, 200) or "Ran the agent's command", text=text)
+
+    async def _start(self, task: Task) -> Exit:
+        env = {"KAPSO_EXPERIMENT": str(task.id)}
+        async with task.serve_tools() as endpoint:
+            if endpoint:
+                env |= {"KAPSO_MCP_URL": endpoint.url, "KAPSO_MCP_TOKEN": endpoint.token}
+            brief = task.brief.render() + "\n"
+            return await task.shell.run(
+                self._command, stdin=brief, env=env, read=self._readable, keys=True
+            )
 
 
 def _unavailable(cause: str) -> AgentUnavailable:

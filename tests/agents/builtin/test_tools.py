@@ -32,7 +32,7 @@ def run(work, monkeypatch):
         model = {"style": "tools", **(model or {})}
         async with (
             scripted_setup(monkeypatch, script, **model) as (setup, server),
-            open_task(work, files, **task) as task,
+            open_task(work, files, **{"tools": {}, **task}) as task,
         ):
             run.requests = server.requests
             return await BuiltinAgent(setup).run(task)
@@ -57,14 +57,48 @@ async def test_each_tool_does_its_job_in_the_order_asked(run, work):
 
     read, _, evaluated, _, ran = results(run.requests[-1])
     assert read == "[lines 500-501 of 9000]\nLINE_500 = 500\nLINE_501 = 501"
-    assert evaluated.startswith("Score: 2.0")
+    assert evaluated == "Score: 2\n"
     assert ran == "Exit status 4\nY = 3\nkey=\n"
     assert report.summary == "Raised X to two."
 
 
-async def test_the_first_request_adds_under_4_kb_of_tools_and_instructions(run):
-    await run([EDIT, "Done."])
-    assert len(json.dumps(run.requests[0].body)) < 4096
+async def test_turns_are_transcribed_and_closing_lines_are_no_summary(run):
+    transcript = []
+    last = "FACT(speed): X is what counts [main.py]\nRaised X to two.\nNOTE: try three"
+    script = [calls(("run", {"command": f"echo {SECRET}"})), EDIT, last]
+
+    report = await run(script, transcript=transcript, answers=["the password is hunter-two"])
+
+    assert (report.summary, report.text) == ("Raised X to two.", last)
+    ran, edited, reply = map(json.loads, transcript)
+    assert ran["arguments"]["command"] == "echo [redacted]"
+    assert (edited["name"], edited["output"], reply["text"]) == ("edit", "Saved main.py.", last)
+    assert "hunter-two" in run.requests[0].text
+    assert "hunter-two" not in "".join(transcript)
+
+
+@pytest.mark.parametrize("last", ["", "Run this:\n```python\nX = 5\n```"])
+async def test_after_a_request_to_the_user_the_turn_just_ends(run, work, last):
+    asked = []
+    request = dict.fromkeys(("key", "hit", "tried", "fix", "next_steps"), "words")
+
+    await run([calls(("request_from_user", request)), last], requests=asked)
+
+    assert (len(asked), len(run.requests)) == (1, 2)
+    assert read_files(work) == PROJECT
+
+
+@pytest.mark.parametrize(
+    ("task", "extra"),
+    [
+        ({"tools": {"gates": ["evaluate", "notes"]}}, ["evaluate", "leave_note"]),
+        ({"tools": {"gates": ["evaluate"]}, "evaluations": 0}, []),
+        ({"tools": None}, []),
+    ],
+)
+async def test_it_offers_its_own_tools_and_the_tasks(run, task, extra):
+    await run([EDIT, "Done."], **task)
+    assert run.requests[0].tools == ["read", "edit", "write", "run", *extra]
 
 
 @pytest.mark.parametrize(

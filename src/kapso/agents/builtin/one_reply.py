@@ -5,6 +5,7 @@ import ast
 from kapso.agents.base import Report, Task
 from kapso.agents.builtin.placement import apply
 from kapso.agents.builtin.reply import Block, UnusableReply, parse
+from kapso.agents.builtin.transcript import transcribe
 from kapso.errors import AgentFailed
 from kapso.memory.brief import Page
 from kapso.runtime.model import ModelClient, Reply
@@ -33,6 +34,7 @@ async def edit_in_one_reply(model: ModelClient, task: Task, page: Page, *, plain
     turns = [prompt, reply.text, again] if worth_showing else [f"{prompt}\n\n{again}"]
 
     task.announce("asking again")
+    transcribe(task, "correction", text=again)
     reply = await model.ask(turns, meter=task.meter, seed=task.seed + 1, max_tokens=max_tokens)
     try:
         return _use(reply, task, page)
@@ -42,15 +44,17 @@ async def edit_in_one_reply(model: ModelClient, task: Task, page: Page, *, plain
 
 
 def _use(reply: Reply, task: Task, page: Page) -> Report:
+    transcribe(task, "reply", text=reply.text)
     if reply.cut_off:
         raise UnusableReply("The reply was cut off. Keep it shorter.")
     answer = parse(reply.text)
     if not answer.parts and not answer.prose:
         raise UnusableReply("The reply was empty, or held only reasoning.")
-    if not answer.parts and _is_bare_python(reply.text):
-        answer.prose, answer.parts = [], [Block(reply.text.strip() + "\n", "python")]
+    text = reply.text
+    if not answer.parts and _is_bare_python(text):
+        answer.prose, answer.parts, text = [], [Block(text.strip() + "\n", "python")], ""
     changed = apply(answer, task.brief, page.shown)
-    return Report(answer.summary() or f"Changed {', '.join(changed[:3]) or 'nothing'}")
+    return Report(answer.summary() or f"Changed {', '.join(changed[:3]) or 'nothing'}", text=text)
 
 
 def _is_bare_python(text: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kapso.errors import AgentFailed
+from kapso.memory.closing import is_closing
 from kapso.text import one_line
 
 _FENCE = re.compile(r"([ \t]*)(`{3,}+|~{3,}+)([^`]*)")
@@ -74,7 +75,7 @@ def parse(reply: str) -> Answer:
         elif opening := _FENCE.fullmatch(line):
             answer.parts += _read_fence(opening, lines, lead)
             lead = ""
-        elif line.strip():
+        elif line.strip() and not is_closing(line):
             answer.prose.append(line)
             lead = line
     return answer

@@ -7,7 +7,6 @@ from kapso.agents.base import Task
 from kapso.agents.builtin.draft import Draft, relative
 from kapso.agents.builtin.edits import check_complete, replace_once
 from kapso.agents.builtin.reply import UnusableReply
-from kapso.errors import OutOfBudget
 from kapso.memory.files import Folder
 from kapso.text import printable
 from kapso.workspace.layout import DATA_DIR, PRIVATE_DIR
@@ -22,7 +21,6 @@ class Toolbox:
         self._task = task
         self._folder = task.brief.folder
         self._output_limit = output_limit
-        self._evaluations = 0
 
     async def read(self, path: str, start: int = 1, lines: int = 400) -> str:
         """Read lines of a text file, from line `start`. Only its first 2 MB are in reach."""
@@ -62,19 +60,6 @@ class Toolbox:
         ended = await self._task.shell.run(command, seconds=max(seconds, 1))
         outcome = "Timed out" if ended.timed_out else ended.overrun or f"Exit status {ended.status}"
         return printable(f"{outcome}\n{ended.stdout}{ended.stderr}")
-
-    async def evaluate(self) -> str:
-        """Score the code as it stands, with the real evaluator."""
-        spent = "No evaluations are left. Leave your best code in place and finish."
-        if self._task.evaluations is not None and self._evaluations >= self._task.evaluations:
-            return spent
-        self._evaluations += 1
-        try:
-            result = await self._task.evaluate()
-        except OutOfBudget:
-            return spent
-        outcome = f"Failed: {result.failure}" if result.score is None else f"Score: {result.score}"
-        return printable(f"{outcome}\n{result.diagnostics}")
 
     def _locate(self, path: str) -> tuple[Folder, str]:
         """Data is read where the user keeps it, since the link to it can be swapped."""

@@ -1,15 +1,16 @@
 """A conversation with tools, started afresh from notes whenever it would fill the context."""
 
-import inspect
-from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import wraps
 
 from kapso.agents.base import Report, Task
 from kapso.agents.builtin.placement import apply
 from kapso.agents.builtin.reply import UnusableReply, parse
 from kapso.agents.builtin.toolbox import Toolbox
+from kapso.agents.builtin.transcript import transcribe
 from kapso.errors import AgentFailed, OutOfBudget
 from kapso.memory.brief import GENEROUS
+from kapso.runtime.calls.signature import as_tools
 from kapso.runtime.model import ModelClient, PromptTooLong, Tool
 from kapso.text import clip, macros, one_line
 
@@ -39,12 +40,12 @@ class _Conversation:
         self._steps: list[str] = []
         self._last_output = ""
         self._may_have_changed = False
+        self._asked_user = False
         self._size = 0
         box = Toolbox(task, self._output_limit)
-        offered: list[Callable[..., Awaitable[str]]] = [box.read, box.edit, box.write, box.run]
-        if task.objective is not None and task.evaluations != 0:
-            offered.append(box.evaluate)
-        self._tools = [self._tool(function) for function in offered]
+        own = as_tools(box.read, box.edit, box.write, box.run)
+        given = [tool for tool in task.tools if tool.name != "evaluate" or task.evaluations != 0]
+        self._tools = [self._watched(tool) for tool in (*own, *given)]
 
     async def hold(self) -> Report:
         """Work that is already in the worktree is worth scoring, whatever ends the conversation."""
@@ -53,7 +54,7 @@ class _Conversation:
                 if report := await self._converse(turns):
                     return report
         except (OutOfBudget, AgentFailed):
-            if not self._may_have_changed:
+            if not (self._may_have_changed or self._asked_user):
                 raise
         return self._report("")
 
@@ -70,12 +71,15 @@ class _Conversation:
                 prompt, self._tools, meter=task.meter, max_turns=turns, seed=task.seed
             )
         except _ContextFull:
-            return None
+            return self._report("") if self._asked_user else None
         except PromptTooLong:
             if len(self._steps) == steps_before:
                 raise
             self._capacity = self._size
             return None
+        transcribe(task, "reply", text=reply.text)
+        if self._asked_user:
+            return self._report(reply.text)
         out_of_turns = len(self._steps) >= self._max_turns
         idle = not reply.text.strip() and not self._may_have_changed
         if (reply.cut_off or idle) and not out_of_turns:
@@ -90,35 +94,36 @@ class _Conversation:
 
     def _report(self, last_words: str) -> Report:
         prose = last_words.partition("```")[0]
-        saved = [step for step in self._steps if step.startswith(("edit", "write"))]
+        saved = [step for step in self._steps if step.startswith(("edit ", "write "))]
         fallback = saved[-1].partition(" -> ")[2] if saved else "Worked without a summary"
         try:
-            return Report(parse(prose).summary() or fallback)
+            return Report(parse(prose).summary() or fallback, text=last_words)
         except UnusableReply:
-            return Report(fallback)
+            return Report(fallback, text=last_words)
 
-    def _tool(self, function: Callable[..., Awaitable[str]]) -> Tool:
-        @wraps(function)
+    def _watched(self, tool: Tool) -> Tool:
+        @wraps(tool.function)
         async def call(**arguments: object) -> str:
-            return await self._call(function, arguments)
+            return await self._call(tool, arguments)
 
-        return Tool(function.__name__, inspect.getdoc(function) or "", call)
+        return replace(tool, function=call)
 
-    async def _call(
-        self, function: Callable[..., Awaitable[str]], arguments: dict[str, object]
-    ) -> str:
-        redact, name = self._task.brief.redact, function.__name__
+    async def _call(self, tool: Tool, arguments: dict[str, object]) -> str:
+        redact, name = self._task.brief.redact, tool.name
         subject = str(arguments.get("path") or arguments.get("command") or "")
         step = one_line(redact(f"{name} {subject}"), 80)
         self._task.announce(step)
         try:
-            output = await function(**arguments)
+            output = await tool.function(**arguments) or "(empty)"
+            self._asked_user |= name == "request_from_user" and output.startswith("Request")
             self._may_have_changed |= name in ("edit", "write", "run")
         except UnusableReply as refusal:
             output = f"Refused: {refusal}"
         output = clip(redact(output), self._output_limit)
+        transcribe(self._task, "tool", name=name, arguments=arguments, output=output)
         self._last_output = output
-        self._steps.append(f"{step} -> {one_line(output.splitlines()[0], 100)}")
+        first_line = output.partition("\n")[0]
+        self._steps.append(f"{step} -> {one_line(first_line, 100)}")
         self._size += len(str(arguments)) + len(output) + _CALL_OVERHEAD
         if self._size > self._capacity * 3 // 4:
             raise _ContextFull
