@@ -1,4 +1,6 @@
+import json
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +9,7 @@ from kapso.config import load_config
 from kapso.errors import InputError
 from kapso.runtime.calls import providers
 from tests.support import model_client as support
+from tests.support.tasks import write_files
 
 serve = support.serve
 SETTINGS = load_config().models
@@ -72,3 +75,24 @@ def test_with_no_model_auto_tunes_and_builtin_refuses(keyless, monkeypatch):
     assert chosen() == ("tuner", None)
     with pytest.raises(InputError, match="--model"):
         chosen("builtin")
+
+
+def test_a_signed_in_program_comes_before_a_key(serve, tmp_path, monkeypatch):
+    serve([])
+    monkeypatch.setenv("PATH", str(tmp_path))
+    write_files(tmp_path, {"claude": "", "codex": ""})
+    for name in ("claude", "codex"):
+        (tmp_path / name).chmod(0o755)
+    assert chosen()[0] == "builtin"
+    write_files(Path.home(), {".codex/auth.json": json.dumps({"tokens": {"access_token": "a"}})})
+    assert chosen() == ("codex", None)
+    login = json.dumps({"claudeAiOauth": {"accessToken": "a"}})
+    write_files(Path.home(), {".claude/.credentials.json": login})
+    assert chosen() == ("claude_code", None)
+    assert "ANTHROPIC_API_KEY" in choose_agent("auto", None, None, SETTINGS).why
+    assert chosen(model="openai:m")[0] == "builtin"
+    (tmp_path / "claude").rename(tmp_path / "elsewhere")
+    assert chosen() == ("codex", None)
+    paths = {"claude_code": {"path": str(tmp_path / "elsewhere")}}
+    agents = load_config({"agents": {"programs": paths}}).agents
+    assert choose_agent("auto", None, None, SETTINGS, agents).agent == "claude_code"

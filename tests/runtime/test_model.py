@@ -157,7 +157,7 @@ async def test_outages_are_waited_out_and_cost_nothing(connect):
 @pytest.mark.parametrize("as_date", [False, True])
 async def test_retry_after_is_respected(connect, as_date):
     class Impatient(CountingMeter):
-        def waiting(self, reason):
+        def resting(self, reason):
             raise InterruptedError(reason)
 
     date = format_datetime(datetime.now(UTC) + timedelta(seconds=900), usegmt=True)

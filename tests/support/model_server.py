@@ -126,6 +126,10 @@ class _Server(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.headers.get("Upgrade"):  # Codex tries a WebSocket first, unless it is told this.
+            self.protocol_version = "HTTP/1.1"
+            self._send(426, "{}", headers={"Connection": "close"})
+            return
         page = self.server.scripted.pages.get(self.path)
         self._send(404 if page is None else 200, json.dumps(page or {}))
 

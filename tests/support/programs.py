@@ -15,6 +15,7 @@ import pytest
 
 from kapso.agents.base import AgentSetup, CodingAgentFactory
 from kapso.config import load_config
+from kapso.runtime.sandbox import Sandbox
 from kapso.runtime.usage import Usage
 from tests.support.model_server import Answer, ScriptedServer
 from tests.support.tasks import open_task
@@ -109,7 +110,7 @@ class Rig:
     def __init__(self, harness, folder):
         self.harness, self.worktree = harness, folder / "work"
         self.server = ScriptedServer(self._answer)
-        self.script, self.requests = [], []
+        self.script, self.requests, self.arguments, self.sandbox = [], [], [], {}
         self.meter, self.announced, self.transcript = WatchedMeter(), [], []
 
     def _answer(self, request):
@@ -126,7 +127,9 @@ class Rig:
         return self.harness.edit(self.worktree / "main.py", "X = 1", "X = 2")
 
     def config(self, **more):
-        programs = {self.harness.name: {"path": str(self.harness.path())}}
+        programs = {
+            self.harness.name: {"path": str(self.harness.path()), "arguments": self.arguments}
+        }
         return {"agents": {"programs": programs}, **more}
 
     def agent(self, config=None, **setup):
@@ -138,6 +141,10 @@ class Rig:
     async def task(self, worktree=None, **changes):
         watchers = {"announce": self.announced.append, "transcribe": self.transcript.append}
         async with open_task(worktree or self.worktree, FILES) as task:
+            if self.sandbox:
+                settings = load_config({"sandbox": self.sandbox}).sandbox
+                sandbox = Sandbox(task.shell.sandbox.runner, settings, python=Path(sys.executable))
+                changes["shell"] = sandbox.shell(task.worktree)
             yield replace(task, meter=self.meter, **watchers, **changes)
 
     async def run(self, agent=None, **changes):

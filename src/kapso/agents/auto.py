@@ -5,7 +5,7 @@ from typing import Any
 
 from kapso.agents.programs.claude_code import ClaudeCodeAgent
 from kapso.agents.programs.codex import CodexAgent
-from kapso.config import AgentSettings, ModelSettings
+from kapso.config import AgentSettings, ModelSettings, load_config
 from kapso.errors import InputError
 from kapso.runtime.calls import providers
 
@@ -31,7 +31,7 @@ def choose_agent(
     agents: AgentSettings | None = None,
 ) -> Choice:
     if agent == "auto":
-        return _automatic(model, command, settings, agents)
+        return _automatic(model, command, settings, agents or load_config().agents)
     if agent != "builtin" or model:
         return Choice(agent, model, "as asked")
     if choice := _model_at_hand(settings):
@@ -40,7 +40,7 @@ def choose_agent(
 
 
 def _automatic(
-    model: str | None, command: str | None, settings: ModelSettings, agents: AgentSettings | None
+    model: str | None, command: str | None, settings: ModelSettings, agents: AgentSettings
 ) -> Choice:
     if command:
         return Choice("command", model, "an agent command was given")

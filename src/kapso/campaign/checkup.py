@@ -1,4 +1,4 @@
-"""What this machine offers a campaign, and how to close each gap. Nothing here spends or signs in."""
+"""What this machine offers a campaign, and how to close each gap."""
 
 import os
 import shutil

@@ -10,6 +10,7 @@ import pytest
 
 from kapso.errors import AgentUnavailable, InputError
 from kapso.runtime.model import Tool
+from kapso.tools.server import serve
 from tests.support.model_server import KEY, Answer
 from tests.support.tasks import read_files
 
@@ -56,7 +57,6 @@ async def test_its_commands_run_confined_with_no_keys_of_others(rig, monkeypatch
 async def test_it_calls_the_campaigns_tools(rig):
     if not rig.harness.speaks_mcp:
         pytest.skip("It has no MCP client.")
-    from kapso.tools.server import serve
 
     async def double(number: int) -> str:
         return f"twice that is {2 * number}"

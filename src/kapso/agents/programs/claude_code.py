@@ -30,7 +30,7 @@ _INPUT_KINDS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens
 class ClaudeCodeAgent(ProgramAgent):
     name, title, executable = "claude_code", "Claude Code", "claude"
     install = "npm install -g @anthropic-ai/claude-code"
-    sign_in_help = "Run `claude auth login`, or set ANTHROPIC_API_KEY to a key for this model."
+    sign_in_help = "Run `claude auth login` with a subscription, or set a valid ANTHROPIC_API_KEY."
     provider, keys = "anthropic", ("ANTHROPIC_", "CLAUDE_CODE_OAUTH_TOKEN")
 
     @classmethod
@@ -67,8 +67,8 @@ class ClaudeCodeAgent(ProgramAgent):
             arguments += ["--mcp-config", json.dumps({"mcpServers": {SERVER: server}})]
         if (run.worktree / "CLAUDE.md").is_file():  # Without setting sources it is not read.
             arguments += ["--append-system-prompt-file", "CLAUDE.md"]
-        if run.dollars and not self.has_own_price(self.model or ""):
-            arguments += ["--max-budget-usd", f"{run.dollars:.6f}"]  # for models that we lack
+        if run.dollars and not super().priced():  # It may pick a model that our table lacks.
+            arguments += ["--max-budget-usd", f"{run.dollars:.6f}"]
         arguments += ["--model", self.model] if self.model else []
         arguments += ["--resume", run.session] if run.session else []
         return Command(arguments, run.prompt, self._environment(run))

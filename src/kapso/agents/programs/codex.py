@@ -7,15 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kapso.agents.programs.run import (
-    SERVER,
-    TOKEN_VARIABLE,
-    Command,
-    Failure,
-    Run,
-    json_event,
-    read_own,
-)
+from kapso.agents.programs.logs import new_events
+from kapso.agents.programs.run import SERVER, TOKEN_VARIABLE, Command, Failure, Run, json_event
 from kapso.agents.programs.runner import ProgramAgent
 from kapso.agents.programs.sign_in import File, SignIn
 from kapso.errors import AgentUnavailable
@@ -51,8 +44,9 @@ class CodexAgent(ProgramAgent):
 
     def default_model(self) -> str | None:
         """A cost budget needs a model whose price is known beforehand."""
-        models = self.setup.models if self.setup.cost_budget else None
-        return _user_settings().get("model") or (models and models.defaults.get(self.provider))
+        models = self.setup.models
+        usual = models.defaults.get(self.provider) if models and self.setup.cost_budget else None
+        return _user_settings().get("model") or usual
 
     def command(self, run: Run) -> Command:
         if not self.signed_in():
@@ -133,11 +127,8 @@ class CodexAgent(ProgramAgent):
     def _read_log(self, run: Run) -> None:
         """Its output counts tokens only at the very end, and its session's log after each call."""
         for path in run.folder.glob("sessions/*/*/*/*.jsonl"):
-            start = run.state.get(str(path), 0)
-            lines, end, _ = read_own(path, start).rpartition(b"\n")
-            run.state[str(path)] = start + len(lines + end)
-            for line in lines.splitlines():
-                self._enter(json_event(line.decode(errors="replace")), run)
+            for record in new_events(path, run):
+                self._enter(record, run)
 
     def _enter(self, record: dict[str, Any], run: Run) -> None:
         match record:
@@ -186,8 +177,10 @@ def _server() -> dict[str, Any]:
     """A server other than OpenAI's, from the environment or the user's own config."""
     if url := os.getenv("OPENAI_BASE_URL"):
         return {"base_url": url, "env_key": "OPENAI_API_KEY"}
-    settings = _user_settings()
-    return dict(settings.get("model_providers", {}).get(settings.get("model_provider"), {}))
+    match _user_settings():
+        case {"model_provider": str(name), "model_providers": dict(known)} if name in known:
+            return known[name] if isinstance(known[name], dict) else {}
+    return {}
 
 
 def _key_variable() -> str:

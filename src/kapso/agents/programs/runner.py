@@ -77,7 +77,7 @@ class ProgramAgent(ABC):
             )
 
     @classmethod
-    def locate(cls, settings: AgentSettings | None) -> Path | None:
+    def locate(cls, settings: AgentSettings) -> Path | None:
         found = shutil.which(os.path.expanduser(cls._settings(settings).path or cls.executable))
         return Path(os.path.abspath(found)) if found else None
 
@@ -265,8 +265,8 @@ class ProgramAgent(ABC):
         return overrides.get(f"{self.provider}:{model}") or overrides.get(model, ModelOverride())
 
     @classmethod
-    def _settings(cls, settings: AgentSettings | None) -> ProgramSettings:
-        return (settings.programs if settings else {}).get(cls.name, ProgramSettings())
+    def _settings(cls, settings: AgentSettings) -> ProgramSettings:
+        return settings.programs.get(cls.name, ProgramSettings())
 
 
 @asynccontextmanager

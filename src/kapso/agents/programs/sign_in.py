@@ -45,12 +45,13 @@ class File:
 
     def write(self, document: Document) -> None:
         """In place, which keeps its owner and mode, and works on a file mounted in a container."""
-        with self.path.open("r+") as file:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(os.open(self.path, flags, 0o600), "w") as file:
             file.write(json.dumps(document))
             file.truncate()
 
     def replace(self, document: Document) -> None:
-        """Follows no link that confined code may have left."""
+        """All at once, and whatever confined code has left in its place."""
         descriptor, temporary = tempfile.mkstemp(dir=self.path.parent)  # for its owner alone
         with open(descriptor, "w") as file:
             json.dump(document, file)
@@ -122,7 +123,7 @@ class SignIn:
         self._borrowers += 1
         watching = asyncio.create_task(self._watch(sandbox))
         try:
-            yield self._copy and self._copy.path.parent
+            yield self._copy.path.parent if self._copy else None
         finally:
             watching.cancel()
             self._borrowers -= 1
@@ -189,4 +190,4 @@ def secrets_in(value: object, name: str = "") -> Iterator[str]:
 def _can_replace(old: Document, renewal: Document) -> bool:
     """A program blanks its tokens when a refresh fails, which must not sign the user out."""
     before = sum(map(bool, secrets_in({name: old.get(name) for name in renewal})))
-    return 0 < before <= sum(map(bool, secrets_in(renewal)))
+    return 0 < min(before, 2) <= sum(map(bool, secrets_in(renewal)))  # access and refresh

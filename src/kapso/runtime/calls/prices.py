@@ -46,7 +46,7 @@ class Tariff:
         if not (usage.input_tokens or usage.output_tokens):
             return None
         if read is not None and written is not None:
-            return (usage.input_tokens * read + usage.output_tokens * written) / 1e6
+            return (float(usage.input_tokens) * read + float(usage.output_tokens) * written) / 1e6
         listing = self._look_up(usage)
         return float(listing.total_price) if listing else None
 
