@@ -1,0 +1,1 @@
+"""Runs Kapso and its peers on the same work. See docs/benchmarks.md."""

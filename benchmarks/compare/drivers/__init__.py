@@ -1,0 +1,1 @@
+"""One module for each engine. They run in the engine's own environment."""

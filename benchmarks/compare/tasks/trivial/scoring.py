@@ -1,0 +1,2 @@
+def score(solution, data):
+    return float(solution.value())

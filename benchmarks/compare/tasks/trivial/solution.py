@@ -1,0 +1,3 @@
+def value():
+    number = 1
+    return number
