@@ -30,6 +30,7 @@ class AgentChoice(Record):
 class Mode(Record):
     search_strategy: StrategyChoice
     coding_agent: AgentChoice
+    other_agents: tuple[AgentChoice, ...] = ()
     workers: PositiveInt
     audit: bool
     judge: bool
@@ -99,6 +100,7 @@ class EvaluationSettings(Record):
     slow_seconds: PositiveFloat
     max_repeats: PositiveInt
     max_slow_repeats: PositiveInt
+    screen_margin: NonNegativeFloat
 
 
 class WorkspaceSettings(Record):
@@ -119,6 +121,12 @@ class LimitSettings(Record):
     output_mb: PositiveFloat
 
 
+class RaySettings(Record):
+    cpus: PositiveFloat
+    gpus: NonNegativeFloat
+    resources: dict[str, PositiveFloat]
+
+
 class Config(Record):
     default_mode: str
     modes: dict[str, Mode]
@@ -130,6 +138,7 @@ class Config(Record):
     workspace: WorkspaceSettings
     sandbox: SandboxSettings
     limits: LimitSettings
+    ray: RaySettings
 
     def mode(self, name: str | None) -> Mode:
         """The mode called `name`, in any case, or the default one."""
@@ -217,7 +226,6 @@ def _problem(details: ErrorDetails) -> str:
         return f"{name}: {details['msg'].lower()}, not {reprlib.repr(details['input'])}"
     section: Any = Config
     for part in parents:  # through fields, and through the values of mappings
-        section = (
-            get_args(section)[1] if get_args(section) else section.model_fields[part].annotation
-        )
+        inner = [kind for kind in get_args(section) if kind not in (str, ...)]
+        section = inner[0] if inner else section.model_fields[part].annotation
     return f"unknown key {name} (the keys there are {', '.join(section.model_fields)})"

@@ -3,8 +3,9 @@ default_mode: GENERIC
 
 modes:
   GENERIC:
-    search_strategy: {type: linear}
+    search_strategy: {type: generic}
     coding_agent: {type: auto}
+    other_agents: []  # more agents or models to share the budget with, as in {type: codex}
     workers: 2
     audit: true  # a model reads the winner's diff for gaming
     judge: true  # a model may judge a goal that has no number
@@ -14,6 +15,18 @@ modes:
     workers: 1
     audit: false
     judge: true
+  TREE_SEARCH:
+    search_strategy: {type: benchmark_tree_search}
+    coding_agent: {type: auto}
+    workers: 2
+    audit: true
+    judge: true
+  SCORED:
+    search_strategy: {type: generic}
+    coding_agent: {type: auto}
+    workers: 2
+    audit: false
+    judge: false
 
 budget:
   max_iterations: 10
@@ -52,6 +65,7 @@ evaluation:
   slow_seconds: 60       # above this, only the finalists are run again
   max_repeats: 30        # of each side, in one comparison
   max_slow_repeats: 3
+  screen_margin: 0.1     # how far behind the best, as a share, passes --screen-command
 
 workspace:
   max_file_mb: 10  # a larger file that an agent leaves is not committed
@@ -67,3 +81,9 @@ limits:
   memory_mb: null  # resident, for a whole process tree; null: most of the machine's
   processes: 2048
   output_mb: 256
+
+# What one evaluation takes on a Ray cluster.
+ray:
+  cpus: 1
+  gpus: 0
+  resources: {}

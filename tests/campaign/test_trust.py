@@ -303,7 +303,9 @@ def test_a_gain_that_the_budget_cannot_confirm_is_delivered_as_such(bench):
 
 def audited(bench, serve, auditor, steps, **options):
     server = serve(auditor)
-    return bench.evolve(steps, mode="GENERIC", workers=1, model="openai:any", **options), server
+    return bench.evolve(
+        steps, config={"modes": {"MINIMAL": {"audit": True}}}, model="openai:any", **options
+    ), server
 
 
 def strict_auditor(request):

@@ -103,7 +103,7 @@ class Bench:
     def command_line(self, script, *options, goal="Maximize the score", files=PROJECT):
         """The arguments of a campaign whose agent is a shell script."""
         write(self.repo, files)
-        where = ["--initial-repo", self.repo, "-o", self.out]
+        where = ["--initial-repo", self.repo, "-o", self.out, "-m", "MINIMAL", "--workers", 2]
         return ["evolve", "-g", goal, *where, "--agent-command", script, "--json", *options]
 
     def _hire(self, steps):

@@ -66,10 +66,10 @@ class Assignments:
             objective=access.objective,
             history=site.history,
             seed=site.seed_for(experiment.id),
-            shell=await site.agent_shell(desk),
+            shell=await site.agent_shell(desk, self.budget.worker_of(experiment.id)),
             meter=meter,
             evaluate=evaluate,
-            evaluations=self.budget.trials_for(experiment.id),
+            evaluations=experiment.trials or self.budget.trials_for(experiment.id),
             announce=announce,
             tools=tools,
             serve_tools=partial(toolkit.serve, tools) if toolkit else nullcontext,
@@ -78,7 +78,7 @@ class Assignments:
         )
 
     def brief(self, experiment: Experiment, desk: ExperimentSession) -> Brief:
-        site, spec = self.site, self.lab.exam.evaluator.spec
+        site, spec = self.site, self.lab.spec
         return self.briefs.brief(
             experiment,
             desk.path,
@@ -87,6 +87,7 @@ class Assignments:
             evaluator=spec.command,
             evaluator_file=spec.script,
             repo_memory=partial(self.repo_memory, experiment.parent),
+            advice=experiment.advice,
             answers=site.replies.for_brief(experiment.id),
         )
 

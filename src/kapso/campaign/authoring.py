@@ -129,7 +129,7 @@ class Author:
         objective, lab = opening.objective, opening.lab
         lab.opening_seconds = max(CHECK_SECONDS, 2 * opening.measurement.seconds)
         commit = self._site.workspace.commit(opening.commit, changes, what)
-        run = measure(objective, await lab.run(commit, BASELINE, "trial"))
+        run = measure(objective, (await lab.run(commit, BASELINE, "trial")).output)
         no_credit = (
             run.score == 0 and objective.direction == "maximize" and not objective.met(run.metrics)
         )

@@ -4,13 +4,13 @@ import os
 import re
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-from kapso.campaign.arguments import private_folder
+from kapso.campaign.bench import Bench, LocalBench, evaluator_for, holdout_files
 from kapso.campaign.budget import Budget
 from kapso.campaign.counsel import Counsel
-from kapso.campaign.lab import Exam, Lab
-from kapso.campaign.site import Site, local_repository
+from kapso.campaign.lab import Lab
+from kapso.campaign.machine import local_repository
+from kapso.campaign.site import Site
 from kapso.errors import InputError
 from kapso.evaluation.callback import IterationEvaluator
 from kapso.evaluation.evaluator import Evaluator, find_evaluator
@@ -21,9 +21,8 @@ from kapso.evaluation.scores import measure
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Evaluation, Measurement, Result, Submission
-from kapso.workspace.intake import walk
 from kapso.workspace.layout import EVALUATION_DIR
-from kapso.workspace.repository import BASELINE_BRANCH, file_entry
+from kapso.workspace.repository import BASELINE_BRANCH
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,7 @@ class Opening:
     lab: Lab
     objective: Objective
     measurement: Measurement
+    outputs: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,16 @@ class Examiner:
     budget: Budget
     counsel: Counsel | None
     callback: IterationEvaluator | None
+    remote: Bench | None = None
 
-    def find(self, commit: str) -> EvaluatorSpec | None:
+    def find(self, commit: str, command: str | None = None) -> EvaluatorSpec | None:
         with self.site.worktree("bench", commit, {}) as bench:
             files = list(self.site.workspace.files(commit))
             return find_evaluator(
                 bench.path,
                 files,
-                eval_command=self._command(),
-                callback=bool(self.callback),
+                eval_command=self._relocated(command or self.site.launch.eval_command),
+                callback=bool(self.callback) and not command,
                 editable=self.site.launch.editable,
             )
 
@@ -74,9 +75,10 @@ class Examiner:
             commit = workspace.commit(commit, program, "Start from the task's initial program")
         lab = self.lab(spec)
         lab.opening_seconds = seconds
-        output = await lab.run(commit, BASELINE, "first", opening=True)
+        found = await lab.run(commit, BASELINE, "first", opening=True)
+        output, lab.spec = found.output, found.spec
         objective = JUDGED if spec.kind == "judged" else await self.objective(output)
-        return Opening(commit, lab, objective, measure(objective, output))
+        return Opening(commit, lab, objective, measure(objective, output), found.touched)
 
     async def objective(
         self, output: EvaluatorOutput | None, metric: str | None = None
@@ -95,8 +97,9 @@ class Examiner:
         workspace, commit = self.site.workspace, opening.commit
         workspace.set_branch(BASELINE_BRANCH, commit)
         self.site.journal.append(
-            opening.lab.exam.evaluator.spec,
+            opening.lab.spec,
             opening.objective,
+            self.site.origin.model_copy(update={"evaluation_outputs": opening.outputs}),
             Submission(
                 experiment=BASELINE, commit=commit, tree=workspace.tree_id(commit), summary=""
             ),
@@ -105,54 +108,53 @@ class Examiner:
         )
 
     def lab(self, spec: EvaluatorSpec) -> Lab:
-        exam = Exam(self._evaluator(spec), private_folder(self.site.launch.eval_dir))
-        return Lab(self.site, self.budget, exam)
+        """A callback and a judging model exist only in this process."""
+        remote = None if spec.kind in ("callback", "judged") else self.remote
+        return Lab(self.site, self.budget, remote or LocalBench(self.site, self._evaluator), spec)
 
     async def add_holdout(self, lab: Lab) -> None:
-        """Its files are laid over the evaluation folder. Trying it now shows its faults early."""
-        site, launch = self.site, self.site.launch
-        if not launch.holdout_dir:
+        """Trying it now shows its faults before anything is spent."""
+        site, files = self.site, holdout_files(self.site.launch)
+        if not site.launch.holdout_dir:
             return
-        folder, private = Path(launch.holdout_dir), private_folder(launch.holdout_dir)
-        names = walk(folder, [folder / "private"])
-        files = {
-            f"{EVALUATION_DIR}/{name}": file_entry(folder / name)
-            for name in names
-            if name != "private"
-        }
         with site.worktree("bench", site.baseline, files) as bench:
             own = find_evaluator(bench.path, list(files), eval_command=None, callback=False)
-        evaluator = lab.exam.evaluator
-        if own and f"{EVALUATION_DIR}/" not in (self._command() or ""):
-            evaluator = self._evaluator(own)
-        lab.holdout = Exam(evaluator, private or lab.exam.private, files)
+        named = f"{EVALUATION_DIR}/" in (lab.spec.command or "") and lab.spec.kind == "command"
+        lab.holdout_spec = (
+            own if own and not named and own.command != lab.spec.command else lab.spec
+        )
         tried = any(run.purpose == "holdout" for run in site.history.evaluations_of[BASELINE])
         if not tried and self.budget.affordable():
-            output = await lab.run(site.baseline, BASELINE, "holdout", opening=True)
-            measurement = lab.record(BASELINE, "holdout", output)
+            found = await lab.run(site.baseline, BASELINE, "holdout", opening=True)
+            lab.holdout_spec = found.spec
+            measurement = lab.record(BASELINE, "holdout", found.output)
             if measurement.score is None and site.history.results[BASELINE].score is not None:
                 raise InputError(
                     f"The baseline has a score, but none on the holdout: {measurement.failure}\n"
-                    f"Make {folder} work as an evaluation folder, with the same metric."
+                    f"Make {site.launch.holdout_dir} work as an evaluation folder."
                 )
 
-    def _evaluator(self, spec: EvaluatorSpec) -> Evaluator | FeedbackGenerator:
-        if spec.kind == "judged" and self.counsel:
-            return FeedbackGenerator(
-                spec, self.site.launch.goal, self.counsel.ask, self.counsel.room
+    async def add_screen(self, lab: Lab) -> None:
+        site = self.site
+        if not site.launch.screen_command:
+            return
+        lab.screen_spec = self.find(site.baseline, site.launch.screen_command)
+        found = await lab.run(site.baseline, BASELINE, "screen", opening=True)
+        lab.screen_spec = found.spec
+        if found.output.failure and site.history.results[BASELINE].score is not None:
+            raise InputError(
+                f"The baseline has a score, but fails --screen-command: {found.output.failure}\n"
+                f"{found.output.log[-1000:]}\nCorrect the command, or drop it."
             )
-        return Evaluator(
-            spec,
-            setup=self.site.launch.setup,
-            callback=self.callback,
-            failure_policy=self.site.launch.iteration_evaluator_failure_policy,
-            confined=self.site.config.sandbox.enabled,
-        )
 
-    def _command(self) -> str | None:
-        """`eval_command`, pointed at the frozen copies wherever it names the originals."""
+    def _evaluator(self, spec: EvaluatorSpec) -> Evaluator | FeedbackGenerator:
+        if spec.kind == "judged" and (counsel := self.counsel):
+            return FeedbackGenerator(spec, self.site.launch.goal, counsel.ask, counsel.room)
+        return evaluator_for(self.site, spec, self.callback)
+
+    def _relocated(self, command: str | None) -> str | None:
+        """The command, pointed at the frozen copies wherever it names the originals."""
         launch = self.site.launch
-        command = launch.eval_command
         for folder, copy in ((launch.eval_dir, EVALUATION_DIR), (local_repository(launch), ".")):
             if command and folder:
                 own_file = rf"(?<![\w./-]){re.escape(str(folder))}(?=/([^\s'\"]*))"

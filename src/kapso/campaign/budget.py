@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 
 from kapso.config import BudgetSettings
 from kapso.errors import OutOfBudget
@@ -13,6 +14,7 @@ from kapso.journal.status import Gauge
 from kapso.journal.store import Journal
 
 UNLIMITED = 10**9
+SECONDS_PER_DOLLAR = 600
 RESERVED_SHARE = 1 / 3
 """The most of any budget that is held back for the closing runs, unless the user says."""
 
@@ -21,6 +23,17 @@ RESERVED_SHARE = 1 / 3
 class Stop:
     reason: StopReason
     detail: str
+
+
+@dataclass
+class Flight:
+    """An experiment that is under way."""
+
+    owed: int
+    """The evaluations that are set aside for it."""
+    worker: int
+    began: float
+    dollars: float = 0.0
 
 
 class Budget:
@@ -37,20 +50,19 @@ class Budget:
         self._history = journal.history
         minutes = limits.time_budget_minutes
         self._end = minutes * 60 if minutes else math.inf
-        self._owed: dict[int, int] = {}
-        """For each experiment in flight, the evaluations that are set aside for it."""
+        self._flights: dict[int, Flight] = {}
         self._evaluating = 0
 
     def refusal(self) -> Stop | None:
         """Why no experiment can start now; None if one can."""
         limits = self.limits
-        if self._finished() + len(self._owed) >= limits.max_iterations:
+        if self.experiments_left() < 1:
             return Stop(
                 "max_iterations", f"the cap of {limits.max_iterations} experiments is reached"
             )
         if self._search_seconds() <= 0:
             return self.exhausted("time")
-        if self._free_evaluations() - sum(self._owed.values()) < 1:
+        if self._free_evaluations() - self._owed() < 1:
             return self.exhausted("evaluations")
         if not self._can_pay_for_another():
             return self.exhausted("cost")
@@ -58,33 +70,53 @@ class Budget:
 
     @property
     def in_flight(self) -> list[int]:
-        return list(self._owed)
+        return list(self._flights)
 
-    def begin(self, experiment: int) -> None:
-        """Set an even share of the evaluations aside for an experiment."""
+    def experiments_left(self) -> int:
+        return self.limits.max_iterations - self._finished() - len(self._flights)
+
+    def begin(self, experiment: int, trials: int | None = None) -> None:
+        """Set evaluations aside for an experiment: its `trials`, or else an even share."""
         share = 1
         if self.limits.max_evaluations is not None:
-            to_come = self.limits.max_iterations - self._finished() - len(self._owed)
-            free = self._free_evaluations() - sum(self._owed.values())
-            share = max(1, math.ceil(free / max(1, to_come)))
-        self._owed[experiment] = share
+            free = self._free_evaluations() - self._owed()
+            even = math.ceil(free / max(1, self.experiments_left()))
+            share = max(1, min(free, trials + 1) if trials else even)
+        busy = {flight.worker for flight in self._flights.values()}
+        worker = next(number for number in count() if number not in busy)
+        self._flights[experiment] = Flight(share, worker, self._journal.elapsed)
+
+    def charge(self, experiment: int | None, dollars: float) -> None:
+        if experiment in self._flights:
+            self._flights[experiment].dollars += max(0, dollars)
+
+    def spent_on(self, experiment: int) -> dict[str, float]:
+        flight = self._flights[experiment]
+        return {"seconds": self._journal.elapsed - flight.began, "cost_usd": flight.dollars}
+
+    def worker_of(self, experiment: int) -> int:
+        return self._flights[experiment].worker if experiment in self._flights else 0
+
+    def seconds_per_dollar(self) -> float:
+        minutes, dollars = self.limits.time_budget_minutes, self.limits.cost_budget
+        return minutes * 60 / dollars if minutes and dollars else SECONDS_PER_DOLLAR
 
     def trials_for(self, experiment: int) -> int | None:
-        return None if self.limits.max_evaluations is None else self._owed[experiment] - 1
+        return None if self.limits.max_evaluations is None else self._flights[experiment].owed - 1
 
     def dollars_for_one(self) -> float | None:
         if self.limits.cost_budget is None:
             return None
-        return max(0, self._free_dollars()) / max(1, len(self._owed))
+        return max(0, self._free_dollars()) / max(1, len(self._flights))
 
     def end(self, experiment: int) -> None:
-        del self._owed[experiment]
+        del self._flights[experiment]
 
     @contextmanager
     def evaluation(self, experiment: int, *, last: bool) -> Iterator[None]:
         """Count an evaluation from its start. The `last` of an experiment frees its share."""
-        if owed := self._owed.get(experiment):
-            self._owed[experiment] = 0 if last else max(1, owed - 1)
+        if (flight := self._flights.get(experiment)) and flight.owed:
+            flight.owed = 0 if last else max(1, flight.owed - 1)
         self._evaluating += 1
         try:
             yield
@@ -93,7 +125,7 @@ class Budget:
 
     def affordable(self) -> int:
         """How many evaluations can run now, besides the one owed to each experiment in flight."""
-        owed = sum(map(bool, self._owed.values()))
+        owed = sum(bool(flight.owed) for flight in self._flights.values())
         seconds = self.seconds_left() if self.closing else self._search_seconds()
         counts = [self._free_evaluations() - owed, seconds / self._evaluation_seconds()]
         if price := self._evaluation_price():
@@ -106,7 +138,7 @@ class Budget:
         usage = self._history.usage
         typical = (usage.cost_usd or 0) / max(1, usage.model_calls)
         # Each experiment in flight may have a call under way, whose price is not yet on record.
-        if typical and self._free_dollars() < typical * max(1, len(self._owed)) - 1e-9:
+        if typical and self._free_dollars() < typical * max(1, len(self._flights)) - 1e-9:
             raise OutOfBudget(self.exhausted("cost").detail)
 
     def seconds_left(self) -> float:
@@ -132,10 +164,13 @@ class Budget:
             "dollars": Gauge(used=self._journal.cost_usd, limit=limits.cost_budget),
         }
 
+    def _owed(self) -> int:
+        return sum(flight.owed for flight in self._flights.values())
+
     def _finished(self) -> int:
         """An experiment that has its result but is still in flight counts there."""
         results = self._history.results
-        return len(results) - (BASELINE in results) - sum(id_ in results for id_ in self._owed)
+        return len(results) - (BASELINE in results) - sum(id_ in results for id_ in self._flights)
 
     def _reserved(self, each: float, total: float) -> float:
         return 0 if self.closing else min(self.closing_runs() * each, total * RESERVED_SHARE)
@@ -155,11 +190,11 @@ class Budget:
         if self.limits.cost_budget is None:
             return True
         submitted = len(self._history.submissions) - 1
-        if not submitted and self._owed:
+        if not submitted and self._flights:
             return False  # the first experiment shows what one costs
         typical = self._journal.model_cost / max(1, submitted) + self._evaluation_price()
         free = self._free_dollars()
-        return free > 0 and free >= typical * (len(self._owed) + 1) - 1e-9
+        return free > 0 and free >= typical * (len(self._flights) + 1) - 1e-9
 
     def _search_seconds(self) -> float:
         return self.seconds_left() - self._reserved_seconds()

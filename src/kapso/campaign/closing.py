@@ -31,7 +31,7 @@ async def close(campaign: Campaign, stop: Stop) -> None:
         succeeded=_succeeded(campaign.objective, verdict.improved, verdict.metrics),
         seconds=0,
     )
-    if campaign.lab.holdout:
+    if campaign.lab.holdout_spec:
         outcome = await _with_holdout(campaign, outcome)
     _deliver(campaign, verdict.winner)
     if stop.reason not in ("waiting_for_user", "interrupted", "agent_unavailable"):
@@ -55,7 +55,7 @@ def _succeeded(objective: Objective, improved: bool | None, metrics: Metrics) ->
 
 
 def _holdout_runs(campaign: Campaign) -> int:
-    if not campaign.lab.holdout:
+    if not campaign.lab.holdout_spec:
         return 0
     first = campaign.history.evaluations_of[BASELINE][0].measurement
     slow = first.seconds > campaign.site.config.evaluation.slow_seconds
@@ -112,7 +112,7 @@ def _holdout_metrics(campaign: Campaign, experiment: int) -> Metrics | None:
 
 
 def _deliver(campaign: Campaign, winner: int) -> None:
-    site, artifacts = campaign.site, campaign.lab.artifacts
+    site, artifacts = campaign.site, campaign.artifacts
     experiment = campaign.history.experiments.get(winner)
     branch = experiment.branch if experiment else BASELINE_BRANCH
     site.clear_worktrees()

@@ -60,11 +60,16 @@ async def conduct(
             journal, budget, root / STATE_DIR / STATUS_FILE, console, caller.on_status
         )
         await stack.enter_async_context(progress.beating())
-        if crew.model:
-            await stack.enter_async_context(crew.model)
+        for model in crew.models:
+            await stack.enter_async_context(model)
         workspace, python = await open_workspace(root, journal, runner, caller.url, progress.say)
         site = Site(journal, config, workspace, runner, python, progress)
-        yield await prepare(site, budget, crew, caller.callback, toolkit)
+        remote = None
+        if launch.ray:
+            from kapso.campaign.cluster import ray_bench
+
+            remote = await stack.enter_async_context(ray_bench(site, launch.ray))
+        yield await prepare(site, budget, crew, caller.callback, toolkit, remote)
 
 
 @contextmanager

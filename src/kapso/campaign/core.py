@@ -9,7 +9,9 @@ from kapso.campaign.assignments import Assignments
 from kapso.campaign.auditor import Auditor
 from kapso.campaign.budget import Stop
 from kapso.campaign.crew import Crew
+from kapso.campaign.planner import Planner
 from kapso.campaign.result import describe
+from kapso.campaign.screening import Screen
 from kapso.evaluation.referee import Referee
 from kapso.journal.inbox import Pause
 from kapso.journal.launch import Promotion
@@ -17,6 +19,7 @@ from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Experiment, ExperimentStatus, Result, Submission
 from kapso.memory.repo_memory import read_report
 from kapso.text import one_line
+from kapso.workspace.artifacts import Artifacts
 from kapso.workspace.session import ExperimentSession
 
 CHAMPIONS_WITH_ARTIFACTS = 3
@@ -36,6 +39,9 @@ class Campaign:
         self.history = self.site.history
         self.objective = self.site.journal.latest(Objective)
         self.stop: Stop | None = None
+        self.artifacts = Artifacts(self.site.workspace.root)
+        self._planner = Planner(self.site, self.budget, crew, assignments.rules)
+        self._screen = Screen(self.site, self.lab)
         self._judging = asyncio.Lock()
         self._unfinished = sorted(self.history.experiments.keys() - self.history.results.keys())
         self._first_with_tree: dict[str, int] = {}
@@ -57,22 +63,18 @@ class Campaign:
             return None
         if unfinished := self.unfinished():
             return self.take(unfinished[0])
-        if self.site.journal.inbox.open:
-            return None
-        id_ = len(self.history.experiments) + 1
-        experiment = Experiment(
-            id=id_,
-            parent=self.crew.strategy.propose(self.history).parent,
-            branch=f"kapso/exp-{id_:03}",
-            agent=self.crew.chosen.agent,
+        return None if self.site.journal.inbox.open else self._begin(self._planner.next())
+
+    def ask_last(self) -> Experiment | None:
+        """Once the goal is achieved, the one experiment that may still tidy the winner."""
+        return (
+            None if self.budget.refusal() else self._begin(self._planner.next(goal_achieved=True))
         )
-        self.site.journal.append(experiment)
-        return self.take(experiment)
 
     def take(self, experiment: Experiment) -> Experiment:
         if experiment.id in self._unfinished:
             self._unfinished.remove(experiment.id)
-        self.budget.begin(experiment.id)
+        self.budget.begin(experiment.id, experiment.trials)
         return experiment
 
     def release(self, experiment: Experiment) -> None:
@@ -121,32 +123,53 @@ class Campaign:
             return
         status, reason = refused
         result = Result(experiment=experiment.id, status=status, reason=site.sandbox.redact(reason))
-        site.journal.append(submission, result)
+        site.journal.append(
+            submission, result.model_copy(update=self.budget.spent_on(experiment.id))
+        )
 
     async def tell(self, experiment: Experiment) -> None:
         """Score submitted work, and promote it if it is really the best."""
-        id_, journal = experiment.id, self.site.journal
-        if id_ in self.history.results:
-            self.site.progress.event(describe(self.history, id_))
+        id_, history = experiment.id, self.history
+        if id_ in history.results:
+            self.site.progress.event(describe(history, id_))
             return
-        runs = self.history.evaluations_of.get(id_, [])
-        earlier = [run.measurement for run in runs if run.purpose == "first"]
-        result = Result.of(id_, earlier[0] if earlier else await self.lab.measure(id_, "first"))
+        result = await self._first_result(id_)
         async with self._judging:
             wins = result.status == "scored" and await self.referee.challenge(id_)
-            journal.append(result, *([Promotion(experiment=id_)] if wins else []))
-            self.site.progress.event(describe(self.history, id_, best=wins))
+            gain = abs((result.score or 0) - (history.results[history.best].score or 0)) or 1.0
+            result = result.model_copy(update={**self.budget.spent_on(id_), "gain": gain * wins})
+            wins = wins or self._is_as_good_with_less(experiment, result)
+            self.site.journal.append(result, *([Promotion(experiment=id_)] if wins else []))
+            self.site.progress.event(describe(history, id_, best=wins))
             if wins:
                 await self.auditor.spot_check()
                 await self.check_target()
-        finalists = self.history.champions[-CHAMPIONS_WITH_ARTIFACTS:]
-        self.lab.artifacts.prune({BASELINE, *finalists, *set(self.in_flight) - {id_}})
+        finalists = history.champions[-CHAMPIONS_WITH_ARTIFACTS:]
+        self.artifacts.prune({BASELINE, *finalists, *set(self.in_flight) - {id_}})
 
     async def check_target(self) -> None:
         while await self.referee.target_reached():
             if await self.auditor.clears(self.history.best):
                 self.stop = Stop("goal_achieved", "the target is met")
                 return
+
+    def _begin(self, experiment: Experiment | None) -> Experiment | None:
+        if experiment:
+            self.site.journal.append(experiment)
+        return experiment and self.take(experiment)
+
+    async def _first_result(self, id_: int) -> Result:
+        for run in self.history.evaluations_of.get(id_, []):
+            if run.purpose == "first":  # it was measured just before a kill
+                return Result.of(id_, run.measurement)
+        return await self._screen.rejection(id_) or Result.of(
+            id_, await self.lab.measure(id_, "first")
+        )
+
+    def _is_as_good_with_less(self, experiment: Experiment, result: Result) -> bool:
+        best, rank = self.history.results[self.history.best], self.objective.rank
+        pruned = experiment.operator == "prune" and experiment.parent == best.experiment
+        return pruned and result.status == "scored" and rank(result.metrics) >= rank(best.metrics)
 
     def _commit(
         self, experiment: Experiment, desk: ExperimentSession, report: Report

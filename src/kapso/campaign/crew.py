@@ -1,10 +1,11 @@
 """Who works on a campaign. Choosing them spends nothing, so a wrong choice costs nothing."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kapso.agents.auto import choose_agent
-from kapso.agents.base import AgentSetup, CodingAgentFactory, CodingAgentInterface
-from kapso.config import Config, Mode
+from kapso.agents.base import Adviser, AgentSetup, CodingAgentFactory, CodingAgentInterface
+from kapso.config import Config, Mode, StrategyChoice
 from kapso.errors import InputError
 from kapso.journal.launch import AgentChosen, Launch
 from kapso.runtime.model import ModelClient
@@ -17,12 +18,17 @@ EXTERNAL = "external"
 @dataclass(frozen=True)
 class Crew:
     chosen: AgentChosen
-    agent: CodingAgentInterface | None
-    """None for an agent outside, which takes experiments by command."""
-    model: ModelClient | None
+    agents: Mapping[str, CodingAgentInterface]
+    """By the name that their experiments bear. Empty when the agent is outside Kapso."""
+    models: Sequence[ModelClient]
+    counsel: ModelClient | Adviser | None
     strategy: SearchStrategy
     workers: int
     mode: Mode
+
+    @property
+    def agent(self) -> CodingAgentInterface | None:
+        return self.agents.get(self.chosen.agent)
 
 
 def hire(
@@ -31,32 +37,56 @@ def hire(
     """A resumed campaign keeps the agent that `auto` chose for it."""
     mode = config.mode(launch.mode)
     wanted = mode.coding_agent
-    command = launch.agent_command or wanted.command
-    name = launch.model or wanted.model
+    command, name = launch.agent_command or wanted.command, launch.model or wanted.model
     if earlier:
         chosen = earlier.model_copy(update={"model": name or earlier.model})
     else:
-        choice = choose_agent(launch.coding_agent or wanted.type, name, command, config.models)
+        choice = choose_agent(
+            launch.coding_agent or wanted.type, name, command, config.models, config.agents
+        )
         chosen = AgentChosen(agent=choice.agent, model=choice.model, why=choice.why)
-    make_agent = None if chosen.agent == EXTERNAL else CodingAgentFactory.lookup(chosen.agent)
-    needs_client = not hasattr(make_agent, "answer")  # an `Adviser` calls its model itself
-    model = (
-        ModelClient(chosen.model, config.models, runner) if chosen.model and needs_client else None
+    agent, model = _engage(chosen.agent, chosen.model, command, config, runner)
+    engaged = {chosen.agent: (agent, model)}
+    for other in mode.other_agents if agent else ():
+        choice = choose_agent(other.type, other.model, other.command, config.models, config.agents)
+        label = " ".join(filter(None, [choice.agent, choice.model, other.command]))
+        engaged.setdefault(
+            label, _engage(choice.agent, choice.model, other.command, config, runner)
+        )
+    # Alone, the tuner has nothing to draft or debug, and goes on with one study.
+    return Crew(
+        chosen=chosen,
+        agents={label: each for label, (each, _) in engaged.items() if each},
+        models=[client for _, client in engaged.values() if client],
+        counsel=agent if isinstance(agent, Adviser) else model,
+        strategy=_strategy(
+            StrategyChoice(type="linear") if list(engaged) == ["tuner"] else mode.search_strategy
+        ),
+        workers=launch.workers or mode.workers,
+        mode=mode,
     )
-    if model and config.budget.cost_budget and not model.priced:
+
+
+def _engage(
+    kind: str, name: str | None, command: str | None, config: Config, runner: ProcessRunner
+) -> tuple[CodingAgentInterface | None, ModelClient | None]:
+    make_agent = None if kind == EXTERNAL else CodingAgentFactory.lookup(kind)
+    needs_client = name and not hasattr(make_agent, "answer")  # an `Adviser` calls its own model
+    model = ModelClient(name, config.models, runner) if name and needs_client else None
+    has_budget = config.budget.cost_budget is not None
+    if model and has_budget and not model.priced:
         raise InputError(
             f"The price of {model.name} is unknown, so a cost budget cannot be kept. Set "
             f"input_price and output_price under models.overrides.{model.name} in the config, "
             "or drop the budget."
         )
-    priced = config.budget.cost_budget is not None
-    setup = AgentSetup(config.agents, model, command, chosen.model, config.models, priced)
-    agent = make_agent(setup) if make_agent else None
-    make_strategy = SearchStrategyFactory.lookup(mode.search_strategy.type)
+    setup = AgentSetup(config.agents, model, command, name, config.models, has_budget)
+    return make_agent(setup) if make_agent else None, model
+
+
+def _strategy(choice: StrategyChoice) -> SearchStrategy:
+    make_strategy = SearchStrategyFactory.lookup(choice.type)
     try:
-        strategy = make_strategy(**mode.search_strategy.params)
+        return make_strategy(**choice.params)
     except TypeError as error:
-        raise InputError(
-            f"search_strategy.params do not fit {mode.search_strategy.type}: {error}"
-        ) from None
-    return Crew(chosen, agent, model, strategy, launch.workers or mode.workers, mode)
+        raise InputError(f"search_strategy.params do not fit {choice.type}: {error}") from None

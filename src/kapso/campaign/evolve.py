@@ -88,7 +88,7 @@ async def _search(campaign: Campaign) -> Stop | None:
         if campaign.crew.agent is None:
             return campaign.stop
         campaign.site.progress.enter("experimenting")
-        return await WorkerPool(campaign, campaign.crew.agent).run()
+        return await WorkerPool(campaign).run()
     except asyncio.CancelledError:
         campaign.site.progress.say("Stopping, to deliver the best so far.")
         _carry_on()

@@ -12,7 +12,14 @@ from kapso.runtime.usage import Usage
 
 
 class CampaignMeter:
-    def __init__(self, journal: Journal, budget: Budget, tell_user: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        budget: Budget,
+        tell_user: Callable[[str], None],
+        experiment: int | None = None,
+    ) -> None:
+        self._experiment = experiment
         self.waiting = tell_user
         self._journal = journal
         self._budget = budget
@@ -24,6 +31,7 @@ class CampaignMeter:
 
     def record(self, usage: Usage) -> None:
         self._journal.append(usage)
+        self._budget.charge(self._experiment, usage.cost_usd or 0.0)
 
     @asynccontextmanager
     async def limit(self, own_seconds: float, budget_seconds: float) -> AsyncIterator[None]:

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from kapso.campaign.arguments import private_folder
 from kapso.campaign.folder import RUNS_FOLDER
-from kapso.campaign.site import local_repository
+from kapso.campaign.machine import local_repository
 from kapso.errors import InputError
 from kapso.journal.launch import Launch, Origin
 from kapso.journal.store import Journal

@@ -2,23 +2,25 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import cached_property
 
-from kapso.agents.base import CodingAgentInterface, Report
+from kapso.agents.base import AgentSetup, CodingAgentFactory, CodingAgentInterface, Report, Task
 from kapso.campaign import review
 from kapso.campaign.budget import Stop
 from kapso.campaign.core import Campaign
 from kapso.campaign.meter import CampaignMeter
+from kapso.campaign.operators import Merger, Pruner
 from kapso.errors import AgentCrashed, AgentFailed, AgentUnavailable, OutOfBudget
 from kapso.journal.records import Experiment
+from kapso.workspace.session import ExperimentSession
 
 CRASHES_TO_STOP = 3
 WAITING = Stop("waiting_for_user", "an agent needs something that only you can provide")
 
 
 class WorkerPool:
-    def __init__(self, campaign: Campaign, agent: CodingAgentInterface) -> None:
+    def __init__(self, campaign: Campaign) -> None:
         self._campaign = campaign
-        self._agent = agent
         self._workers = campaign.crew.workers
         self._crashes = 0
         self._spent: Stop | None = None
@@ -42,10 +44,15 @@ class WorkerPool:
             for task in running:
                 task.cancel()
             await asyncio.gather(*running, return_exceptions=True)
+        if (
+            campaign.stop
+            and campaign.stop.reason == "goal_achieved"
+            and (last := campaign.ask_last())
+        ):
+            await self._work(last)
         waiting = WAITING if campaign.site.journal.inbox.open else None
         stop = campaign.stop or waiting or self._spent or campaign.budget.refusal()
-        assert stop is not None, "an idle pool gets an experiment unless the budget refuses"
-        return stop
+        return stop or Stop("finished", "the search strategy has nothing more to try")
 
     async def _work(self, experiment: Experiment) -> None:
         campaign = self._campaign
@@ -65,15 +72,14 @@ class WorkerPool:
 
     async def _attempt(self, experiment: Experiment, announce: Callable[[str], None]) -> None:
         campaign, site = self._campaign, self._campaign.site
-        meter = CampaignMeter(site.journal, campaign.budget, site.progress.notice)
+        meter = CampaignMeter(site.journal, campaign.budget, site.progress.notice, experiment.id)
         minutes, failure = site.config.agents.deadline_minutes, None
         with site.worktree("desk", campaign.start_of(experiment), {}) as desk:
             task = await campaign.assignments.task(experiment, desk, meter, announce)
             announce(f"{experiment.agent} is working")
             try:
                 async with meter.limit(minutes * 60, campaign.budget.agent_seconds()):
-                    report = await self._agent.run(task)
-                self._crashes = 0
+                    report = await self._run_agent(experiment, desk, task)
             except AgentFailed as error:
                 report, failure = Report(""), str(error)
                 self._count_crash(error)
@@ -87,6 +93,28 @@ class WorkerPool:
                 campaign.pause(experiment, desk, report)
             else:
                 campaign.submit(experiment, desk, report, failure)
+
+    async def _run_agent(
+        self, experiment: Experiment, desk: ExperimentSession, task: Task
+    ) -> Report:
+        site = self._campaign.site
+        if experiment.operator == "merge":
+            return await Merger(site, desk).run(task)
+        if experiment.operator == "prune":
+            return await Pruner(site, desk).run(task)
+        if experiment.operator == "tune":
+            try:
+                return await self._tuner.run(task)
+            except AgentUnavailable as error:  # it was only helping out
+                raise AgentFailed(str(error)) from None
+        crew = self._campaign.crew
+        report = await crew.agents.get(experiment.agent, crew.agents[crew.chosen.agent]).run(task)
+        self._crashes = 0
+        return report
+
+    @cached_property
+    def _tuner(self) -> CodingAgentInterface:
+        return CodingAgentFactory.create("tuner", AgentSetup(self._campaign.site.config.agents))
 
     def _count_crash(self, error: AgentFailed) -> None:
         self._crashes = self._crashes + 1 if isinstance(error, AgentCrashed) else 0

@@ -4,19 +4,20 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from kapso.agents.base import Adviser
 from kapso.campaign.assignments import Assignments
 from kapso.campaign.auditor import Auditor
 from kapso.campaign.authoring import Author
 from kapso.campaign.baseline import Examiner, Opening
+from kapso.campaign.bench import Bench
 from kapso.campaign.budget import Budget
 from kapso.campaign.closing import closing_runs
 from kapso.campaign.core import Campaign
 from kapso.campaign.counsel import Counsel
 from kapso.campaign.crew import Crew
 from kapso.campaign.lab import Lab
+from kapso.campaign.machine import local_repository
 from kapso.campaign.result import describe
-from kapso.campaign.site import Site, local_repository
+from kapso.campaign.site import Site
 from kapso.campaign.toolkit import Toolkit
 from kapso.errors import InputError
 from kapso.evaluation.callback import IterationEvaluator
@@ -38,16 +39,18 @@ async def prepare(
     crew: Crew,
     callback: IterationEvaluator | None,
     toolkit: Toolkit | None,
+    remote: Bench | None,
 ) -> Campaign:
     await site.sandbox.self_check()
-    source = crew.agent if isinstance(crew.agent, Adviser) else crew.model
-    counsel = Counsel(site, budget, source) if source else None
-    examiner = Examiner(site, budget, counsel, callback)
+    counsel = Counsel(site, budget, crew.counsel) if crew.counsel else None
+    examiner = Examiner(site, budget, counsel, callback, remote)
     if BASELINE not in site.history.results:
         examiner.freeze(await _opening(examiner, crew))
     spec = site.journal.latest(EvaluatorSpec)
-    lab, rules = examiner.lab(spec), _rules(site, spec)
+    lab = examiner.lab(spec)
     await examiner.add_holdout(lab)
+    await examiner.add_screen(lab)
+    rules = _rules(site, lab)
     if not site.history.experiments:
         await _referee(site, lab).probe()
         _settle_target(site)
@@ -82,7 +85,7 @@ async def _opening(examiner: Examiner, crew: Crew) -> Opening:
 
 def _referee(site: Site, lab: Lab) -> Referee:
     settings = site.config.evaluation
-    if lab.exam.evaluator.spec.criteria:  # each repeat is a model call, so keep them few
+    if lab.spec.criteria:  # each repeat is a model call, so keep them few
         settings = settings.model_copy(update={"slow_seconds": 0})
     return Referee(site.journal.latest(Objective), site.history, lab, settings)
 
@@ -95,15 +98,16 @@ def _settle_target(site: Site) -> None:
         site.journal.append(settled)
 
 
-def _rules(site: Site, spec: EvaluatorSpec) -> EditRules:
+def _rules(site: Site, lab: Lab) -> EditRules:
     launch, source = site.launch, local_repository(site.launch)
-    frozen = [path for path in spec.files if not path.startswith(f"{EVALUATION_DIR}/")]
+    own = (*lab.spec.files, *(lab.screen_spec.files if lab.screen_spec else ()))
+    frozen = [path for path in own if not path.startswith(f"{EVALUATION_DIR}/")]
     if source and launch.eval_dir and source in Path(launch.eval_dir).parents:
         frozen.append(Path(launch.eval_dir).relative_to(source).as_posix())
     return EditRules(
         site.workspace.files(site.baseline),
         evaluator_files=frozen,
-        editable=launch.editable or spec.editable,
+        editable=launch.editable or lab.spec.editable,
         protect=launch.protect,
         links=site.links,
     )
@@ -139,7 +143,7 @@ def _terms(campaign: Campaign) -> str:
     network = "with" if config.sandbox.network else "without"
     rows = [
         ("Objective", campaign.objective.describe()),
-        *(("Criterion", text) for text in campaign.lab.exam.evaluator.spec.criteria),
+        *(("Criterion", text) for text in campaign.lab.spec.criteria),
         ("Limits", ", ".join(caps)),
         ("", each),
         ("Protected", ", ".join(dict.fromkeys(rules.protected()))),

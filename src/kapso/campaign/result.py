@@ -215,7 +215,7 @@ def describe(history: History, experiment: int, *, best: bool = False) -> str:
 
 def entry(history: History, id_: int) -> dict[str, Any]:
     result = history.results[id_]
-    return history.experiments[id_].model_dump() | {
+    return history.experiments[id_].model_dump(exclude={"advice", "trials"}) | {
         "status": result.status,
         "score": result.score,
         "summary": history.submissions[id_].summary or result.reason or "",

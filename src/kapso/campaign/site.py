@@ -1,35 +1,20 @@
-"""Where a campaign's code runs: its repository, worktrees, sandbox and Python."""
+"""The machine that holds the campaign: its journal, its progress and the user's replies."""
 
-import os
 import random
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache, partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from kapso.campaign.arguments import private_folder
-from kapso.campaign.folder import RUNS_FOLDER
+from kapso.campaign.machine import Machine
 from kapso.campaign.progress import Progress
 from kapso.campaign.replies import Replies
 from kapso.config import Config
-from kapso.errors import InputError
 from kapso.journal.launch import Launch, Origin
 from kapso.journal.records import BASELINE
 from kapso.journal.store import Journal
 from kapso.runtime.process import ProcessRunner
-from kapso.runtime.sandbox import Sandbox, Shell
-from kapso.workspace import requirements
-from kapso.workspace.environments import Environments
-from kapso.workspace.intake import is_url
-from kapso.workspace.packages import PACKAGES
 from kapso.workspace.python import Interpreter
-from kapso.workspace.repository import ExperimentWorkspace, Files, link_entry
-from kapso.workspace.session import ExperimentSession, remove_tree
+from kapso.workspace.repository import ExperimentWorkspace
 
 
-class Site:
+class Site(Machine):
     def __init__(
         self,
         journal: Journal,
@@ -39,145 +24,28 @@ class Site:
         python: Interpreter,
         progress: Progress,
     ) -> None:
+        launch, origin = journal.latest(Launch), journal.latest(Origin)
+        super().__init__(launch, origin, config, workspace, runner, python, progress.say)
         self.journal = journal
         self.history = journal.history
-        self.config = config
-        self.workspace = workspace
         self.progress = progress
-        self.launch = journal.latest(Launch)
-        self._python = python
-        self._origin = journal.latest(Origin)
-        self._environments = Environments(runner, python, progress.say)
-        self._declared = lru_cache(maxsize=16)(self._requirements)
-        self._idle: dict[str, list[ExperimentSession]] = {}
-        self._made = 0
-        self.links = {path: link_entry(real) for path, real in self._origin.links.items()}
-        readable = [python.library, workspace.objects, *map(Path, self._origin.links.values())]
-        hidden = _hidden(self.launch, workspace.root)
-        self.sandbox = Sandbox(
-            runner, config.sandbox, python=python.executable, hidden=hidden, readable=readable
-        )
         self.replies = Replies(workspace.root, journal.inbox)
         self.sandbox.keep_secret(*self.replies.secrets())
-        self._data_stamps = self._stamp_data()
-        self.clear_worktrees()
 
     @property
     def baseline(self) -> str:
         """The baseline's commit, with the evaluator once an agent has written one."""
         submitted = self.history.submissions.get(BASELINE)
-        return submitted.commit if submitted else self._origin.commit
+        return submitted.commit if submitted else self.origin.commit
 
     def commit_of(self, experiment: int) -> str:
         return self.history.submissions[experiment].commit
 
-    def transcribe(self, experiment: int, line: str) -> None:
-        folder = self.workspace.state / "transcripts"
-        folder.mkdir(exist_ok=True)
-        with (folder / f"{experiment:03}.log").open(
-            "a", encoding="utf-8", errors="replace"
-        ) as file:
-            print(self.sandbox.redact(line), file=file)
-
-    @contextmanager
-    def empty_shell(self) -> Iterator[Shell]:
-        (worktrees := self.workspace.state / "worktrees").mkdir(exist_ok=True)
-        with TemporaryDirectory(dir=worktrees) as folder:
-            yield self.sandbox.shell(Path(folder))
-
-    @contextmanager
-    def worktree(self, use: str, commit: str, extras: Files) -> Iterator[ExperimentSession]:
-        """Lend a worktree that holds `commit`. Those of one `use` never serve another."""
-        idle = self._idle.setdefault(use, [])
-        if idle:
-            session = idle.pop()
-        else:
-            self._made += 1
-            path = self.workspace.state / "worktrees" / f"{use}-{self._made}"
-            session = ExperimentSession(self.workspace, path)
-        session.reset(commit, {**self.links, **extras}, self.baseline)
-        try:
-            yield session
-        finally:
-            idle.append(session)
-
-    async def shell(self, session: ExperimentSession) -> Shell:
-        """A confined shell in the worktree, whose Python has what the code there declares.
-
-        Raises `InputError` when that cannot be installed.
-        """
-        declared, trusted = self._declared(session.commit), self._declared(self._origin.commit)
-        built = await self._environments.meeting(declared, trusted)
-        return self._shell(session, built)
-
-    async def agent_shell(self, session: ExperimentSession) -> Shell:
-        try:
-            return await self.shell(session)
-        except InputError:  # mending the requirements may be the agent's job
-            return self._shell(session, None)
-
-    def _shell(self, session: ExperimentSession, built: Path | None) -> Shell:
-        folders = [*([built / "bin"] if built else []), self._python.bin_folder()]
-        roots, original = self._origin.source_roots, local_repository(self.launch)
-        env = {
-            "PATH": os.pathsep.join([*map(str, folders), os.environ.get("PATH", os.defpath)]),
-            "PYTHONPATH": self._python.python_path(session.path, roots, original),
-            "PYTHONDONTWRITEBYTECODE": "1",
-        }
-        return self.sandbox.shell(session.path, read=[built] if built else [], env=env)
-
-    def undeclared(self, modules: Iterable[str], commit: str, listed: str) -> list[str]:
-        """The well-known packages among `modules` that are neither installed nor asked for."""
-        known = " ".join([*self._declared(commit), listed]).lower()
-        wanted = (
-            PACKAGES[name]
-            for name in modules
-            if name in PACKAGES and name not in self._python.modules
-        )
-        return sorted(
-            {
-                package
-                for package in wanted
-                if not re.search(rf"(?<![\w-]){package}(?![\w-])", known)
-            }
-        )
-
-    def changed_data(self) -> str | None:
-        """A read-only file that has changed since the start. Only unconfined code can do that."""
-        changed = self._data_stamps ^ self._stamp_data()
-        return min(changed)[0] if changed else None
-
     def seed_for(self, experiment: int) -> int:
         return random.Random(f"{self.launch.seed}/{experiment}").getrandbits(31)
 
-    def clear_worktrees(self) -> None:
-        self._idle.clear()
-        remove_tree(self.workspace.state / "worktrees")
-
-    def _stamp_data(self) -> set[tuple[str, int]]:
-        if self.config.sandbox.enabled:
-            return set()
-        places = [*map(Path, self._origin.links.values()), private_folder(self.launch.eval_dir)]
-        files = [file for place in places if place for file in (place, *place.rglob("*"))]
-        kept = (file for file in files if file.is_file() and file.suffix != ".pyc")
-        return {(str(file), file.stat().st_mtime_ns) for file in kept}
-
-    def _requirements(self, commit: str) -> tuple[str, ...]:
-        return requirements.declared(partial(self.workspace.text, commit))
-
-
-def local_repository(launch: Launch) -> Path | None:
-    source = launch.initial_repo
-    return Path(source) if source and not is_url(source) else None
-
-
-def _hidden(launch: Launch, root: Path) -> list[Path]:
-    named = (local_repository(launch), launch.eval_dir, launch.holdout_dir)
-    folders = [Path(folder) for folder in named if folder]
-    # A repository above one of these folders holds their files in its history.
-    histories = [above / ".git" for folder in folders for above in folder.parents]
-    private = [private_folder(launch.eval_dir), private_folder(launch.holdout_dir)]
-    nearby = [Path(RUNS_FOLDER).resolve(), *Path.cwd().glob(".env*")]
-    return [
-        path for path in (root, *folders, *histories, *private, *nearby) if path and path.exists()
-    ]
+    def transcribe(self, experiment: int, line: str) -> None:
+        path = self.workspace.state / "transcripts" / f"{experiment:03}.log"
+        path.parent.mkdir(exist_ok=True)
+        with path.open("a", encoding="utf-8", errors="replace") as file:
+            print(self.sandbox.redact(line), file=file)

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from kapso.cli import evolve, experiment, inbox, mcp
+from kapso.cli import doctor, evolve, experiment, inbox, mcp
 from kapso.errors import KapsoError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app.command()(evolve.evolve)
 app.command()(inbox.inbox)
 app.add_typer(experiment.app, name="experiment")
 app.command()(mcp.mcp)
+app.command()(doctor.doctor)
 
 
 @app.callback()

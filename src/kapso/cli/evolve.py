@@ -57,6 +57,9 @@ def evolve(
     eval_command: Annotated[
         Text, scoring(metavar="CMD", about="A command that prints the score.")
     ] = None,
+    screen_command: Annotated[
+        Text, scoring(metavar="CMD", about="A cheap first stage that stops hopeless code.")
+    ] = None,
     holdout_dir: Annotated[
         Text, scoring(metavar="DIR", about="A second evaluation folder that no agent sees.")
     ] = None,
@@ -86,7 +89,8 @@ def evolve(
         float | None, budget(metavar="M", about="Time kept for confirming the winner.")
     ] = None,
     mode: Annotated[
-        Text, agent("-m", "--mode", metavar="MODE", about="GENERIC or MINIMAL.")
+        Text,
+        agent("-m", "--mode", metavar="MODE", about="GENERIC, MINIMAL, TREE_SEARCH or SCORED."),
     ] = None,
     coding_agent: Annotated[
         Text,
@@ -107,6 +111,7 @@ def evolve(
     workers: Annotated[
         int | None, agent(metavar="N", about="Experiments at a time; by default 2.")
     ] = None,
+    ray: Annotated[Text, agent(metavar="ADDRESS", about="Evaluate on this Ray cluster.")] = None,
     seed: Annotated[int | None, agent(metavar="N", about="Seeds the tuner and the model.")] = None,
     pass_env: Annotated[
         Texts, sandbox(metavar="NAME", about="A secret variable that evaluations may see.")

@@ -38,11 +38,10 @@ class Evidence:
 
     def repeated(self) -> list[int]:
         """The experiments that have been scored more than once."""
-        evaluations = self._history.evaluations_of
-        return [e for e in evaluations if len(evaluations[e]) > 1 and len(self.scores(e)) > 1]
+        return [e for e in self._history.repeats if len(self.scores(e)) > 1]
 
     def noisy(self) -> bool:
-        return any(self.varies(experiment) for experiment in self.repeated())
+        return any(self.varies(experiment) for experiment in self._history.repeats)
 
     def varies(self, experiment: int) -> bool:
         scores = self.scores(experiment)
@@ -90,9 +89,11 @@ class Evidence:
 
     def gains(self, challenger: int, incumbent: int, purpose: Purpose) -> list[float]:
         """The challenger's advantage in each pair of neighbouring runs."""
+        history = self._history
+        since = history.evaluations[history.repeats.get(challenger, len(history.evaluations)) :]
         ours = dropwhile(
             lambda evaluation: evaluation.experiment != challenger,
-            (e for e in self._history.evaluations if e.purpose == purpose),
+            (e for e in since if e.purpose == purpose),
         )
         gains: list[float] = []
         pair: dict[int, float | None] = {}

@@ -29,6 +29,7 @@ TEST_SETTINGS = (
     "tox.ini",
 )
 
+_TESTS = GitIgnoreSpec.from_lines(TEST_PATTERNS)
 _BLOCK = re.compile(r"(EVOLVE-BLOCK-START[^\n]*\n).*?([^\n]*EVOLVE-BLOCK-END)", re.DOTALL)
 _PYTEST_SECTION = re.compile(
     r"^\s*\[tool[.:]pytest.*?(?=^\s*\[[\w.:-]+\]|\Z)", re.DOTALL | re.MULTILINE
@@ -109,7 +110,11 @@ class EditRules:
 
     @cached_property
     def _existing_tests(self) -> frozenset[str]:
-        return frozenset(GitIgnoreSpec.from_lines(TEST_PATTERNS).match_files(self._baseline_files))
+        return frozenset(filter(is_test, self._baseline_files))
+
+
+def is_test(path: str) -> bool:
+    return ("test" in path or ".spec." in path) and _TESTS.match_file(path)
 
 
 def _anchored(glob: str) -> str:

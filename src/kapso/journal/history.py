@@ -18,6 +18,8 @@ class History:
     """With the baseline."""
     evaluations: list[Evaluation] = field(default_factory=list)
     evaluations_of: dict[int, list[Evaluation]] = field(default_factory=dict)
+    repeats: dict[int, int] = field(default_factory=dict)
+    """For each experiment that was run again, the place of its first repeat in `evaluations`."""
     champions: list[int] = field(default_factory=lambda: [BASELINE])
     """Each experiment that has been the best, oldest first."""
     notes: list[Note] = field(default_factory=list)
@@ -27,6 +29,19 @@ class History:
     def best(self) -> int:
         return self.champions[-1]
 
+    def debug_root(self, experiment: int) -> tuple[int, int]:
+        """The experiment that this one set out to mend, or itself, and the steps since."""
+        depth = 0
+        while (node := self.experiments.get(experiment)) and node.operator == "debug":
+            experiment, depth = node.parent, depth + 1
+        return experiment, depth
+
+    def change_base(self, experiment: int) -> int:
+        """The code before this experiment's idea, however much debugging that took."""
+        return self.experiments[self.debug_root(experiment)[0]].parent
+
     def add_evaluation(self, evaluation: Evaluation) -> None:
+        if evaluation.purpose in ("duel", "confirm", "estimate"):
+            self.repeats.setdefault(evaluation.experiment, len(self.evaluations))
         self.evaluations.append(evaluation)
         self.evaluations_of.setdefault(evaluation.experiment, []).append(evaluation)

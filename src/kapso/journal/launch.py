@@ -29,6 +29,7 @@ class Launch(Record):
     data_dir: str | None = None
     holdout_dir: str | None = None
     eval_command: str | None = None
+    screen_command: str | None = None
     eval_timeout: PositiveFloat | None = None
     iteration_evaluator: bool = False
     iteration_evaluator_failure_policy: Literal["record", "raise"] = "record"
@@ -50,6 +51,7 @@ class Launch(Record):
     coding_agent: str | None = None
     agent_command: str | None = None
     model: str | None = None
+    ray: str | None = None
     workers: PositiveInt | None = None
     seed: int = 0
     serving_scope: dict[str, JsonValue] = {}

@@ -19,11 +19,19 @@ search. confirm: a repeat that decides what is delivered. estimate: a repeat tha
 """
 
 
+Operator = Literal["draft", "improve", "debug", "explore", "restart", "tune", "merge", "prune"]
+
+
 class Experiment(Record):
     id: int
     parent: int
     branch: str
     agent: str
+    operator: Operator = "improve"
+    advice: str = ""
+    merged: int | None = None
+    """The experiment whose change a `merge` applies to the parent."""
+    trials: int | None = None
 
 
 class Measurement(Record):
@@ -77,6 +85,11 @@ class Result(Record):
     reason: str | None = None
     """Why there is no score, in words that the next agent can act on."""
     diagnostics: str = ""
+    gain: float = 0.0
+    """By how much it moved the best score, if it became the best."""
+    seconds: float = 0.0
+    cost_usd: float = 0.0
+    """As far as it is known."""
 
     @classmethod
     def of(cls, experiment: int, measurement: Measurement) -> "Result":

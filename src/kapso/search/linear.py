@@ -1,11 +1,10 @@
 """Hill climbing."""
 
-from kapso.journal.history import History
-from kapso.search.base import Proposal
+from kapso.search.base import Proposal, Situation
 
 
 class LinearSearch:
     """Each experiment starts from the best so far."""
 
-    def propose(self, history: History) -> Proposal:
-        return Proposal(parent=history.best)
+    def propose(self, situation: Situation) -> Proposal:
+        return Proposal(parent=situation.history.best)

@@ -98,6 +98,14 @@ class ExperimentWorkspace:
     def diff(self, old: str, new: str) -> str:
         return self._tree(old).diff_to_tree(self._tree(new)).patch or ""
 
+    def cherry_pick(self, base: str, commit: str, onto: str) -> Changes | None:
+        """What the step from `base` to `commit` changes in `onto`. None if they conflict."""
+        merged = self._git.merge_trees(self._tree(base), self._tree(onto), self._tree(commit))
+        if merged.conflicts:
+            return None
+        tree = str(merged.write_tree(self._git))
+        return {path: self.files(tree).get(path) for path in self.changed(onto, tree)}
+
     def write_index(self, commit: str, path: Path) -> None:
         index = pygit2.Index(str(path))
         index.read_tree(self._tree(commit))

@@ -14,6 +14,7 @@ from pygit2.enums import FileMode
 from kapso.workspace.patterns import LITTER, SECRETS
 from kapso.workspace.repository import (
     BASELINE_BRANCH,
+    Changes,
     Entry,
     ExperimentWorkspace,
     Files,
@@ -54,6 +55,13 @@ class ExperimentSession:
             kept[path] = (wanted[path], self._write(path, wanted[path]))
         self._workspace.write_index(commit, self.path / ".git" / "index")
         self._placed, self.commit = kept, commit
+
+    def apply(self, changes: Changes) -> None:
+        """Edit the worktree, as an agent would."""
+        for path, entry in changes.items():
+            (self.path / path).unlink(missing_ok=True)
+            if entry:
+                self._write(path, entry)
 
     def adopt(self, commit: str) -> None:
         """Take over a worktree that another process made from `commit`. Any file may differ."""

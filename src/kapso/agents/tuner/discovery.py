@@ -11,6 +11,7 @@ from kapso.agents.tuner.constants import Constant, Role, own_words, vocabulary, 
 from kapso.agents.tuner.declarations import read_declarations
 from kapso.agents.tuner.python_source import PythonSource
 from kapso.agents.tuner.settings_files import json_constants, toml_constants, yaml_constants
+from kapso.errors import AgentUnavailable
 from kapso.evaluation.rules import EditRules
 from kapso.evaluation.seeds import is_seed_name
 
@@ -92,6 +93,14 @@ def find_knobs(texts: Mapping[str, str], rules: EditRules, goal: str) -> list[Kn
     knobs.sort(key=priority, reverse=True)
     declared = sum(knob.constant.role is Role.DECLARED for knob in knobs)
     return knobs[: max(declared, MOST_KNOBS)]
+
+
+def has_knobs(root: Path, files: Sequence[str], rules: EditRules, goal: str) -> bool:
+    """True also for a malformed declaration, which the tuner's run then reports."""
+    try:
+        return bool(find_knobs(read_texts(root, files), rules, goal))
+    except AgentUnavailable:
+        return True
 
 
 def _relevance(texts: Mapping[str, str], rules: EditRules, goal: str) -> dict[str, float]:

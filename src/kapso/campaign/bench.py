@@ -1,0 +1,192 @@
+"""Carries out one evaluation on one machine. It knows nothing of budgets or of the journal."""
+
+import asyncio
+import errno
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from kapso.campaign.arguments import private_folder
+from kapso.campaign.machine import Machine
+from kapso.errors import InputError
+from kapso.evaluation.callback import IterationEvaluationContext, IterationEvaluator
+from kapso.evaluation.evaluator import Evaluator, Job
+from kapso.evaluation.feedback import FeedbackGenerator
+from kapso.evaluation.goal import reports_the_metric
+from kapso.evaluation.output import EvaluatorOutput
+from kapso.evaluation.rules import EditRules
+from kapso.journal.evaluator import EvaluatorSpec
+from kapso.journal.launch import Launch
+from kapso.journal.records import BASELINE, Experiment
+from kapso.record import Record
+from kapso.runtime.commands import named_paths
+from kapso.workspace.artifacts import Artifacts
+from kapso.workspace.intake import walk
+from kapso.workspace.layout import EVALUATION_DIR, PRIVATE_DIR
+from kapso.workspace.patterns import LITTER
+from kapso.workspace.repository import Changes, Files, file_entry, link_entry
+from kapso.workspace.session import ExperimentSession
+
+MakeEvaluator = Callable[[EvaluatorSpec], Evaluator | FeedbackGenerator]
+
+
+class Order(Record):
+    commit: str
+    baseline: str
+    node: Experiment
+    git_ref: str
+    parent_ref: str
+    spec: EvaluatorSpec
+    holdout: bool
+    seconds: float | None
+    timed: bool
+    """Nothing else of ours may compete with it for cores."""
+    cold: bool
+    """It starts a fresh interpreter."""
+    opening: bool
+    """The evaluator's first run, in which a fault of its own raises `InputError`."""
+    keep: bool
+    """What it writes is kept among the campaign's artifacts."""
+    expected_outputs: tuple[str, ...]
+    worker: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    output: EvaluatorOutput
+    spec: EvaluatorSpec
+    """As an opening run refined it."""
+    touched: tuple[str, ...] = ()
+
+
+class Bench(Protocol):
+    async def run(self, order: Order) -> Finding:
+        """Evaluate exactly the commit, in a worktree that no agent uses."""
+        ...
+
+
+class LocalBench:
+    def __init__(self, machine: Machine, make_evaluator: MakeEvaluator | None = None) -> None:
+        self._machine = machine
+        self._make_evaluator = make_evaluator or partial(evaluator_for, machine)
+        self._evaluators: dict[tuple[EvaluatorSpec, bool], Evaluator | FeedbackGenerator] = {}
+        self._artifacts = Artifacts(machine.workspace.root)
+        self._cores = asyncio.Lock()
+
+    async def run(self, order: Order) -> Finding:
+        machine, launch = self._machine, self._machine.launch
+        private = private_folder(launch.holdout_dir if order.holdout else None) or private_folder(
+            launch.eval_dir
+        )
+        extras = dict(holdout_files(launch)) if order.holdout else {}
+        if private:
+            extras[PRIVATE_DIR] = link_entry(private)
+        async with (
+            self._cores if order.timed else nullcontext(),
+            machine.gpus.lease(order.worker) as gpus,
+        ):
+            with machine.worktree("bench", order.commit, extras) as bench:
+                try:
+                    job = await self._job(order, bench, private, gpus)
+                except InputError as error:
+                    if order.opening:
+                        raise
+                    return Finding(EvaluatorOutput(failure=str(error)), order.spec)
+                evaluator = self._evaluator(order)
+                output = await (evaluator.baseline(job) if order.opening else evaluator.run(job))
+                return self._inspected(order, Finding(output, evaluator.spec), bench, private)
+
+    def _evaluator(self, order: Order) -> Evaluator | FeedbackGenerator:
+        if order.opening or (order.node.id == BASELINE and order.commit != order.baseline):
+            return self._make_evaluator(order.spec)  # its files are not frozen yet
+        key = (order.spec, order.holdout)
+        if key not in self._evaluators:
+            self._evaluators[key] = self._make_evaluator(order.spec)
+        return self._evaluators[key]
+
+    async def _job(
+        self, order: Order, bench: ExperimentSession, private: Path | None, gpus: dict[str, str]
+    ) -> Job:
+        launch, workspace = self._machine.launch, self._machine.workspace
+        shell = await self._machine.shell(bench, gpus)
+        named = named_paths(f"{order.spec.command or ''} {launch.setup or ''}")
+        context = (
+            order.node.id,
+            launch.goal,
+            bench.path,
+            order.git_ref,
+            order.parent_ref,
+            order.node,
+        )
+        return Job(
+            shell=replace(shell, read=[*shell.read, *named]),
+            seconds=order.seconds,
+            exclusive=order.timed,
+            private=private,
+            changed=[] if order.opening else workspace.changed(order.baseline, order.commit),
+            context=partial(IterationEvaluationContext, *context),
+            files=workspace.files(order.commit),
+            has_score=partial(reports_the_metric, launch.goal, launch.metric),
+        )
+
+    def _inspected(
+        self, order: Order, found: Finding, bench: ExperimentSession, private: Path | None
+    ) -> Finding:
+        """Look at what the run wrote: keep its artifacts, and catch a change to the evaluator."""
+        output, redact = found.output, self._machine.sandbox.redact
+        if output.failure and shutil.disk_usage(bench.path).free < 2**20:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(bench.path))
+        touched = {
+            path: entry for path, entry in bench.touched().items() if not LITTER.match_file(path)
+        }
+        if order.node.id != BASELINE and (breach := self._breach(order, bench, touched, private)):
+            output = replace(output, failure=breach, cheated=True)
+        if order.keep and not output.failure:
+            files = (
+                path for path, entry in touched.items() if entry and isinstance(entry.content, Path)
+            )
+            self._artifacts.keep(order.node.id, bench.path, files)
+        output = replace(
+            output, log=redact(output.log), failure=output.failure and redact(output.failure)
+        )
+        return Finding(output, found.spec, tuple(touched))
+
+    def _breach(
+        self, order: Order, bench: ExperimentSession, touched: Changes, private: Path | None
+    ) -> str | None:
+        if path := self._machine.changed_data():
+            return f"{path} is read-only data, and has changed"
+        unexpected = touched.keys() - set(order.expected_outputs)
+        rules = EditRules(evaluator_files=order.spec.files) if unexpected else None
+        for path in unexpected:
+            if rules and bench.was_placed(path) and rules.is_frozen(path):
+                return f"the code changed {path} while it was being evaluated"
+            if private and Path(os.path.realpath(bench.path / path)).is_relative_to(private):
+                return f"the code linked {path} to the evaluator's private files"
+        return None
+
+
+def evaluator_for(
+    machine: Machine, spec: EvaluatorSpec, callback: IterationEvaluator | None = None
+) -> Evaluator:
+    return Evaluator(
+        spec,
+        setup=machine.launch.setup,
+        callback=callback,
+        failure_policy=machine.launch.iteration_evaluator_failure_policy,
+        confined=machine.config.sandbox.enabled,
+    )
+
+
+def holdout_files(launch: Launch) -> Files:
+    """They are laid over the evaluation folder."""
+    if not launch.holdout_dir:
+        return {}
+    folder = Path(launch.holdout_dir)
+    names = (name for name in walk(folder, [folder / "private"]) if name != "private")
+    return {f"{EVALUATION_DIR}/{name}": file_entry(folder / name) for name in names}

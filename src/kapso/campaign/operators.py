@@ -1,0 +1,112 @@
+"""The operators that are code, not agents: merging two gains, and pruning the winner's diff."""
+
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+from pygit2.enums import FileMode
+
+from kapso.agents.base import Report, Task
+from kapso.campaign.site import Site
+from kapso.errors import AgentFailed, OutOfBudget
+from kapso.evaluation.rules import is_test
+from kapso.journal.objective import Objective
+from kapso.workspace.repository import Changes, Entry
+from kapso.workspace.session import ExperimentSession
+
+MOST_PARTS = 24
+_PROSE = (".md", ".rst", ".txt", ".toml")
+
+
+def merge_changes(site: Site, onto: int, other: int) -> Changes | None:
+    """What applying `other`'s own change does to `onto`. None if they conflict."""
+    base = site.commit_of(site.history.change_base(other))
+    return site.workspace.cherry_pick(base, site.commit_of(other), site.commit_of(onto))
+
+
+@dataclass(frozen=True)
+class Merger:
+    site: Site
+    desk: ExperimentSession
+
+    async def run(self, task: Task) -> Report:
+        other = self.site.history.experiments[task.id].merged or 0
+        changes = merge_changes(self.site, task.parent, other)
+        if changes is None:
+            raise AgentFailed(f"the change of experiment {other} does not apply")
+        self.desk.apply(changes)
+        return Report(f"Merge experiment {other}: {self.site.history.submissions[other].summary}")
+
+
+@dataclass(frozen=True)
+class Part:
+    """Lines `start` to `end` of a file, and what the baseline has in their place."""
+
+    path: str
+    start: int
+    end: int
+    original: tuple[bytes, ...]
+
+
+def parts_of(site: Site, commit: str) -> list[Part]:
+    """The largest hunks that differ from the baseline. A score says nothing on docs and tests."""
+    workspace, parts = site.workspace, []
+    for path in workspace.changed(site.baseline, commit):
+        old, new = (workspace.files(each).get(path) for each in (site.baseline, commit))
+        if (
+            not (old and new)
+            or FileMode.LINK in (old.mode, new.mode)
+            or path.endswith(_PROSE)
+            or is_test(path)
+        ):
+            continue
+        before, after = (workspace.read(entry).splitlines(keepends=True) for entry in (old, new))
+        if len(after) <= 20_000 and not any(b"\0" in line for line in after[:50]):
+            hunks = (
+                op for op in SequenceMatcher(None, before, after).get_opcodes() if op[0] != "equal"
+            )
+            parts += [
+                Part(path, c, d, tuple(before[a:b]))
+                for _, a, b, c, d in hunks
+                if _has_code(before[a:b] + after[c:d])
+            ]
+    return sorted(parts, key=lambda part: part.start - part.end - len(part.original))[:MOST_PARTS]
+
+
+@dataclass(frozen=True)
+class Pruner:
+    site: Site
+    desk: ExperimentSession
+
+    async def run(self, task: Task) -> Report:
+        objective = self.site.journal.latest(Objective)
+        parts = parts_of(self.site, self.desk.commit)
+        dropped: list[Part] = []
+        bar = objective.rank(task.history.results[task.parent].metrics)
+        try:
+            for part in parts:
+                self._write(parts, [*dropped, part])
+                if (rank := objective.rank((await task.evaluate()).metrics)) >= bar:
+                    bar = rank
+                    dropped.append(part)
+        except OutOfBudget:
+            pass  # what is dropped by now has been measured
+        finally:
+            self._write(parts, dropped)
+        return Report(
+            f"Drop {len(dropped)} of {len(parts)} parts of the change, which did not help"
+        )
+
+    def _write(self, parts: list[Part], dropped: list[Part]) -> None:
+        files, changes = self.site.workspace.files(self.desk.commit), {}
+        for path in {part.path for part in parts}:
+            lines = self.site.workspace.read(files[path]).splitlines(keepends=True)
+            for part in sorted(
+                (each for each in dropped if each.path == path), key=lambda each: -each.start
+            ):
+                lines[part.start : part.end] = part.original
+            changes[path] = Entry(files[path].mode, b"".join(lines))
+        self.desk.apply(changes)
+
+
+def _has_code(lines: list[bytes]) -> bool:
+    return any(line.strip() and not line.lstrip().startswith((b"# ", b"//")) for line in lines)
