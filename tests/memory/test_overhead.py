@@ -33,9 +33,11 @@ def crowded_history(length):
     return history
 
 
-@pytest.mark.parametrize("length", [60, 120, 190, 1000])
+@pytest.mark.parametrize(
+    ("length", "advice"), [(60, 0), (120, 400), (190, 120), (190, 400), (1000, 0)]
+)
 @pytest.mark.parametrize(("style", "most"), [("one_reply", 4096), ("tools", 8192)])
-async def test_what_is_added_at_experiment_1000(tmp_path, monkeypatch, length, style, most):
+async def test_what_is_added_at_experiment_1000(tmp_path, monkeypatch, length, advice, style, most):
     """Every part is full: history, claims, notes, data, protected files and files not shown."""
     write_files(tmp_path / "data", {f"table_{at}.csv": "a,b,c\n1,2,3\n" * 50 for at in range(9)})
     files = {f"package/module_{at}.py": "Y = 1\n" * 11_000 for at in range(30)} | PROJECT
@@ -48,7 +50,7 @@ async def test_what_is_added_at_experiment_1000(tmp_path, monkeypatch, length, s
             server,
         ),
         open_task(
-            tmp_path / "work", files, goal=GOAL, tools={}, advice="a" * 120, **options
+            tmp_path / "work", files, goal=GOAL, tools={}, advice="a" * advice, **options
         ) as task,
     ):
         await BuiltinAgent(setup).run(task)
