@@ -204,23 +204,25 @@ class _Layout:
             share = min(1500, self._room // 5)
             self._add_clipped("tried", latest.diagnostics, share, self._say.output)
         lines = brief.attempts.lines()[latest is not None :]
-        self._add_lines("tried", lines, min(1300, self._room // 3), self._say.earlier)
+        # Long advice takes its room from here, so that the whole stays under 4 KB.
+        share = min(max(400, 850 - len(brief.advice)), self._room // 3)
+        self._add_lines("tried", lines, share, self._say.earlier)
 
     def _add_memory(self) -> None:
         brief = self._brief
         if self._plain or brief.attempts is None:
             return
         notes = latest_notes(brief.attempts.history, brief.attempts.current, 4, brief.redact)
-        self._add_lines("memory", notes, min(500, self._room // 4), self._say.notes)
+        self._add_lines("memory", notes, min(400, self._room // 4), self._say.notes)
         if brief.repo_memory is not None:
             claims = brief.repo_memory().most_useful(set(brief.ranking.related()), 5)
             lines = (brief.redact(each.describe()) for each in claims)
-            self._add_lines("memory", lines, min(600, self._room // 4), self._say.claims)
+            self._add_lines("memory", lines, min(450, self._room // 4), self._say.claims)
 
     def _add_data(self) -> None:
         if self._brief.data_dir is not None:
             lines = map(self._brief.redact, _describe_data(self._brief.data_dir))
-            self._add_lines("data", lines, min(500, self._room // 3), self._say.data)
+            self._add_lines("data", lines, min(400, self._room // 3), self._say.data)
 
     def _add_other_files(self) -> bool:
         """Whether all the editable code is now shown."""
@@ -238,7 +240,7 @@ class _Layout:
             if len(missed) == _MISSES:
                 break
         if not self._plain:
-            self._add_lines("others", missed, min(400, self._room), self._say.others)
+            self._add_lines("others", missed, min(250, self._room), self._say.others)
             for path in related[:_MISSES]:
                 self._add_file("reference", path, self._room // 4)
         return not any(map(ranking.is_essential, missed))

@@ -12,7 +12,9 @@ _MOST_CLAIMS = 6
 _MOST_NOTES = 2
 _MOST_EVIDENCE = 4
 _LONGEST_LINE = 2000
-_CLOSING = re.compile(r"[ \t>*`-]{0,8}(FACT|NOTE) ?(?:\(([^()]{0,60})\))?[*`]{0,2}:[*`]{0,2}(.*)")
+_CLOSING = re.compile(
+    r"[\ufeff \t>*`-]{0,8}(FACT|NOTE) ?(?:\(([^()]{0,60})\))?[*`]{0,2}:[*`]{0,2}(.*)"
+)
 _FENCE = re.compile(r"`{3,}+(?!.*`)|~{3,}|<{4,}(?= ?SEARCH)")
 
 ContentId = Callable[[str], str | None]
@@ -43,7 +45,7 @@ def read_report(text: str, content_id: ContentId) -> tuple[tuple[Claim, ...], tu
 def _prose(text: str) -> Iterator[str]:
     """The lines outside code, where NOTE is a common word."""
     closer = ""
-    for whole in text.removeprefix("\ufeff").splitlines():
+    for whole in text.encode(errors="replace").decode("utf-8-sig").splitlines():
         line = whole.strip()[:_LONGEST_LINE]
         if closer:
             closer = "" if line.startswith(closer) else closer
@@ -54,10 +56,15 @@ def _prose(text: str) -> Iterator[str]:
 
 
 def _claim(topic: str, words: str, content_id: ContentId) -> Claim | None:
-    statement, _, files = words.rstrip(". ").rpartition("[")
-    names = files.removesuffix("]").split(",")[: 2 * _MOST_EVIDENCE]
-    located = filter(None, (_locate(name, content_id) for name in names))
-    evidence, text = dict(islice(located, _MOST_EVIDENCE)), one_line(statement, LONGEST)
+    evidence: dict[str, str] = {}
+    while len(evidence) < _MOST_EVIDENCE:
+        before, _, files = words.rstrip("., ").rpartition(" [")
+        names = re.split("[,;]", files.removesuffix("]"))[: 2 * _MOST_EVIDENCE]
+        located = dict(filter(None, (_locate(name, content_id) for name in names)))
+        if not (located and files.endswith("]")):
+            break
+        words, evidence = before, located | evidence
+    evidence, text = dict(islice(evidence.items(), _MOST_EVIDENCE)), one_line(words, LONGEST)
     section = "_".join(re.findall(r"[^\W_]+", topic.lower()))[:24] or "general"
     return Claim(section=section, text=text, evidence=evidence) if text and evidence else None
 

@@ -9,7 +9,7 @@ from typing import Self
 
 from kapso.errors import InputError
 
-_VERSION = 1
+_APPLICATION, _VERSION = 0x4B545831, 1
 _MOST_WORDS = 64
 _TITLE_WEIGHT = 3.0
 _WORD = re.compile(r"[^\W_]+")
@@ -18,6 +18,7 @@ _SCHEMA = f"""
 BEGIN;
 CREATE TABLE IF NOT EXISTS keys (row INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE);
 CREATE VIRTUAL TABLE IF NOT EXISTS texts USING fts5(title, body, tokenize='porter unicode61');
+PRAGMA application_id = {_APPLICATION};
 PRAGMA user_version = {_VERSION};
 COMMIT;
 """
@@ -50,10 +51,12 @@ class TextIndex:
     def __init__(self, path: Path | None = None) -> None:
         try:
             self._db = sqlite3.connect(path or ":memory:")
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+            mark = self._db.execute(
+                "SELECT * FROM pragma_application_id, pragma_user_version"
+            ).fetchone()
             if not self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 self._db.executescript(_SCHEMA)
-            elif version != _VERSION:
+            elif mark != (_APPLICATION, _VERSION):
                 self._db.close()
                 raise sqlite3.DatabaseError("it has another format")
         except sqlite3.Error as error:

@@ -1,6 +1,7 @@
 """A tool's parameters: described one way and checked one way, for models and for MCP alike."""
 
-from collections.abc import Awaitable
+import inspect
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -15,6 +16,11 @@ class SchemaTool(Tool):
     """A tool that brings its JSON schema, takes `**arguments`, and checks them itself."""
 
     schema: dict[str, Any]
+
+
+def as_tools(*functions: Callable[..., Awaitable[str]]) -> list[Tool]:
+    """Each under its own name, described by its docstring."""
+    return [Tool(f.__name__, " ".join((inspect.getdoc(f) or "").split()), f) for f in functions]
 
 
 class WrongArguments(ValueError):

@@ -2,8 +2,8 @@
 
 from kapso.campaign.toolkit import ToolAccess
 from kapso.errors import OutOfBudget
+from kapso.runtime.calls.signature import as_tools
 from kapso.runtime.model import Tool
-from kapso.tools.gates import as_tools
 from kapso.tools.gates.history import describe_score
 
 

@@ -8,10 +8,10 @@ from kapso.campaign.toolkit import ToolAccess
 from kapso.journal.history import History
 from kapso.journal.objective import Metrics, Objective
 from kapso.journal.records import BASELINE, Result
+from kapso.runtime.calls.signature import as_tools
 from kapso.runtime.model import Tool
 from kapso.runtime.text_index import Document, TextIndex
 from kapso.text import clip, one_line, printable
-from kapso.tools.gates import as_tools
 
 _MOST = 15
 _DIFF_PAGE = 8_000
@@ -88,7 +88,7 @@ def _lines(access: ToolAccess, results: Iterable[Result]) -> str:
 def _line(access: ToolAccess, result: Result) -> str:
     history, number = access.history, result.experiment
     origin = "the baseline" if number == BASELINE else f"from #{history.experiments[number].parent}"
-    if result.score is None:
+    if result.status != "scored" or result.score is None:
         outcome = f"{result.status}: {one_line(access.redact(result.reason or ''), 200)}"
     else:
         outcome = describe_score(result.score, result.metrics, access.objective)

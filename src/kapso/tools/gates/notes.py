@@ -3,9 +3,9 @@
 from kapso.campaign.toolkit import ToolAccess
 from kapso.memory.closing import LONGEST
 from kapso.memory.notes import latest_notes
+from kapso.runtime.calls.signature import as_tools
 from kapso.runtime.model import Tool
 from kapso.text import one_line
-from kapso.tools.gates import as_tools
 
 _MOST_IN_A_RUN = 10
 

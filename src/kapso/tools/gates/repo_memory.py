@@ -4,8 +4,8 @@ from functools import cache
 
 from kapso.campaign.toolkit import ToolAccess
 from kapso.memory.repo_memory import ARCHITECTURE, RepoMemory
+from kapso.runtime.calls.signature import as_tools
 from kapso.runtime.model import Tool
-from kapso.tools.gates import as_tools
 
 
 def tools(access: ToolAccess) -> list[Tool]:
