@@ -21,8 +21,18 @@ measurements = st.builds(
 records = st.one_of(
     st.builds(Experiment, id=ids, parent=ids, branch=text, agent=text),
     st.builds(Submission, experiment=ids, commit=text, tree=text, summary=text),
-    st.builds(Evaluation, experiment=ids, measurement=measurements),
-    st.builds(Result, experiment=ids, score=st.none() | numbers),
+    st.builds(
+        Evaluation,
+        experiment=ids,
+        purpose=st.sampled_from(["first", "duel"]),
+        measurement=measurements,
+    ),
+    st.builds(
+        Result,
+        experiment=ids,
+        status=st.sampled_from(["scored", "invalid"]),
+        score=st.none() | numbers,
+    ),
     st.builds(Promotion, experiment=ids),
     st.builds(Usage, model_calls=ids, cost_usd=st.none() | st.floats(0, 100)),
 )

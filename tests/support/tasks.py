@@ -5,7 +5,7 @@ async with open_task(tmp_path / "work", {"main.py": "X = 1\\n"}, score=read_scor
 """
 
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -47,6 +47,9 @@ class CountingMeter:
 
     def waiting(self, reason):
         pass
+
+    def resting(self, reason):
+        return nullcontext()
 
 
 def redact(text):

@@ -93,8 +93,8 @@ class Assignments:
 
     async def trial(self, experiment: Experiment, desk: ExperimentSession) -> Measurement:
         """Score work in progress. It counts against the budget, and decides nothing."""
-        if not self.budget.affordable():
-            raise OutOfBudget("the budget has no evaluation to spare")
+        if not self.budget.affordable() or self.budget.trials_for(experiment.id) == 0:
+            raise OutOfBudget("the budget has no more evaluations for this experiment")
         site = self.site
         draft = review.gather(site, desk, self.rules)
         commit = site.workspace.commit(desk.commit, draft.changes, "Work in progress")

@@ -102,7 +102,11 @@ class Budget:
         return minutes * 60 / dollars if minutes and dollars else SECONDS_PER_DOLLAR
 
     def trials_for(self, experiment: int) -> int | None:
-        return None if self.limits.max_evaluations is None else self._flights[experiment].owed - 1
+        return (
+            None
+            if self.limits.max_evaluations is None
+            else max(0, self._flights[experiment].owed - 1)
+        )
 
     def dollars_for_one(self) -> float | None:
         if self.limits.cost_budget is None:

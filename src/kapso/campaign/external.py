@@ -149,6 +149,5 @@ def _worktree(campaign: Campaign, experiment: Experiment) -> Path:
 
 
 def _desk(campaign: Campaign, experiment: Experiment) -> ExperimentSession:
-    desk = ExperimentSession(campaign.site.workspace, _worktree(campaign, experiment))
-    desk.adopt(campaign.start_of(experiment))
-    return desk
+    path = _worktree(campaign, experiment)
+    return ExperimentSession(campaign.site.workspace, path, adopt=campaign.start_of(experiment))

@@ -24,6 +24,8 @@ from kapso.workspace.python import Interpreter
 from kapso.workspace.repository import ExperimentWorkspace, Files, link_entry
 from kapso.workspace.session import ExperimentSession, remove_tree
 
+_PROVIDERS = ("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_")
+
 
 class Machine:
     """`launch` and `origin` name the folders as they lie on this machine."""
@@ -47,12 +49,19 @@ class Machine:
         self.links = {path: link_entry(real) for path, real in origin.links.items()}
         readable = [python.library, workspace.objects, *map(Path, origin.links.values())]
         hidden = _hidden(launch, workspace.root)
+        for_servers = _for_tool_servers(config)
         self.sandbox = Sandbox(
-            runner, config.sandbox, python=python.executable, hidden=hidden, readable=readable
+            runner,
+            config.sandbox,
+            python=python.executable,
+            hidden=hidden,
+            readable=readable,
+            env=dict.fromkeys(for_servers, ""),
         )
+        self.sandbox.keep_secret(*for_servers.values())
         self._environments = Environments(runner, python, say)
         self._declared = lru_cache(maxsize=16)(self._requirements)
-        self._idle: dict[str, list[ExperimentSession]] = {}
+        self._idle: dict[str, list[tuple[ExperimentSession, bool]]] = {}
         self._made = 0
         self._data_stamps = self._stamp_data()
         self.clear_worktrees()
@@ -73,16 +82,20 @@ class Machine:
         """Lend a worktree that holds `commit`. Those of one `use` never serve another."""
         idle = self._idle.setdefault(use, [])
         if idle:
-            session = idle.pop()
+            session, ended_well = idle.pop()
         else:
             self._made += 1
             path = self.workspace.state / "worktrees" / f"{use}-{self._made}"
-            session = ExperimentSession(self.workspace, path)
-        session.reset(commit, {**self.links, **extras}, self.baseline)
+            session, ended_well = ExperimentSession(self.workspace, path), False
+        # Every use that ends well ends with a look at what it touched, and confined code is gone.
+        untouched = ended_well and self.config.sandbox.enabled
+        session.reset(commit, {**self.links, **extras}, self.baseline, idle=untouched)
+        ended_well = False
         try:
             yield session
+            ended_well = True
         finally:
-            idle.append(session)
+            idle.append((session, ended_well))
 
     async def shell(self, session: ExperimentSession, gpus: Mapping[str, str]) -> Shell:
         """A confined shell in the worktree, whose Python has what the code there declares.
@@ -153,6 +166,19 @@ class Machine:
 def local_repository(launch: Launch) -> Path | None:
     source = launch.initial_repo
     return Path(source) if source and not is_url(source) else None
+
+
+def _for_tool_servers(config: Config) -> dict[str, str]:
+    """The variables that hold outside servers' keys. Paths and the agents' own keys are not."""
+    servers = config.tools.servers.values()
+    settings = " ".join(
+        text
+        for each in servers
+        for text in (*each.args, *each.env.values(), *each.headers.values(), each.url or "")
+    )
+    names = set(re.findall(r"\$\{(\w+)\}", settings)) - set(config.sandbox.pass_env)
+    values = {name: os.environ.get(name, "") for name in names if not name.startswith(_PROVIDERS)}
+    return {name: value for name, value in values.items() if value and not value.startswith("/")}
 
 
 def _hidden(launch: Launch, root: Path) -> list[Path]:

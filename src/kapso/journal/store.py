@@ -41,6 +41,8 @@ _KINDS: dict[str, type[Record]] = {
     "outcome": Outcome,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
+# These survive a kill at once, and a power cut together with the result that follows them.
+_SYNCED_LATER = (Experiment, Evaluation, Usage, Note, Tick)
 
 R = TypeVar("R", bound=Record)
 
@@ -96,7 +98,9 @@ class Journal:
         """Store all of `records` durably, or none."""
         stamp = (time.time(), self.elapsed)
         rows = [(*stamp, _NAMES[type(record)], record.model_dump_json()) for record in records]
+        sync = "NORMAL" if all(isinstance(record, _SYNCED_LATER) for record in records) else "FULL"
         with _as_os_error(self._path), self._db:
+            self._db.execute(f"PRAGMA synchronous = {sync}")
             self._db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", rows)
         self._recorded_seconds = stamp[1]
         for record in records:
@@ -116,7 +120,7 @@ class Journal:
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer Kapso. Upgrade Kapso to open it.")
-        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+        self._db.execute("PRAGMA journal_mode = WAL")
         if version == 0:
             self._db.executescript(f"""
                 BEGIN;

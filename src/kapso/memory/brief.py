@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from kapso.evaluation.rules import EditRules
@@ -84,7 +84,13 @@ class Brief:
     def main_file(self) -> str | None:
         essential = filter(self.ranking.is_essential, self.ranking.editable())
         code = (path for path in essential if not path.startswith(("README", "requirements")))
-        return next((path for path in code if self.folder.text(path, 1024) is not None), None)
+        candidates = chain(code, self._other_subjects())
+        return next((path for path in candidates if self.folder.text(path, 1024) is not None), None)
+
+    def _other_subjects(self) -> Iterator[str]:
+        """Code that has a score without any source, such as a prompt or a page, is still code."""
+        if self.parent and self.parent.score is not None:
+            yield from (path for path in self.files if not self.rules.refusal(path))
 
     @cached_property
     def folder(self) -> Folder:
@@ -191,7 +197,7 @@ class _Layout:
 
     def _add_history(self) -> None:
         brief, parent = self._brief, self._brief.parent
-        if parent is not None and brief.main_file is not None:
+        if parent is not None and (brief.main_file is not None or not self._plain):
             reason = one_line(brief.redact(parent.reason or ""), 200)
             self._add("parent", self._say.parent(parent, reason))
             if not self._plain or parent.score is None:

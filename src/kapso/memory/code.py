@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from itertools import chain
 from posixpath import basename, splitext
 
@@ -72,14 +73,8 @@ class Ranking:
     def __init__(self, folder: Folder, files: Sequence[str], rules: EditRules) -> None:
         self._folder = folder
         self._rules = rules
-        hidden = (f"{PRIVATE_DIR}/", f"{DATA_DIR}/")
-        self._files = [f for f in files if not f.startswith(hidden) and not _LOCK_FILE.search(f)]
         self._weights: Counter[str] = Counter()
-        self._paths = set(self._files)
-        self._by_ending: dict[str, list[str]] = defaultdict(list)
-        for path in self._files:
-            for ending in {basename(path), _last_two(path)}:
-                self._by_ending[ending].append(path)
+        self._files, self._paths, self._by_ending = _catalogue(tuple(files))
 
     def notice(self, text: str, weight: int) -> None:
         self._credit(_names_in(text[:SCANNED_BYTES]), weight)
@@ -108,8 +103,7 @@ class Ranking:
     def editable(self) -> Iterator[str]:
         """The related files first, then other code. Prose comes only when the user chose it."""
         last = Kind.PROSE if self._rules.editable else Kind.SETTINGS
-        others = [path for path in self._files if path not in self._weights and kind(path) <= last]
-        others.sort(key=lambda path: (path.startswith("."), kind(path), path.count("/")))
+        others = (path for path in self._files if path not in self._weights and kind(path) <= last)
         return (path for path in chain(self.related(), others) if not self._rules.refusal(path))
 
     def is_essential(self, path: str) -> bool:
@@ -127,6 +121,19 @@ class Ranking:
                 return [ending]
         found = [p for p in self._by_ending.get(_last_two(name), ()) if p.endswith(f"/{name}")]
         return found if len(found) <= 3 else []
+
+
+@lru_cache(maxsize=4)
+def _catalogue(files: tuple[str, ...]) -> tuple[list[str], set[str], dict[str, list[str]]]:
+    """In order of likely interest, as a set, and by their endings. Most commits have the same."""
+    hidden = (f"{PRIVATE_DIR}/", f"{DATA_DIR}/")
+    shown = [path for path in files if not path.startswith(hidden) and not _LOCK_FILE.search(path)]
+    shown.sort(key=lambda path: (path.startswith("."), kind(path), path.count("/")))
+    by_ending: dict[str, list[str]] = defaultdict(list)
+    for path in shown:
+        for ending in {basename(path), _last_two(path)}:
+            by_ending[ending].append(path)
+    return shown, set(shown), by_ending
 
 
 def expected_file(evaluator: str) -> str:

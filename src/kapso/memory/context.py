@@ -55,7 +55,9 @@ class ContextManager:
             evaluator=evaluator,
             evaluator_file=evaluator_file,
             parent=self._history.results.get(experiment.parent),
-            attempts=Attempts(self._history, experiment.id, self._redact),
+            attempts=None
+            if experiment.operator == "restart"
+            else Attempts(self._history, experiment.id, self._redact),
             repo_memory=repo_memory,
             answers=answers,
             advice=advice,

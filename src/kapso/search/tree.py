@@ -39,7 +39,11 @@ class TreeSearch:
         bandit = Bandit(situation)
         free = FreeOperators(situation, bandit, self.operators)
         if free.is_time_to_prune():
-            return None if situation.in_flight else Proposal(situation.history.best, "prune")
+            return (
+                None
+                if situation.in_flight
+                else Proposal(situation.history.best, "prune", trials=situation.prunable_parts())
+            )
         if situation.goal_achieved:
             return None
         asking = _Asking(self, situation, bandit)

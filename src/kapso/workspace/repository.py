@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from kapso.workspace.layout import DATA_DIR, PRIVATE_DIR, STATE_DIR
 
 BASELINE_BRANCH = "main"
 
+_LISTINGS_KEPT = 24
 _SETTINGS = {"core.autocrlf": "false", "core.excludesFile": "/dev/null", "core.symlinks": "true"}
 
 
@@ -39,7 +39,7 @@ class ExperimentWorkspace:
         for stale in [*root.glob(".git/*.lock"), *root.glob(".git/refs/**/*.lock")]:
             stale.unlink()
         self._git = pygit2.Repository(str(root))
-        self.files = lru_cache(maxsize=16)(self._files)
+        self._listings: dict[str, Files] = {}
 
     @classmethod
     def create(cls, root: Path, files: Files) -> tuple["ExperimentWorkspace", str]:
@@ -59,16 +59,21 @@ class ExperimentWorkspace:
     def commit(self, parent: str | None, changes: Changes, message: str) -> str:
         if parent and not changes:
             return parent
-        index = self._index(parent)
-        for path in [path for path, entry in changes.items() if entry is None]:
-            index.remove(path)
-        for path, entry in changes.items():
-            if entry is not None:
-                index.add(pygit2.IndexEntry(path, self._store(entry), FileMode(entry.mode)))
-        author = _author()
+        stored = {
+            path: entry and Entry(entry.mode, self._store(entry)) for path, entry in changes.items()
+        }
+        tree = self._updated(self._tree(parent) if parent else None, stored).write()
         parents = [pygit2.Oid(hex=parent)] if parent else []
-        tree = index.write_tree(self._git)
-        return str(self._git.create_commit(None, author, author, message, tree, parents))
+        commit = str(self._git.create_commit(None, _author(), _author(), message, tree, parents))
+        files = {**(self.files(parent) if parent else {}), **stored}
+        self._remember(commit, {path: entry for path, entry in files.items() if entry})
+        return commit
+
+    def files(self, commit: str) -> Files:
+        known = self._listings.pop(commit, None)
+        return self._remember(
+            commit, dict(_walk(self._tree(commit), "")) if known is None else known
+        )
 
     def set_branch(self, name: str, commit: str) -> None:
         self._git.references.create(f"refs/heads/{name}", commit, force=True)
@@ -106,11 +111,6 @@ class ExperimentWorkspace:
         tree = str(merged.write_tree(self._git))
         return {path: self.files(tree).get(path) for path in self.changed(onto, tree)}
 
-    def write_index(self, commit: str, path: Path) -> None:
-        index = pygit2.Index(str(path))
-        index.read_tree(self._tree(commit))
-        index.write()
-
     def check_out(self, branch: str, commit: str) -> bool:
         """Put `commit` in the campaign's folder. True if edits found there went to `git stash`."""
         git = self._git
@@ -139,17 +139,36 @@ class ExperimentWorkspace:
             self._git.stash(_author(), "Edits found before delivery")
         return edited
 
-    def _files(self, commit: str) -> Files:
-        return dict(_walk(self._tree(commit), ""))
+    def _remember(self, commit: str, files: Files) -> Files:
+        self._listings[commit] = files
+        if len(self._listings) > _LISTINGS_KEPT:
+            del self._listings[next(iter(self._listings))]
+        return files
 
     def _tree(self, commit: str) -> pygit2.Tree:
         return self._git[commit].peel(pygit2.Tree)
 
-    def _index(self, commit: str | None) -> pygit2.Index:
-        index = pygit2.Index()
-        if commit:
-            index.read_tree(self._tree(commit))
-        return index
+    def _updated(self, tree: pygit2.Tree | None, changes: Changes) -> pygit2.TreeBuilder:
+        """Only the folders that hold a change are written again."""
+        builder = self._git.TreeBuilder() if tree is None else self._git.TreeBuilder(tree)
+        below: dict[str, dict[str, Entry | None]] = {}
+        for path, entry in changes.items():
+            name, is_folder, rest = path.partition("/")
+            if is_folder:
+                below.setdefault(name, {})[rest] = entry
+            elif entry:
+                builder.insert(name, self._store(entry), entry.mode)
+            else:
+                builder.remove(name)
+        for name, inner in below.items():
+            if changes.get(name):  # a file has taken the folder's place
+                continue
+            old = tree[name] if tree is not None and name in tree else None
+            folder = self._updated(old if isinstance(old, pygit2.Tree) else None, inner)
+            builder.insert(name, folder.write(), FileMode.TREE) if len(folder) else builder.remove(
+                name
+            )
+        return builder
 
     def _store(self, entry: Entry) -> pygit2.Oid:
         if isinstance(entry.content, pygit2.Oid):

@@ -5,10 +5,12 @@ import posixpath
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from operator import attrgetter
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
+from pygit2 import Index, IndexEntry, Oid
 from pygit2.enums import FileMode
 
 from kapso.workspace.patterns import LITTER, SECRETS
@@ -22,7 +24,10 @@ from kapso.workspace.repository import (
     text_entry,
 )
 
-Stamp = tuple[int, int, int, int, int]
+Stamp = tuple[int, int, int, int]
+Scan = tuple[dict[str, Stamp], set[str]]
+
+_INDEX = ".git/index"
 
 
 class ExperimentSession:
@@ -30,31 +35,49 @@ class ExperimentSession:
     reset there; the engine never reads it, and the campaign's refs are out of reach.
     """
 
-    def __init__(self, workspace: ExperimentWorkspace, path: Path) -> None:
+    def __init__(self, workspace: ExperimentWorkspace, path: Path, adopt: str = "") -> None:
+        """`adopt` is the commit from which another process made this worktree, to look at it."""
         self.path = path
-        self.commit = ""
+        self.commit = adopt
         self._workspace = workspace
-        self._placed: dict[str, tuple[Entry, Stamp]] = {}
-        path.mkdir(parents=True, exist_ok=True)
+        self._extras: Files = {}
+        self._stamps: dict[str, Stamp] = {}
+        """Of each file as it was placed."""
+        self._folders: set[str] = set()
+        self._last_scan: Scan | None = None
+        if adopt:  # any file may differ
+            self._stamps = dict.fromkeys(workspace.files(adopt), (0, 0, 0, 0))
+        else:
+            remove_tree(path)
+            path.mkdir(parents=True)
+            self._index = Index(str(path / _INDEX))
 
-    def reset(self, commit: str, extras: Files, baseline: str | None = None) -> None:
-        """Hold `commit` and `extras`, and nothing else. Only what differs is written."""
-        wanted = {**self._workspace.files(commit), **extras}
-        wanted |= self._git_files(commit, baseline or commit, extras)
-        found, folders = _scan(self.path)
-        kept = {
-            path: placed
-            for path, placed in self._placed.items()
-            if placed == (wanted.get(path), found.get(path))
-        }
-        for path in found.keys() - kept.keys():
-            os.unlink(self.path / path)
-        for folder in sorted(folders - _folders_of(kept), reverse=True):
-            os.rmdir(self.path / folder)
-        for path in wanted.keys() - kept.keys():
-            kept[path] = (wanted[path], self._write(path, wanted[path]))
-        self._workspace.write_index(commit, self.path / ".git" / "index")
-        self._placed, self.commit = kept, commit
+    def reset(self, commit: str, extras: Files, baseline: str, *, idle: bool = False) -> None:
+        """Hold `commit` and `extras`, and nothing else. Only what differs is written.
+
+        `idle` vouches that nothing has been added or edited since the last call of `touched`.
+        """
+        workspace, files = self._workspace, self._workspace.files(commit)
+        found, folders = self._last_scan if idle and self._last_scan else _scan(self.path)
+        extras = {**extras, **self._git_files(commit, baseline, extras)}
+        moved = workspace.changed(self.commit, commit) if self.commit else files
+        swapped = (
+            path for path in {*extras, *self._extras} if extras.get(path) != self._extras.get(path)
+        )
+        stale = {*moved, *swapped, *self._differing(found)}
+        for path in stale:
+            self._stamps.pop(path, None)
+            if path in found:
+                (self.path / path).unlink(missing_ok=True)
+        wanted = {path: entry for path in stale if (entry := extras.get(path) or files.get(path))}
+        if folders != self._folders or len(wanted) < len(stale - {_INDEX}):
+            self._folders = _folders_of([*self._stamps, *wanted])
+            for folder in sorted(folders - self._folders, reverse=True):
+                os.rmdir(self.path / folder)
+        self._folders |= _folders_of(wanted)
+        self._stamps |= {path: self._write(path, entry) for path, entry in wanted.items()}
+        self._write_index(moved, files)
+        self.commit, self._extras, self._last_scan = commit, extras, None
 
     def apply(self, changes: Changes) -> None:
         """Edit the worktree, as an agent would."""
@@ -63,24 +86,19 @@ class ExperimentSession:
             if entry:
                 self._write(path, entry)
 
-    def adopt(self, commit: str) -> None:
-        """Take over a worktree that another process made from `commit`. Any file may differ."""
-        files = self._workspace.files(commit)
-        self._placed = {path: (entry, (0, 0, 0, 0, 0)) for path, entry in files.items()}
-        self.commit = commit
-
     def touched(self) -> dict[str, Entry | None]:
         """Every file written or deleted since `reset`, even if it was put back afterwards."""
-        found, _ = _scan(self.path)
-        touched: dict[str, Entry | None] = dict.fromkeys(self._placed.keys() - found.keys())
-        for path, stamp in found.items():
-            if path not in self._placed or self._placed[path][1] != stamp:
-                storable = stat.S_ISREG(stamp[0]) or stat.S_ISLNK(stamp[0])
-                touched[path] = file_entry(self.path / path) if storable else None
-        return {path: entry for path, entry in touched.items() if path.split("/")[0] != ".git"}
+        found, _ = self._last_scan = _scan(self.path)
+        return {
+            path: file_entry(self.path / path)
+            if path in found and _is_storable(found[path])
+            else None
+            for path in self._differing(found)
+            if not path.startswith(".git/") and path != ".git"
+        }
 
     def was_placed(self, path: str) -> bool:
-        return path in self._placed
+        return path in self._stamps
 
     def ignored(self, paths: Iterable[str]) -> set[str]:
         """Those of `paths` that are litter, secrets, or named by a `.gitignore`."""
@@ -102,6 +120,20 @@ class ExperimentSession:
             or SECRETS.match_file(path)
             or named(path, posixpath.dirname(path))
         }
+
+    def _differing(self, found: dict[str, Stamp]) -> set[str]:
+        placed = self._stamps.get
+        edited = {path for path, stamp in found.items() if placed(path) != stamp}
+        return edited | (self._stamps.keys() - found.keys())
+
+    def _write_index(self, moved: Collection[str], files: Files) -> None:
+        for path in moved:
+            if path in self._index:
+                self._index.remove(path)
+        for path in moved:
+            if (entry := files.get(path)) and isinstance(entry.content, Oid):
+                self._index.add(IndexEntry(path, entry.content, FileMode(entry.mode)))
+        self._index.write()
 
     def _git_files(self, commit: str, baseline: str, extras: Files) -> Mapping[str, Entry]:
         texts = {
@@ -134,36 +166,39 @@ def remove_tree(path: Path) -> None:
         shutil.rmtree(path)
 
 
-def _scan(root: Path) -> tuple[dict[str, Stamp], set[str]]:
+def _scan(root: Path) -> Scan:
     """Everything below `root`: files with their stamps, and folders. It is left readable."""
     files: dict[str, Stamp] = {}
     folders: set[str] = set()
     root.chmod(0o755)
-    pending = [(str(root), "")]
+    pending = [""]
     while pending:
-        folder, prefix = pending.pop()
-        for item in list(os.scandir(folder)):
-            details = item.stat(follow_symlinks=False)
-            is_folder = stat.S_ISDIR(details.st_mode)
-            needed = 0o700 if is_folder else 0o400
-            if details.st_mode & needed != needed and not item.is_symlink():
-                os.chmod(item.path, details.st_mode | needed)
-            if is_folder:
-                folders.add(prefix + item.name)
-                pending.append((item.path, f"{prefix}{item.name}/"))
-            else:
-                files[prefix + item.name] = _stamp(details)
+        prefix = pending.pop()
+        # Through a descriptor, the kernel does not walk the whole path again for each file.
+        folder = os.open(f"{root}/{prefix}", os.O_RDONLY)
+        try:
+            for name in os.listdir(folder):
+                details = os.lstat(name, dir_fd=folder)
+                is_folder = stat.S_ISDIR(mode := details.st_mode)
+                if mode & (needed := 0o700 if is_folder else 0o400) != needed:
+                    os.chmod(name, mode | needed, dir_fd=folder)
+                if is_folder:
+                    folders.add(prefix + name)
+                    pending.append(f"{prefix}{name}/")
+                else:
+                    files[prefix + name] = _stamp(details)
+        finally:
+            os.close(folder)
     return files, folders
 
 
-def _stamp(details: os.stat_result) -> Stamp:
-    return (
-        details.st_mode,
-        details.st_size,
-        details.st_ino,
-        details.st_mtime_ns,
-        details.st_ctime_ns,
-    )
+_stamp: Callable[[os.stat_result], Stamp] = attrgetter(
+    "st_mode", "st_size", "st_mtime_ns", "st_ctime_ns"
+)
+
+
+def _is_storable(stamp: Stamp) -> bool:
+    return stat.S_ISREG(stamp[0]) or stat.S_ISLNK(stamp[0])
 
 
 def _folders_of(paths: Iterable[str]) -> set[str]:

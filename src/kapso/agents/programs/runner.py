@@ -23,6 +23,7 @@ from kapso.agents.programs.run import TOKEN_VARIABLE, Command, Failure, Halt, Ru
 from kapso.agents.programs.sign_in import SignIn
 from kapso.config import AgentSettings, ModelOverride, ProgramSettings
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError, OutOfBudget
+from kapso.memory.closing import without_closing_lines
 from kapso.runtime import keeper
 from kapso.runtime.calls.prices import Tariff
 from kapso.runtime.calls.providers import HOSTED, Endpoint
@@ -146,7 +147,7 @@ class ProgramAgent(ABC):
                 task.shell.sandbox.keep_secret(tools.token)
             await self._see_through(run, task.shell, task.transcribe)
         text = task.shell.sandbox.redact(run.text).strip()
-        idea = one_line(text.partition("\n")[0], 200).strip("#* ")
+        idea = one_line(without_closing_lines(text).strip().partition("\n")[0], 200).strip("#* ")
         if not run.finished:
             idea = f"Stopped at its share of the budget. {idea}".strip()
         return Report(idea or f"Ran {self.title}", text=text)
