@@ -1,0 +1,149 @@
+"""What runs on a node: the same machine, bench and sandbox as anywhere else."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pygit2
+
+from kapso.campaign.bench import Finding, LocalBench, Order
+from kapso.campaign.cluster import parcels
+from kapso.campaign.cluster.parcels import GitObject, Piece
+from kapso.campaign.cluster.plan import Plan
+from kapso.campaign.machine import Machine, _hidden
+from kapso.journal.launch import Launch, Origin
+from kapso.runtime.gpus import VISIBLE, Gpus
+from kapso.runtime.process import ProcessRunner
+from kapso.runtime.sandbox import Sandbox
+from kapso.workspace.python import Interpreter, active_python, install_library
+from kapso.workspace.repository import ExperimentWorkspace
+from kapso.workspace.session import remove_tree
+
+
+class Node:
+    """A Ray actor. Its folder is its runner's, which is private and goes even after a kill."""
+
+    async def begin(self, plan: Plan) -> None:
+        os.environ.update(plan.variables)  # This process serves one campaign.
+        self._plan, self._runner = plan, ProcessRunner(plan.config.limits)
+        self._folder = self._runner.scratch_path()
+        self._folder.mkdir(mode=0o700)
+        self._inputs = self._folder / "inputs"
+        self._workspace, _ = ExperimentWorkspace.create(self._folder / "campaign", {})
+        self._git = pygit2.Repository(str(self._workspace.root))
+        pygit2.settings.enable_fsync_gitdir(False)  # The user's machine has the lasting copy.
+        self._runs: dict[int, asyncio.Task[Finding]] = {}
+        self._outputs: dict[int, Iterator[list[Piece]]] = {}
+        self._dropped: set[int] = set()
+
+    async def take_inputs(self, parcel: list[Piece]) -> None:
+        parcels.unpack_inputs(self._inputs, parcel)
+
+    async def take_objects(self, parcel: list[GitObject]) -> None:
+        for item in parcel:
+            self._git.odb.write(item.kind, item.data)
+
+    async def open(self) -> None:
+        """Once the inputs are here. Raises `InputError` if this node cannot confine code."""
+        install_library(library := self._workspace.state / "lib")
+        python = await Interpreter.inspect(self._runner, active_python(), library, ())
+        self._machine = NodeMachine(self._plan, self._inputs, self._workspace, self._runner, python)
+        await self._machine.sandbox.self_check()
+        self._bench = LocalBench(self._machine)
+
+    async def run(self, number: int, order: Order, gpus: list[str]) -> Finding | None:
+        if number in self._dropped:  # Calls can overtake each other.
+            return None
+        self._machine.baseline_commit = order.baseline
+        self._machine.assigned.devices[number] = gpus
+        run = self._evaluate(number, order.model_copy(update={"worker": number}))
+        self._runs[number] = asyncio.create_task(run)
+        return await self._runs[number]
+
+    async def next_output(self, number: int) -> list[Piece]:
+        return next(self._outputs[number], [])
+
+    async def drop(self, number: int) -> None:
+        """Ends the run with its whole process tree, and removes what it wrote."""
+        if run := self._runs.pop(number, None):
+            run.cancel()
+            await asyncio.wait([run])
+        else:
+            self._dropped.add(number)
+        self._machine.assigned.devices.pop(number, None)
+        self._outputs.pop(number, None)
+        remove_tree(self._folder / f"output-{number}")
+
+    async def ping(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        await self._runner.__aexit__()
+
+    async def _evaluate(self, number: int, order: Order) -> Finding:
+        finding = await self._bench.run(order)
+        folder = self._folder / f"output-{number}"
+        # Set aside at once, since another run of the same experiment would replace them.
+        if (kept := self._workspace.state / "artifacts" / str(order.node.id)).exists():
+            kept.rename(folder)
+        self._outputs[number] = parcels.parcels(parcels.outputs(folder))
+        return finding
+
+
+class AssignedGpus(Gpus):
+    """Ray has shared them out already."""
+
+    def __init__(self) -> None:
+        self.devices: dict[int, list[str]] = {}
+
+    def environment(self, worker: int) -> dict[str, str]:
+        return {VISIBLE: ",".join(self.devices[worker])}
+
+    @asynccontextmanager
+    async def lease(self, worker: int) -> AsyncIterator[dict[str, str]]:
+        yield self.environment(worker)
+
+
+class NodeMachine(Machine):
+    def __init__(
+        self,
+        plan: Plan,
+        inputs: Path,
+        workspace: ExperimentWorkspace,
+        runner: ProcessRunner,
+        python: Interpreter,
+    ) -> None:
+        launch, origin = _mirrored(plan, inputs)
+        super().__init__(launch, origin, plan.config, workspace, runner, python, print)
+        self.baseline_commit = origin.commit
+        self.gpus = self.assigned = AssignedGpus()
+        # The originals are in sight if this node is the user's machine, or mounts its disk.
+        others = filter(os.path.exists, [*plan.hidden, *_files_of_ray()])
+        self.sandbox = Sandbox(
+            runner,
+            plan.config.sandbox,
+            python=python.executable,
+            hidden=[*_hidden(launch, workspace.root), *others],
+            readable=[python.library, workspace.objects, *map(Path, origin.links.values())],
+        )
+
+    @property
+    def baseline(self) -> str:
+        return self.baseline_commit
+
+
+def _mirrored(plan: Plan, inputs: Path) -> tuple[Launch, Origin]:
+    folders = plan.launch.model_dump(include={"eval_dir", "data_dir", "holdout_dir"})
+    moved = {name: str(parcels.mirror(inputs, path)) for name, path in folders.items() if path}
+    links = {name: str(parcels.mirror(inputs, path)) for name, path in plan.origin.links.items()}
+    return plan.launch.model_copy(update=moved), plan.origin.model_copy(update={"links": links})
+
+
+def _files_of_ray() -> list[Path]:
+    """Its token, and its session's folder, with sockets and with parcels that it put on disk."""
+    import ray
+
+    session = ray._private.worker.global_worker.node.get_session_dir_path()
+    return [Path(path) for path in (session, os.environ.get("RAY_AUTH_TOKEN_PATH")) if path]

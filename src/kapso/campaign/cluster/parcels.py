@@ -1,0 +1,143 @@
+"""Files and git objects, cut into parcels of a bounded size."""
+
+import os
+import stat
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple, TypeVar
+
+import pygit2
+
+from kapso.errors import KapsoError
+from kapso.workspace.layout import STATE_DIR
+
+PARCEL_BYTES = 4 * 2**20
+_ITEM_BYTES = 1024  # so that many empty files also fill a parcel
+
+
+class Piece(NamedTuple):
+    """A folder, a link with its target, or the next part of a file."""
+
+    path: str
+    mode: int
+    data: bytes = b""
+    mirrored: bool = False
+    """The link's absolute target is among the files that are sent."""
+
+
+class GitObject(NamedTuple):
+    kind: int
+    data: bytes
+
+
+Item = TypeVar("Item", Piece, GitObject)
+
+
+def parcels(items: Iterable[Item]) -> Iterator[list[Item]]:
+    parcel: list[Item] = []
+    size = 0
+    for item in items:
+        parcel.append(item)
+        if (size := size + len(item.data) + _ITEM_BYTES) >= PARCEL_BYTES:
+            yield parcel
+            parcel, size = [], 0
+    if parcel:
+        yield parcel
+
+
+def mirror(folder: Path, path: str | Path) -> Path:
+    """Inputs keep their whole paths below `folder`, so what lies inside what stays the same."""
+    return folder / Path(path).relative_to("/")
+
+
+def inputs(
+    roots: Collection[Path], hidden: Collection[Path], on_stray: Callable[[Path], None]
+) -> Iterator[Piece]:
+    """Links are never followed, since the sandbox might have stopped code from following them."""
+    apart, pending = {*roots, *hidden}, list(roots)
+    while pending:
+        path = pending.pop()
+        mode = path.lstat().st_mode
+        if stat.S_ISLNK(mode):
+            yield _link(path, roots, on_stray)
+        elif stat.S_ISDIR(mode):
+            yield Piece(str(path), mode)
+            pending += (inner for inner in path.iterdir() if inner not in apart)
+        elif stat.S_ISREG(mode) and os.access(path, os.R_OK):
+            yield from _parts(path, str(path))
+
+
+def unpack_inputs(folder: Path, parcel: Iterable[Piece]) -> None:
+    for piece in parcel:
+        path = mirror(folder, piece.path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if stat.S_ISLNK(piece.mode):
+            target = os.fsdecode(piece.data)
+            path.symlink_to(mirror(folder, target) if piece.mirrored else target)
+        elif stat.S_ISDIR(piece.mode):
+            path.mkdir(exist_ok=True)
+        else:
+            _append(path, piece)
+
+
+def outputs(folder: Path) -> Iterator[Piece]:
+    for path in folder.rglob("*"):
+        if stat.S_ISREG(path.lstat().st_mode):
+            yield from _parts(path, path.relative_to(folder).as_posix())
+
+
+def unpack_outputs(folder: Path, parcel: Iterable[Piece]) -> list[str]:
+    """Makes plain files below `folder` and nothing else, whatever a node sends. Returns them."""
+    written = []
+    for piece in parcel:
+        name = PurePosixPath(piece.path)
+        if name.is_absolute() or ".." in name.parts or not name.parts:
+            raise KapsoError(f"A Ray node sent a file named {piece.path!r}. Check that node.")
+        if name.parts[0].lower() not in (".git", STATE_DIR):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            _append(folder / name, piece)
+            written.append(str(name))
+    return written
+
+
+def git_objects(
+    git: pygit2.Repository, commits: Iterable[str], held: Collection[str], found: set[str]
+) -> Iterator[GitObject]:
+    """What `commits` reach, short of the `held` objects. Their ids are added to `found`."""
+    pending = list(commits)
+    while pending:
+        if (id_ := pending.pop()) in held or id_ in found:
+            continue
+        found.add(id_)
+        item = git[id_]
+        if isinstance(item, pygit2.Commit):
+            pending += map(str, (item.tree_id, *item.parent_ids))
+        elif isinstance(item, pygit2.Tree):
+            pending += (str(entry.id) for entry in item)
+        yield GitObject(item.type, item.read_raw())
+
+
+def _link(path: Path, roots: Collection[Path], on_stray: Callable[[Path], None]) -> Piece:
+    def is_sent(place: Path) -> bool:
+        return any(map(place.is_relative_to, roots))
+
+    written, real = path.readlink(), Path(os.path.realpath(path))
+    if not is_sent(real):
+        on_stray(path)
+    elif not written.is_absolute() and is_sent(Path(os.path.normpath(path.parent / written))):
+        return Piece(str(path), stat.S_IFLNK, bytes(written))
+    return Piece(str(path), stat.S_IFLNK, bytes(real), mirrored=is_sent(real))
+
+
+def _parts(path: Path, name: str) -> Iterator[Piece]:
+    mode = path.stat().st_mode
+    with path.open("rb") as file:
+        yield Piece(name, mode, file.read(PARCEL_BYTES))
+        while data := file.read(PARCEL_BYTES):
+            yield Piece(name, mode, data)
+
+
+def _append(path: Path, piece: Piece) -> None:
+    with path.open("ab") as file:
+        file.write(piece.data)
+    path.chmod(0o755 if piece.mode & 0o100 else 0o644)

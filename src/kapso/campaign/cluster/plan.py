@@ -1,0 +1,49 @@
+"""What the cluster is told about a campaign."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kapso.campaign.arguments import private_folder
+from kapso.campaign.machine import Machine, _hidden
+from kapso.config import Config
+from kapso.journal.launch import Launch, Origin
+
+# Evaluations need none of these, and some can hold keys.
+_STAYS_HERE = {"config", "agent_command", "context", "additional_context", "initial_repo", "link"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Its paths are those of the user's machine."""
+
+    root: Path
+    launch: Launch
+    origin: Origin
+    config: Config
+    hidden: list[Path]
+    variables: dict[str, str] = field(repr=False)
+
+    @classmethod
+    def of(cls, machine: Machine) -> "Plan":
+        config, root = machine.config, machine.workspace.root
+        no_servers = config.tools.model_copy(update={"servers": {}})
+        return cls(
+            root=root,
+            launch=Launch(**machine.launch.model_dump(exclude=_STAYS_HERE)),
+            origin=machine.origin,
+            config=config.model_copy(update={"tools": no_servers}),
+            hidden=[path.resolve() for path in _hidden(machine.launch, root)],
+            variables={
+                name: os.environ[name] for name in config.sandbox.pass_env if name in os.environ
+            },
+        )
+
+    def inputs(self) -> list[Path]:
+        """All that evaluations read and git does not hold."""
+        launch = self.launch
+        private = filter(None, map(private_folder, (launch.eval_dir, launch.holdout_dir)))
+        named = [*self.origin.links.values(), launch.holdout_dir, *private]
+        if launch.eval_dir and (link := Path(launch.eval_dir, "private")).is_symlink():
+            named.append(link)
+        return list(dict.fromkeys(Path(path) for path in named if path))
