@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from benchmarks.compare import real_model, report, throughput
 from benchmarks.compare.engines import ABLATIONS, ENGINES, ROOT, install
 from benchmarks.compare.proposer import Proposer
@@ -111,9 +109,8 @@ def _tasks(options: argparse.Namespace, known: dict[str, Task]) -> list[Task]:
 
 
 def _record(options: argparse.Namespace, results: Iterator[dict[str, Any]], **labels: str) -> None:
-    psutil.cpu_percent()
     for result in results:
-        row = {**labels, **result, "cpu_percent": psutil.cpu_percent()}
+        row = {**labels, **result}
         with (options.output / report.RESULTS).open("a") as file:
             print(json.dumps(row), file=file)
         print(report.progress(row), flush=True)

@@ -84,7 +84,7 @@ class Contest:
 
     def gap_closed(self, engine: str) -> float:
         best: float = self.rows[0]["best_known"]
-        return (self.engines[engine].score() - self.start) / (best - self.start)
+        return max(0.0, (self.engines[engine].score() - self.start) / (best - self.start))
 
 
 def contests(rows: list[Row]) -> list[Contest]:

@@ -82,7 +82,7 @@ class Counter(Proposer):
     """Gives each candidate a score that no other has, so that experiments can be counted."""
 
     def edit(self, program: dict[str, str], call: int) -> Edit:
-        number = 2 + call * 7919 % 1_000_003
+        number = 2 + call * 618_033 % 1_000_003
         return Edit("constant", "value", _CONSTANT.sub(rf"\g<1>{number}", program["value"]))
 
 

@@ -55,7 +55,8 @@ def _search(terms: str, rows: list[Row]) -> Iterator[str]:
 
 def _scores(tasks: list[Contest], engines: list[str]) -> str:
     def score(task: Contest, name: str) -> str:
-        return _cell(task.engines[name].score() if name in task.engines else None, 5)
+        found = task.engines[name].score() if name in task.engines else math.nan
+        return _cell(found if math.isfinite(found) else None, 5)
 
     heads = [f"{task.task} {'↑' if task.rows[0]['maximize'] else '↓'}" for task in tasks]
     return _table(
@@ -85,7 +86,7 @@ def _summary(tasks: list[Contest], engines: list[str]) -> str:
     def line(name: str) -> list[object]:
         own = [task for task in tasks if name in task.engines]
         rows = [row for task in own for row in task.engines[name].rows]
-        work = [mean(row[key] for row in rows) for key in ("calls", "evaluations")]
+        work = [mean(row[key] for row in rows) for key in ("calls", "evaluations", "cpu_percent")]
         gap = f"{mean(task.gap_closed(name) for task in own):.1%}"
         duels = [task for task in own if task.rivals]
         ratios = [
@@ -94,8 +95,8 @@ def _summary(tasks: list[Contest], engines: list[str]) -> str:
         reached = f"{sum(task.reached(name) for task in duels)} of {len(duels)}"
         return [name, len(rows), *work, gap, reached, *ratios]
 
-    heads = ["Engine", "Runs", "Calls a run", "Evaluations a run", "Gap closed", "Tasks reached"]
-    return _table([*heads, "Over total", "Over first reached"], map(line, engines))
+    heads = ["Engine", "Runs", "Calls a run", "Evaluations a run", "Machine busy %", "Gap closed"]
+    return _table([*heads, "Tasks reached", "Over total", "Over first reached"], map(line, engines))
 
 
 def _throughput(rows: list[Row]) -> list[str]:

@@ -34,6 +34,12 @@ class Run:
     folder: Path
     pid: int
     began: float
+    idle_before: float
+
+    def load(self) -> float:
+        """How busy the whole machine has been since the run began, in percent."""
+        capacity = (time.time() - self.began) * (os.cpu_count() or 1)
+        return 100 * (1 - (psutil.cpu_times().idle - self.idle_before) / capacity)
 
     def going(self, pause: float) -> bool:
         time.sleep(pause)
@@ -72,7 +78,7 @@ def running(
         settings=engine.settings,
         **vars(terms),
     )
-    run = Run(folder, began=time.time(), pid=host.start(job))
+    run = Run(folder, began=time.time(), idle_before=psutil.cpu_times().idle, pid=host.start(job))
     try:
         yield run
     finally:

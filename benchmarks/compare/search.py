@@ -69,6 +69,7 @@ class Search:
                 "kinds": dict(server.kinds),
                 "evaluations": len(evaluations),
                 "curve": curve(evaluations, server.answered, run.began, maximize=task.maximize),
+                "cpu_percent": run.load(),
                 "error": run.error(),
             }
 

@@ -85,7 +85,9 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_POST(self) -> None:
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        body = json.dumps(self.server.answer(request)).encode()
+        length = int(self.headers["Content-Length"])
+        if len(request := self.rfile.read(length)) < length:
+            raise ConnectionResetError
+        body = json.dumps(self.server.answer(json.loads(request))).encode()
         head = f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
         self.wfile.write(f"{head}\r\n\r\n".encode() + body)

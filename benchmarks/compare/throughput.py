@@ -41,6 +41,7 @@ def measure(
             "rate": steady_rate(finished, round_size),
             "start_up": server.asked[0] - launched if server.asked else None,
             **_memory(run),
+            "cpu_percent": run.load(),
             "error": run.error(),
         }
 

@@ -1,4 +1,4 @@
-"""The two baselines: greedy edits the best program so far, and sampling always edits the start."""
+"""Two baselines: greedy edits the latest best program, and sampling always edits the start."""
 
 import re
 import threading
@@ -29,7 +29,7 @@ def run(job: Job) -> None:
             program = block[1] if block else reply
             tried = (*job.evaluate(program), program)
             with lock:
-                if job.settings["greedy"] and tried[0] > best[0]:
+                if job.settings["greedy"] and tried[0] >= best[0]:
                     best = tried
 
     with ThreadPoolExecutor(job.workers) as pool:
