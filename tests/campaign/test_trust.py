@@ -282,6 +282,7 @@ def test_noise_is_not_a_gain(bench):
     steps = [value(1) | {"notes.txt": str(n)} for n in range(12)]
     result = bench.evolve(steps, iteration_evaluator=noisy_evaluator(1))
     assert max(scores(result)) > 2
+    assert "no gain beyond the noise" in result.explain()
     assert result.improved is False
 
 

@@ -138,6 +138,8 @@ class Campaign:
             wins = result.status == "scored" and await self.referee.challenge(id_)
             gain = abs((result.score or 0) - (history.results[history.best].score or 0)) or 1.0
             result = result.model_copy(update={**self.budget.spent_on(id_), "gain": gain * wins})
+            if result.status == "scored" and not wins:
+                result = result.model_copy(update={"reason": self.referee.why_not(id_)})
             wins = wins or self._is_as_good_with_less(experiment, result)
             self.site.journal.append(result, *([Promotion(experiment=id_)] if wins else []))
             self.site.progress.event(describe(history, id_, best=wins))

@@ -52,6 +52,7 @@ async def start(folder: StrPath) -> dict[str, Any]:
         desk = ExperimentSession(campaign.site.workspace, _worktree(campaign, experiment))
         desk.reset(campaign.start_of(experiment), campaign.site.links, campaign.site.baseline)
         brief = campaign.assignments.brief(experiment, desk).render(code=False)
+        brief = brief.replace("end your reply with", "end your summary with")
         return {
             "id": experiment.id,
             "parent": experiment.parent,

@@ -136,10 +136,11 @@ def _terms(campaign: Campaign) -> str:
         else "no time budget",
         f"${limits.cost_budget:g}" if limits.cost_budget else "no cost budget",
     ]
-    each = (
-        f"{number(campaign.lab.timeout())} s for an evaluation, "
-        f"{config.agents.deadline_minutes:g} minutes for an agent, {crew.workers} at a time"
-    )
+    each = f"{number(campaign.lab.timeout())} s for an evaluation"
+    if crew.agent:
+        each += (
+            f", {config.agents.deadline_minutes:g} minutes for an agent, {crew.workers} at a time"
+        )
     network = "with" if config.sandbox.network else "without"
     rows = [
         ("Objective", campaign.objective.describe()),

@@ -208,6 +208,7 @@ def describe(history: History, experiment: int, *, best: bool = False) -> str:
     name = f"Experiment {experiment}" if experiment else "Baseline"
     if result.status == "scored":
         outcome = f"scored {number(result.score)}{', the best so far' if best else ''}"
+        outcome += f" ({result.reason})" if result.reason else ""
     else:
         outcome = f"{result.status} ({one_line(result.reason or '', 240)})"
     return f"{name}: {outcome}" + (f". {one_line(summary)}" if summary else "")

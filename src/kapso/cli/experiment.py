@@ -34,12 +34,15 @@ def evaluate(campaign: Campaign, id_: Id, as_json: AsJson = False) -> None:
 def submit(
     campaign: Campaign,
     id_: Id,
-    summary: Annotated[str, typer.Option(help="The idea, in one line.")] = "",
+    summary: Annotated[
+        str, typer.Option(help="The idea, in one line, then any FACT or NOTE lines.")
+    ] = "",
     as_json: AsJson = False,
 ) -> None:
     """Commit, measure and record an experiment. Its worktree is then removed."""
+    typer.echo("Measuring. With a noisy evaluator, a gain is checked by repeats.", err=True)
     result = _call("submit", campaign, id_, summary)
-    lines = [result["diagnostics"] if result["reason"] else "", result["outcome"]]
+    lines = [result["diagnostics"] if result["score"] is None else "", result["outcome"]]
     lines += [f"Now finish the campaign: {result['stop']}."] if result["stop"] else []
     show(result, "\n".join(filter(None, lines)), as_json=as_json)
 
@@ -47,6 +50,7 @@ def submit(
 @app.command()
 def finish(campaign: Campaign, as_json: AsJson = False) -> None:
     """Confirm the winner and deliver it."""
+    typer.echo("Confirming the winner on fresh runs.", err=True)
     conclude(_call("finish", campaign), as_json=as_json)
 
 

@@ -57,6 +57,20 @@ class Referee:
             return await self._duel(experiment, incumbent)
         return evidence.outranks(experiment, incumbent)
 
+    def why_not(self, experiment: int) -> str | None:
+        """Why a challenger that was run again has not won, since its score alone may not show it."""
+        evidence, best = self._evidence, self._history.best
+        if experiment not in self._history.repeats:
+            return None
+        if not evidence.sound(experiment):
+            return "it failed, or broke a constraint, when it was run again"
+        ours = evidence.scores(experiment, "duel")
+        theirs = evidence.scores(best)[-len(ours) :]
+        return (
+            f"no gain beyond the noise: {stats.mean(ours):.4g} against the best's "
+            f"{stats.mean(theirs):.4g} in {len(ours)} repeats"
+        )
+
     async def target_reached(self) -> bool:
         """Whether the best experiment meets the target, and not just by a lucky run."""
         best = self._history.best
@@ -218,7 +232,7 @@ class Referee:
 
     def _note(self, winner: int, improved: bool | None) -> str:
         if winner == BASELINE:
-            if len(self._history.champions) > 1:
+            if len(self._history.champions) > 1 or self._history.repeats.keys() - {BASELINE}:
                 return "No experiment's gain held up when it was run again."
             return "No experiment beat the baseline."
         if improved is None:

@@ -83,7 +83,7 @@ class Result(Record):
     score: float | None = None
     metrics: dict[str, float] = {}
     reason: str | None = None
-    """Why there is no score, in words that the next agent can act on."""
+    """Why it has no score or did not win, in words that the next agent can act on."""
     diagnostics: str = ""
     gain: float = 0.0
     """By how much it moved the best score, if it became the best."""
