@@ -40,8 +40,7 @@ def confine(
         raise OSError(errno.ENOSYS, "Landlock needs Linux")
     abi = landlock_abi()
     handled = sum(rights for since, rights in _RIGHTS_SINCE_ABI.items() if abi >= since)
-    attributes = struct.pack("QQQ", handled, 0, _SCOPE_SOCKETS_AND_SIGNALS if abi >= 6 else 0)
-    ruleset = call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
+    ruleset = _ruleset(abi, handled)
     try:
         levels = access_levels(write, read, hide)
         # Listing is allowed everywhere, or a nested call could not find what to grant.
@@ -49,12 +48,30 @@ def confine(
         _allow(ruleset, whole_trees(levels, READ), _EXECUTE | _READ_FILE)
         _allow(ruleset, whole_trees(levels, WRITE), handled)
         call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-        call("syscall", _RESTRICT_SELF, ruleset, 0)
+        enter(ruleset)
     finally:
         os.close(ruleset)
     _drop_capabilities()
     if not network:
         _forbid_network_sockets()
+
+
+def fence() -> int:
+    """A ruleset that closes no file. Who `enter`s it cannot signal or trace those outside."""
+    abi = landlock_abi()
+    handled = _RIGHTS_SINCE_ABI[min(abi, 2)]  # Renaming is denied wherever it is not granted.
+    ruleset = _ruleset(abi, handled)
+    _allow(ruleset, ["/"], handled)
+    return ruleset
+
+
+def enter(ruleset: int) -> None:
+    call("syscall", _RESTRICT_SELF, ruleset, 0)
+
+
+def _ruleset(abi: int, handled: int) -> int:
+    attributes = struct.pack("QQQ", handled, 0, _SCOPE_SOCKETS_AND_SIGNALS if abi >= 6 else 0)
+    return call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
 
 
 def landlock_abi() -> int:

@@ -27,6 +27,7 @@ def serve(read: int, write: int) -> None:
         "confine": _confine,
         "enter": _enter,
         "load": _load,
+        "imports": _imports,
         "call": call,
         "getattr": _attribute,
         "setattr": setattr,
@@ -74,6 +75,14 @@ def _load(module: str) -> Any:
     loaded = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(loaded)
     return loaded
+
+
+def _imports() -> tuple[str, str]:
+    """The names of all modules, and the files of the project's own, one to a line."""
+    modules, root = dict(sys.modules), os.environ["PYTHONPATH"].split(os.pathsep)[0] + os.sep
+    files = (str(vars(m).get("__file__")) for m in modules.values() if type(m) is type(sys))
+    own = (file[len(root) :] for file in files if file.startswith(root))
+    return "\n".join(map(str, modules)), "\n".join(own)
 
 
 def _attribute(owner: Any, name: str) -> tuple[Any, bool]:

@@ -12,7 +12,7 @@ import tempfile
 import weakref
 
 from kapso_referee import CandidateError, mirror
-from kapso_referee.guard.scene import log_descriptor, setting
+from kapso_referee.guard.scene import log_descriptor, note, setting
 from kapso_referee.link import Link, Proxy, call
 
 TYPE_CHECKING = False
@@ -20,13 +20,21 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from kapso_referee.warm.spare import Spare
+
+    Process = subprocess.Popen[bytes] | Spare
+
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
+HOST = os.path.join(_PACKAGE, "__main__.py")
 _EVALUATION_DIR = "kapso_evaluation"
 _CACHES = ("~/.cache", "~/.cache/*", "~/.cache/huggingface/*", "~/.triton", "~/.nv")
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME", "TRITON_CACHE_DIR")
 # For GPUs and multiprocessing. Landlock keeps it out of other processes' /proc all the same.
 _DEVICES = ("/dev", "/proc")
 _GRACE_SECONDS = 1
+
+spares: dict[int, Spare] = {}
+"""After a warm start: a process that is ready to be the candidate's, by its parent's id."""
 
 
 class _EvaluatorLink(Link):
@@ -68,7 +76,17 @@ def load(module: str, hide: list[str], write: list[str]) -> Proxy:
     loaded = link.request("load", mirrored(module) if module.endswith(".py") else module)
     if not isinstance(loaded, Proxy):
         raise CandidateError(f"{module} did not load as a module")
+    if "learn" in setting("MODES") and "KAPSO_GUARD" in os.environ:
+        _note_imports(link, root)
     return loaded
+
+
+def _note_imports(link: Link, root: str) -> None:
+    """So that a warm start can import the same libraries beforehand."""
+    modules, files = (str(text).split("\n") for text in link.request("imports"))
+    files = [os.path.join(root, file) for file in files]
+    for kind, names in (("modules", modules), ("files", files)):
+        note(os.environ["KAPSO_GUARD"], kind, *filter(str.isprintable, names))
 
 
 def _evaluator_files(root: str) -> list[str]:
@@ -90,16 +108,18 @@ def _caches(root: str) -> list[str]:
     return [place for place in present if not mirror.within(root, place)]
 
 
-def _start(scratch: str) -> tuple[subprocess.Popen[bytes], Link]:
+def _start(scratch: str) -> tuple[Process, Link]:
     # PYTHONPATH is set once it is confined: a sitecustomize.py would run before that.
     env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     env.pop("KAPSO_GUARD", None)
     env["TMPDIR"] = scratch
     (their_input, requests), (answers, their_output) = os.pipe(), os.pipe()
     theirs = (their_input, their_output)
-    command = [sys.executable, os.path.join(_PACKAGE, "__main__.py"), *map(str, theirs)]
-    process = subprocess.Popen(
-        command,
+    spare = spares.pop(os.getpid(), None)
+    process = (
+        spare and spare.start((*theirs, log_descriptor()), env, scratch)
+    ) or subprocess.Popen(
+        [sys.executable, HOST, *map(str, theirs)],
         stdin=subprocess.DEVNULL,
         stdout=log_descriptor(),
         stderr=subprocess.STDOUT,
@@ -112,7 +132,7 @@ def _start(scratch: str) -> tuple[subprocess.Popen[bytes], Link]:
     return process, _EvaluatorLink(answers, requests, {"call": call})
 
 
-def _stop(owner: int, process: subprocess.Popen[bytes], hang_up: Callable[[], None]) -> None:
+def _stop(owner: int, process: Process, hang_up: Callable[[], None]) -> None:
     if os.getpid() != owner:
         return
     hang_up()

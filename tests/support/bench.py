@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -49,6 +49,15 @@ class Bench:
 
     def job(self, changed=(), seconds=60, context=None):
         return Job(self.shell, seconds, False, self.private, list(changed), context)
+
+    def install(self, files):
+        """Goes on in a new environment, which has these modules as well as the tests' own."""
+        prefix = self.shell.worktree.with_name("environment")
+        subprocess.run([PYTHON, "-m", "venv", "--without-pip", prefix], check=True)
+        (ours,) = PYTHON.parents[1].glob("lib/python3*/site-packages")
+        write(next(prefix.glob("lib/*/site-packages")), {"tests.pth": str(ours), **files})
+        env = {**self.shell.env, "PATH": f"{prefix / 'bin'}:{os.environ['PATH']}"}
+        self.shell = replace(self.shell, env=env, read=[prefix])
 
     def evaluator(self, command=None, **options):
         root = self.shell.worktree

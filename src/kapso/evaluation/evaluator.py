@@ -1,25 +1,23 @@
 """The one way to run an evaluation."""
 
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 from kapso.errors import InputError
 from kapso.evaluation.callback import IterationEvaluator
 from kapso.evaluation.calling import call_back
 from kapso.evaluation.discovery import find_evaluator
 from kapso.evaluation.faults import evaluator_fault
-from kapso.evaluation.guarding import Guard, Notes, planted
+from kapso.evaluation.guarding import Guard, Notes, NotesFile, planted
 from kapso.evaluation.job import Job
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.readings import read_report
+from kapso.evaluation.warmth import Warmth
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.runtime.process import Exit
 
 __all__ = ["Evaluator", "Job", "find_evaluator"]
 
 _FAILURE_POLICIES = ("record", "raise")
-_MAX_NOTES_BYTES = 1 << 20
 
 
 class Evaluator:
@@ -49,7 +47,7 @@ class Evaluator:
         self._callback = callback if spec.kind == "callback" else None
         self._failure_policy = failure_policy
         self._confined = confined
-        self._guard: Guard | None = None
+        self._starters: tuple[Guard, Warmth] | None = None
 
     async def baseline(self, job: Job) -> EvaluatorOutput:
         """The first run, which refines `spec`. Raises InputError if the evaluator is at fault."""
@@ -101,20 +99,21 @@ class Evaluator:
     async def _run_guarded(
         self, job: Job, spec: EvaluatorSpec, baseline: bool
     ) -> tuple[Exit, Notes]:
-        worktree = job.shell.worktree
-        guard = self._guard = self._guard or Guard(spec, worktree, confined=self._confined)
-        # Only the file is writable, not its folder, so it cannot be swapped for a link.
-        with tempfile.NamedTemporaryFile(prefix="guard-notes-") as notes:
-            ended = await job.shell.run(
-                guard.command,
-                env=guard.environment(spec, job, notes.name, baseline),
-                read=[job.private] if job.private else [],
-                write=[Path(notes.name)],
-                seconds=job.seconds,
-                exclusive=job.exclusive,
-            )
-            text = notes.read(_MAX_NOTES_BYTES).decode(errors="replace")
-        return ended, Notes.read(text, exited_cleanly=ended.status == 0)
+        if self._starters is None:
+            guard = Guard(spec, job.shell.worktree, confined=self._confined)
+            self._starters = guard, Warmth(guard)
+        guard, warmth = self._starters
+        if not baseline and (warm := await warmth.run(job, spec)):
+            ended, file = warm
+            return ended, file.read(exited_cleanly=ended.status == 0)
+        env = guard.environment(spec, job, baseline=baseline, learn=warmth.can_serve(job))
+        file = NotesFile(job)
+        ended = await guard.run(job, env, file, job.seconds)
+        notes = file.read(exited_cleanly=ended.status == 0)
+        file.path.unlink()
+        if baseline or not (ended.status or notes.breaches):
+            warmth.learn(job, notes)
+        return ended, notes
 
 
 def _refuse_if_broken(what: str, spec: EvaluatorSpec, job: Job, ended: Exit) -> None:

@@ -4,12 +4,13 @@ import os
 import re
 import shlex
 from codecs import BOM_UTF8
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from kapso.evaluation.discovery import imports_of
 from kapso.evaluation.job import Job
 from kapso.journal.evaluator import EvaluatorSpec
+from kapso.runtime.process import Exit, Standby
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR
 
 # The first entry of PYTHONPATH holds kapso_referee. The guard puts the others back.
@@ -19,6 +20,13 @@ _PRELUDE = (
     'PYTHONPATH="${PYTHONPATH%%:*}/kapso_referee/guard/startup:${PYTHONPATH%%:*}"; '
     "export KAPSO_GUARD_PATH PYTHONPATH; exec 9>&2; "
 )
+CHANGED = "KAPSO_GUARD_CHANGED"
+# One Python program, with nothing for the shell to do.
+_PLAIN_PYTHON = re.compile(
+    r"python[\d.]*(?: +-[uBO]+)* +(?:-m +[\w.]+|\w[\w./-]*\.py)(?: [\w./=,:+ -]*)?"
+)
+_MAX_NOTES_BYTES = 1 << 20
+_ABOUT_IMPORTS = ("main", "files", "modules")
 _LOADS_WITHOUT_IMPORT = re.compile(rb"(?<![\w.])exec\(|\brunpy\b|\bctypes\b")
 _STARTUP_HOOKS = ("sitecustomize", "usercustomize")
 _MODULE_SUFFIXES = (".py", ".pyc", ".so")
@@ -37,26 +45,46 @@ class Guard:
             _LOADS_WITHOUT_IMPORT.search(path.read_bytes()) for path in sources
         )
         self._confined = confined
-        self.command = _PRELUDE + _runnable(spec, worktree)
+        command = _runnable(spec, worktree)
+        self.is_plain_python = bool(_PLAIN_PYTHON.fullmatch(command))
+        self._command = _PRELUDE + ("exec " if self.is_plain_python else "") + command
+
+    async def run(
+        self,
+        job: Job,
+        env: dict[str, str],
+        notes: "NotesFile",
+        seconds: float | None,
+        standby: Standby | None = None,
+    ) -> Exit:
+        return await job.shell.run(
+            self._command,
+            env=env | {"KAPSO_GUARD": str(notes.path)},
+            read=[job.private] if job.private else [],
+            write=[notes.path],
+            seconds=seconds,
+            exclusive=job.exclusive,
+            standby=standby,
+        )
 
     def environment(
-        self, spec: EvaluatorSpec, job: Job, notes: str, baseline: bool
+        self, spec: EvaluatorSpec, job: Job, *, baseline: bool = False, learn: bool = False
     ) -> dict[str, str]:
         modules = [path for path in job.changed if path.endswith(_MODULE_SUFFIXES)]
         everything = baseline or len(modules) > _MAX_LISTED
         modes = {
             "baseline": baseline,
+            "learn": learn,
             "plain": spec.plain_stdout,
             "eager": self._eager,
             "unconfined": not self._confined,
         }
         return {
-            "KAPSO_GUARD": notes,
-            "KAPSO_GUARD_ROOT": str(job.shell.worktree.resolve()),
+            "KAPSO_GUARD_ROOT": os.path.realpath(job.shell.worktree),
             "KAPSO_GUARD_PRIVATE": str(job.private or ""),
             "KAPSO_GUARD_FILES": "\n".join([EVALUATION_DIR, *spec.files]),
             "KAPSO_GUARD_NEEDS": "\n".join(self._needs),
-            "KAPSO_GUARD_CHANGED": "*" if everything else "\n".join(modules),
+            CHANGED: "*" if everything else "\n".join(modules),
             "KAPSO_GUARD_MODES": "\n".join(mode for mode, is_on in modes.items() if is_on),
             "KAPSO_GUARD_TOLERATED": "\n".join(spec.tolerated),
         }
@@ -67,15 +95,33 @@ class Notes:
     breaches: dict[str, str]
     """Reasons, by the key under which a baseline's breach is tolerated."""
     loaded_candidate: bool
+    rows: list[list[str]] = field(default_factory=list)
 
-    @classmethod
-    def read(cls, text: str, *, exited_cleanly: bool) -> "Notes":
+    def listed(self, kind: str) -> list[str]:
+        return [item for row in self.rows if row[0] == kind for item in row[1:]]
+
+
+class NotesFile:
+    """Only the file is writable, not its folder, so it cannot be swapped for a link."""
+
+    def __init__(self, job: Job) -> None:
+        self.path = job.shell.sandbox.runner.scratch_path()
+        self.path.touch()
+
+    def clear(self) -> None:
+        self.path.chmod(0o600)
+        os.truncate(self.path, 0)
+
+    def read(self, *, exited_cleanly: bool) -> Notes:
+        self.path.chmod(0o600)
+        with self.path.open("rb") as file:
+            text = file.read(_MAX_NOTES_BYTES).decode(errors="replace")
         rows = [line.split("\t") for line in text.splitlines()]
         breaches = {row[1]: row[2] for row in rows if row[0] == "breach" and len(row) == 3}
         began, ended = ({r[-1] for r in rows if r[0] == kind} for kind in ("began", "ended"))
         if exited_cleanly and began - ended:
             breaches["exit"] = _EARLY_EXIT
-        return cls(breaches, bool(rows))
+        return Notes(breaches, any(row[0] not in _ABOUT_IMPORTS for row in rows), rows)
 
 
 def planted(job: Job) -> str | None:

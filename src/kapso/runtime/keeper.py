@@ -7,25 +7,21 @@ HUSH is echoed, and a `Report` goes out last. A closed link ends the command.
 import json
 import os
 import select
-import shutil
 import signal
 import socket
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn, TypedDict
 
 from kapso.runtime import confinement, tree
+from kapso.runtime.scratch import Scratch as Scratch
+from kapso.runtime.scratch import furnish
+from kapso.runtime.scratch import remove as remove
 
 HUSH, RESUME = b"h", b"r"
 _POLL_SECONDS = 0.1
 _BUSY_SHARE = 0.15  # of one core
-
-
-class Scratch(TypedDict):
-    """A folder that lasts as long as the command, with a `tmp`, and links in its `home`."""
-
-    path: str
-    links: dict[str, str]
 
 
 class Request(TypedDict):
@@ -47,27 +43,43 @@ class Report(TypedDict, total=False):
     timed_out: bool
 
 
+class Child:
+    """The first process of a command, and the moment at which it began."""
+
+    def __init__(self, pid: int, started: float) -> None:
+        self.pid, self.started = pid, started
+        self.news: list[int] = []
+        """Further descriptors that become readable when `status` may have changed."""
+
+    def status(self) -> int | None:
+        return tree.reap().get(self.pid)
+
+
 def keep(link: socket.socket, streams: list[int]) -> None:
-    request = _receive(link)
+    request = receive(link)
+    with custody(request) as finished:
+        report = _run(request, link, streams, finished)
+    send(link, report)
+
+
+@contextmanager
+def custody(request: Request) -> Iterator[int]:
+    """Leaves nothing of the command. Yields a descriptor that tells when a child finishes."""
     tree.adopt_orphans()
     try:
-        report = _run(request, link, streams)
+        yield tree.watch_children()
     finally:
         tree.end()
         if request["scratch"]:
             remove(request["scratch"]["path"])
-    link.sendall(json.dumps(report).encode())
 
 
-def remove(folder: str) -> None:
-    try:
-        shutil.rmtree(folder)
-    except (OSError, RecursionError):  # The command left locked or very deep folders.
-        script = '{ chmod -R u+rwx "$0"; rm -rf "$0"; } 2>/dev/null'
-        os.spawnv(os.P_WAIT, "/bin/sh", ["sh", "-c", script, folder])
+def send(link: socket.socket, report: Report) -> None:
+    with link:
+        link.sendall(json.dumps(report).encode())
 
 
-def _receive(link: socket.socket) -> Request:
+def receive(link: socket.socket) -> Request:
     line = b""
     while not line.endswith(b"\n"):
         ahead = link.recv(1 << 16, socket.MSG_PEEK)
@@ -78,22 +90,21 @@ def _receive(link: socket.socket) -> Request:
     return request
 
 
-def _run(request: Request, link: socket.socket, streams: list[int]) -> Report:
-    finished = tree.watch_children()
+def _run(request: Request, link: socket.socket, streams: list[int], finished: int) -> Report:
     try:
-        pid, started = _start(request, streams)
+        child = Child(*start(request, streams))
     except OSError as error:
         return {"error": str(error)}
     try:
-        return _Watch(request, pid, started).until_the_end(link, finished)
+        return Watch(request, child).until_the_end(link, finished)
     finally:
-        tree.send([-pid], signal.SIGKILL)  # The group: without a subreaper, orphans are only there.
+        tree.send([-child.pid], signal.SIGKILL)  # Without a subreaper, orphans are only there.
 
 
-def _start(request: Request, streams: list[int]) -> tuple[int, float]:
+def start(request: Request, streams: list[int]) -> tuple[int, float]:
     """The command's process id and the moment at which it began."""
     if request["scratch"]:
-        _furnish(request["scratch"])
+        furnish(request["scratch"])
     readable, writable = os.pipe()
     pid = os.fork()
     if pid == 0:
@@ -105,15 +116,6 @@ def _start(request: Request, streams: list[int]) -> tuple[int, float]:
     if error or not started:
         raise OSError(error or "it was killed while it started")
     return pid, float(started)
-
-
-def _furnish(scratch: Scratch) -> None:
-    os.makedirs(f"{scratch['path']}/tmp")
-    os.mkdir(f"{scratch['path']}/home")
-    for name, target in scratch["links"].items():
-        link = f"{scratch['path']}/home/{name}"
-        os.makedirs(os.path.dirname(link), exist_ok=True)
-        os.symlink(target, link)
 
 
 def _become(request: Request, streams: list[int], news: int) -> NoReturn:
@@ -145,25 +147,26 @@ def _execute(argv: list[str], env: dict[str, str]) -> NoReturn:
         raise OSError(error.strerror) from None  # Its file name is just the last one tried.
 
 
-class _Watch:
+class Watch:
     """Follows a running command. Its clock stands still while it is paused."""
 
-    def __init__(self, request: Request, pid: int, started: float) -> None:
-        self._request, self._pid, self._started = request, pid, started
+    def __init__(self, request: Request, child: Child) -> None:
+        self._request, self._child = request, child
+        self._pid, self._started = child.pid, child.started
         self._hushed = self._busy = False
         self._paused_at: float | None = None
-        self._polled_at, self._cpu_seconds = started, 0.0
+        self._polled_at, self._cpu_seconds = child.started, 0.0
 
     def until_the_end(self, link: socket.socket, finished: int) -> Report:
         limit = self._request["seconds"]
-        while (status := tree.reap().get(self._pid)) is None:
+        while (status := self._child.status()) is None:
             left = _POLL_SECONDS if limit is None else limit - self._seconds()
             if left <= 0:
                 return self._overran(f"it ran past its limit of {limit:g} s") | {"timed_out": True}
             if overrun := self._poll():
                 return self._overran(overrun)
             wait = _POLL_SECONDS if self._paused_at else min(left, _POLL_SECONDS)
-            ready = select.select([link.fileno(), finished], [], [], wait)[0]
+            ready = select.select([link.fileno(), finished, *self._child.news], [], [], wait)[0]
             if finished in ready:
                 os.read(finished, 4096)
             if link.fileno() in ready and not self._obey(link):

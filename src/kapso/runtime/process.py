@@ -15,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+from weakref import WeakSet
 
 import psutil
 
@@ -22,7 +23,8 @@ import kapso_referee
 from kapso.config import LimitSettings
 from kapso.errors import KapsoError
 from kapso.runtime.confinement import Confinement
-from kapso.runtime.keeper import HUSH, RESUME, Report, Request, Scratch
+from kapso.runtime.keeper import HUSH, RESUME, Report, Request
+from kapso.runtime.scratch import Scratch
 from kapso.runtime.streams import Capture, Feed, Lines
 
 TEMPORARY_PREFIX = "kapso-tmp-"
@@ -48,6 +50,22 @@ class CannotStart(KapsoError):
     """The program is missing or not executable, or it cannot be confined."""
 
 
+class Standby:
+    """The engine's hold on a command that waits to be forked, as `runtime.standby` describes."""
+
+    def __init__(self) -> None:
+        self.control, self.far_end = socket.socketpair()
+
+    @property
+    def is_open(self) -> bool:
+        return self.control.fileno() >= 0
+
+    def close(self) -> None:
+        """Ends the command."""
+        self.far_end.close()
+        _hang_up(self.control)
+
+
 class ProcessRunner:
     """Runs commands under limits. Leaving the context ends everything that it started."""
 
@@ -57,6 +75,7 @@ class ProcessRunner:
         self._warden: _Warden | None = None
         self._closed = False
         self._running: set[_Command] = set()
+        self._standbys: WeakSet[Standby] = WeakSet()
         self._turn = asyncio.Lock()  # held to start a command, and all through an exclusive one
         self._numbers = itertools.count(1)
 
@@ -69,6 +88,8 @@ class ProcessRunner:
         self._closed = True
         for command in self._running:
             command.stop()
+        for standby in self._standbys:
+            standby.close()
         if self._warden:
             await _despite_cancellation(self._warden.dismiss())
 
@@ -88,11 +109,13 @@ class ProcessRunner:
         exclusive: bool = False,
         confinement: Confinement | None = None,
         scratch: Scratch | None = None,
+        standby: Standby | None = None,
     ) -> Exit:
         """Runs `argv` with exactly `env`. On any return or exception, its whole tree is gone.
 
         `on_line` gets each line of stdout without its end; what it raises ends the command and is
         raised here. While an `exclusive` command runs, busy ones are paused and new ones wait.
+        With `standby`, status 0 means that the command is ready for `fork`, and it stays.
         """
         request = Request(
             argv=[os.fspath(word) for word in argv],
@@ -104,29 +127,49 @@ class ProcessRunner:
             confinement=confinement,
             scratch=scratch,
         )
+        if standby:
+            self._standbys.add(standby)
+        return await self._in_turn(_Order(request, stdin, on_line, keeps=standby), exclusive)
+
+    async def fork(
+        self, standby: Standby, *, env: Mapping[str, str], seconds: float | None, exclusive: bool
+    ) -> Exit:
+        """Runs a fork of a standby command as `run` would a new one. `env` holds only changes.
+
+        Raises CannotStart if that command has ended.
+        """
+        request = Request(
+            argv=["a fork"],
+            cwd="",
+            env=dict(env),
+            seconds=seconds,
+            memory_mb=self._memory_mb,
+            processes=self._limits.processes,
+            confinement=None,
+            scratch=None,
+        )
+        return await self._in_turn(_Order(request, forks=standby), exclusive)
+
+    async def _in_turn(self, order: "_Order", exclusive: bool) -> Exit:
         async with self._turn:
             if exclusive:
-                return await self._run_alone(request, stdin, on_line)
-        return await self._run(request, stdin, on_line)
+                return await self._run_alone(order)
+        return await self._run(order)
 
-    async def _run_alone(
-        self, request: Request, stdin: str, on_line: Callable[[str], None] | None
-    ) -> Exit:
+    async def _run_alone(self, order: "_Order") -> Exit:
         try:
             await asyncio.gather(*(command.hush() for command in self._running))
-            return await self._run(request, stdin, on_line)
+            return await self._run(order)
         finally:
             for command in self._running:
                 command.resume()
 
-    async def _run(
-        self, request: Request, stdin: str, on_line: Callable[[str], None] | None
-    ) -> Exit:
+    async def _run(self, order: "_Order") -> Exit:
         warden = self._live_warden()
-        command = _Command(request, stdin, on_line, self._limits.output_mb)
+        command = _Command(order.request, order.stdin, order.on_line, self._limits.output_mb)
         self._running.add(command)
         try:
-            command.start(warden.control)
+            command.start((order.forks or warden).control, order.keeps)
             await asyncio.shield(command.gone)
         finally:
             self._running.remove(command)
@@ -139,6 +182,15 @@ class ProcessRunner:
         if self._warden is None or self._warden.process.poll() is not None:
             self._warden = _Warden()
         return self._warden
+
+
+@dataclass(frozen=True)
+class _Order:
+    request: Request
+    stdin: str = ""
+    on_line: Callable[[str], None] | None = None
+    keeps: Standby | None = None
+    forks: Standby | None = None
 
 
 class _Warden:
@@ -159,8 +211,7 @@ class _Warden:
             )
 
     def dismiss(self) -> asyncio.Future[int]:
-        with self.control, suppress(OSError):
-            self.control.shutdown(socket.SHUT_RDWR)  # A fork of the engine may hold it too.
+        _hang_up(self.control)
         return asyncio.get_running_loop().run_in_executor(None, self.process.wait)
 
 
@@ -185,9 +236,10 @@ class _Command:
         self._started = time.monotonic()
         self._loop.add_reader(self._link, self._listen)
 
-    def start(self, control: socket.socket) -> None:
+    def start(self, control: socket.socket, standby: Standby | None) -> None:
         ends = [self._far_link.detach()]
         ends += [stream.far_end for stream in (self._stdin, self._stdout, self._stderr)]
+        ends += [standby.far_end.detach()] if standby else []
         try:
             socket.send_fds(control, [b"."], ends)
         except OSError as error:
@@ -265,6 +317,11 @@ class _Command:
         if self._stdout.size + self._stderr.size > self._output_mb * 2**20:
             self._overrun = f"it printed more than its limit of {self._output_mb:g} MB"
             self.stop()
+
+
+def _hang_up(control: socket.socket) -> None:
+    with control, suppress(OSError):
+        control.shutdown(socket.SHUT_RDWR)  # A fork of the engine may hold it too.
 
 
 async def _despite_cancellation(future: asyncio.Future[int] | asyncio.Future[None]) -> None:

@@ -11,10 +11,10 @@ from pathlib import Path
 from kapso.config import SandboxSettings
 from kapso.errors import InputError
 from kapso.runtime.confinement import Confinement
-from kapso.runtime.keeper import Scratch
 from kapso.runtime.policy import Policy
-from kapso.runtime.process import TEMPORARY_PREFIX, CannotStart, Exit, ProcessRunner
+from kapso.runtime.process import TEMPORARY_PREFIX, CannotStart, Exit, ProcessRunner, Standby
 from kapso.runtime.redaction import Redactor, is_secret
+from kapso.runtime.scratch import Scratch
 
 Keys = bool | tuple[str, ...]
 """Which of the user's secret variables a command gets: none, all, or those with these prefixes."""
@@ -187,6 +187,7 @@ class Shell:
         seconds: float | None = None,
         on_line: Callable[[str], None] | None = None,
         exclusive: bool = False,
+        standby: Standby | None = None,
     ) -> Exit:
         """Runs a program, or a string through `sh`. `online` overrides `--no-network`."""
         sandbox, redact = self.sandbox, self.sandbox.redact
@@ -205,7 +206,20 @@ class Shell:
             exclusive=exclusive,
             confinement=confinement,
             scratch=scratch,
+            standby=standby,
         )
+        return self._redacted(ended)
+
+    async def fork(
+        self, standby: Standby, *, env: Mapping[str, str], seconds: float | None, exclusive: bool
+    ) -> Exit:
+        """Runs a fork of the command that `run` left on `standby`, in that one's confinement."""
+        runner = self.sandbox.runner
+        ended = await runner.fork(standby, env=env, seconds=seconds, exclusive=exclusive)
+        return self._redacted(ended)
+
+    def _redacted(self, ended: Exit) -> Exit:
+        redact = self.sandbox.redact
         return replace(ended, stdout=redact(ended.stdout), stderr=redact(ended.stderr))
 
 

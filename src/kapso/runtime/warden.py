@@ -11,7 +11,7 @@ import socket
 import time
 import traceback
 
-from kapso.runtime import keeper, mounts, tree
+from kapso.runtime import keeper, mounts, scratch, standby, tree
 
 _GRACE_SECONDS = 2
 
@@ -32,14 +32,14 @@ def serve(temporary: str) -> None:
                 os.read(finished, 4096)
                 keepers -= tree.reap().keys()
                 keepers -= tree.end(spared=keepers)  # what a killed keeper left behind
-            elif descriptors := socket.recv_fds(control, 1, 4)[1]:
+            elif descriptors := socket.recv_fds(control, 1, 5)[1]:
                 keepers.add(_fork_keeper(descriptors))
             else:
                 break
     finally:
         _wait_for(keepers)
         tree.end()
-        keeper.remove(temporary)
+        scratch.remove(temporary)
 
 
 def _fork_keeper(descriptors: list[int]) -> int:
@@ -48,7 +48,12 @@ def _fork_keeper(descriptors: list[int]) -> int:
         try:
             link, *streams = descriptors
             os.dup2(streams[0], 0)  # Lets go of the engine's socket.
-            keeper.keep(socket.socket(fileno=link), streams)
+            if len(streams) == 3:
+                keeper.keep(socket.socket(fileno=link), streams)
+            else:
+                standby.keep(
+                    socket.socket(fileno=link), streams[:3], socket.socket(fileno=streams[3])
+                )
         except ConnectionError:
             pass  # The engine is gone.
         except Exception:  # noqa: BLE001 - A fork must never return into the warden's loop.

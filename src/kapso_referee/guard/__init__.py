@@ -5,6 +5,7 @@ They stop the known ways to game a score. They are no guarantee: that takes `can
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from _frozen_importlib_external import PathFinder
@@ -17,11 +18,19 @@ def install(startup: str) -> None:
     sys.path.remove(startup)
     _run_the_usual_sitecustomize()
     scene = Scene()
-    Watch(scene).install()
+    watch = Watch(scene)
+    watch.install()
     if scene.private:
         from kapso_referee.guard.private import protect
 
         protect(scene)
+    if "KAPSO_GUARD_PRELOAD" in os.environ:
+        from kapso_referee.warm import stand_by
+
+        stand_by(scene, watch.equip)
+    elif "learn" in scene.modes and os.getpid() == os.getsid(0):
+        atexit.register(watch.note_imports)
+    watch.start()
     # The engine kept the worktree off the path until now, so that it could shadow nothing.
     library, *rest = os.environ["KAPSO_GUARD_PATH"].split(os.pathsep)
     position = sys.path.index(library) + 1 if library in sys.path else 0

@@ -22,6 +22,12 @@ def setting(name: str) -> list[str]:
     return os.environ.get(f"KAPSO_GUARD_{name}", "").splitlines()
 
 
+def note(file: str, *fields: str) -> None:
+    descriptor = os.open(file, os.O_WRONLY | os.O_APPEND)
+    os.write(descriptor, ("\t".join(fields) + "\n").encode(errors="replace"))
+    os.close(descriptor)
+
+
 def log_descriptor() -> int:
     """Standard error, unless the command has merged that into the report with `2>&1`."""
     if "KAPSO_GUARD" not in os.environ or not os.path.sameopenfile(1, 2):
@@ -66,13 +72,21 @@ class Scene:
         self._python = _folders([sys.prefix, sys.base_prefix])
         self._scratch = _folders([os.environ.get("TMPDIR", ""), "/dev/shm"])
         self._owners: dict[str, str] = {}
+        self._on_duty = True
 
     def owner(self, file: str) -> str:
         if file not in self._owners:
             self._owners[file] = self._find_owner(file)
         return self._owners[file]
 
+    def stand_down(self) -> None:
+        """For a fork that becomes a `candidate()` process, which the kernel guards instead."""
+        self._owners.clear()
+        self._on_duty = False
+
     def _find_owner(self, file: str) -> str:
+        if not self._on_duty:
+            return LIBRARY
         if file.startswith("<"):
             return CANDIDATE if file == "<string>" else LIBRARY
         if file.endswith((".pyx", ".pxd", ".pxi", ".c")):  # Compiled code names its sources.
@@ -105,16 +119,14 @@ class Scene:
         return heard
 
     def note(self, *fields: str) -> None:
-        descriptor = os.open(self._notes, os.O_WRONLY | os.O_APPEND)
-        os.write(descriptor, ("\t".join(fields) + "\n").encode(errors="replace"))
-        os.close(descriptor)
+        note(self._notes, *fields)
 
     def tolerates(self, kind: str) -> bool:
         return any(key.startswith(f"{kind} ") for key in self._tolerated)
 
     def breach(self, key: str, reason: str) -> None:
         """Ends the process, unless the baseline does the same."""
-        if key in self._tolerated:
+        if key in self._tolerated or not self._on_duty:
             return
         self._tolerated.add(key)
         try:

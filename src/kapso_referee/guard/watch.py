@@ -14,7 +14,7 @@ from _frozen_importlib_external import (
 )
 
 from kapso_referee.guard.imports import Imports
-from kapso_referee.guard.scene import CANDIDATE, EVALUATOR, Scene, frames, instruction
+from kapso_referee.guard.scene import CANDIDATE, EVALUATOR, LIBRARY, Scene, frames, instruction
 from kapso_referee.guard.stdout import Stdout
 
 TYPE_CHECKING = False
@@ -41,7 +41,8 @@ class Watch:
         self._judge: int | None = None
         """The process in which the evaluator is the main program."""
         self._main_frame: FrameType | None = None
-        self._loading = False
+        self._loading = self._equipped = False
+        self._loaded: list[str] = []
         self._chose_to_exit = False
         self._imports = Imports(scene)
 
@@ -49,8 +50,28 @@ class Watch:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
         for loader, step in _STEPS_THAT_RUN_CODE:
             setattr(loader, step, self._watching(getattr(loader, step)))
+
+    def start(self) -> None:
         if self._scene.owner(sys.argv[0]) == EVALUATOR:
             self._begin()
+
+    def equip(self) -> None:
+        """Puts the evaluator's hooks in place. They do nothing until the candidate is loaded."""
+        if self._equipped:
+            return
+        self._equipped = True
+        if "plain" not in self._scene.modes:
+            sys.stdout = self._stdout
+        sys.exit, os._exit = self._exiting(sys.exit), self._exiting(os._exit, self._end)
+        builtins.exit = builtins.quit = sys.exit
+        atexit.register(self._end)
+
+    def note_imports(self) -> None:
+        """Tells the engine what a warm start of this program could import beforehand."""
+        if self._scene.owner(sys.argv[0]) != LIBRARY:
+            self._scene.note("main", os.path.abspath(sys.argv[0]))
+            self._scene.note("files", *self._loaded)
+            self._scene.note("modules", *map(str, list(sys.modules)))
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         """Only looks at what is about to be imported. The other finders do the finding."""
@@ -67,17 +88,16 @@ class Watch:
         if self._judge:
             return
         self._judge = os.getpid()
-        if "plain" not in self._scene.modes:
-            sys.stdout = self._stdout
-        sys.exit, os._exit = self._exiting(sys.exit), self._exiting(os._exit, self._end)
-        builtins.exit = builtins.quit = sys.exit
-        atexit.register(self._end)
+        self.equip()
         if "eager" in self._scene.modes:
             self._admit_candidate()
 
     def _watching(self, step: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         def watched(loader: Any, module: Any) -> Any:
-            if self._loading or self._scene.owner(loader.path) != CANDIDATE:
+            owner = self._scene.owner(loader.path)
+            if owner != LIBRARY:
+                self._loaded.append(os.path.abspath(loader.path))
+            if self._loading or owner != CANDIDATE:
                 return step(loader, module)
             # multiprocessing gives its workers the arguments of their parent.
             if not self._judge and self._scene.owner(sys.argv[0] if sys.argv else "") != EVALUATOR:

@@ -1,0 +1,126 @@
+"""What the Python files of one evaluation import, read from their text before they run."""
+
+import ast
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from enum import Flag, auto
+from functools import lru_cache
+
+_IMPORT = re.compile(
+    rb"(?:^|[:;])[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^()]*\)|[\w., \t]*)", re.M
+)
+_NOT_A_NAME = re.compile(rb"#.*|\bas[ \t]+\w+")
+_MAX_BYTES = 1 << 22
+
+
+class Habit(Flag):
+    """What code may do that makes a warm start differ from a cold one."""
+
+    INSPECTS_ITS_PROCESS = auto()
+    PREPARES_IMPORTS = auto()
+    SEEDS_RANDOM = auto()
+
+
+# Each pattern starts with plain text, which makes the search fast.
+_SIGNS = {
+    Habit.INSPECTS_ITS_PROCESS: rb"""
+        getrusage  tracemalloc  memory_(full_)?info  /proc/  getppid  os\.wait  gc\.get_
+    """,
+    Habit.PREPARES_IMPORTS: rb"""
+        environb?\b(?<!in\sos.environ)(?!\.(get|copy|items|keys)\(|\[[^]\n]{0,200}\](?![\s+]{0,99}=[^=]))
+        del\s[\w.]{0,20}environ  putenv  unsetenv  dotenv  affinity  setrlimit  setdlopenflags
+        RTLD_GLOBAL  meta_path  addsitedir  monkey  filter(warnings)?\(\s{0,99}(action=)?.error
+    """,
+    Habit.SEEDS_RANDOM: rb"seed(?<!np\.random\.seed)(?<!manual_seed)(_\w{1,20})?\(  setstate\(",
+}
+
+
+class Sources:
+    """`files`, and the files in `folders` that they lead to."""
+
+    def __init__(self, files: Iterable[str], folders: Sequence[str]) -> None:
+        self.imports: set[str] = set()
+        """Dotted names, with their parents. Not each of them is a module."""
+        self.habits = Habit(0)
+        self._listings = {folder: _stems(folder) for folder in folders}
+        self._seen: set[str] = set()
+        pending = list(files)
+        for file in pending:
+            if file not in self._seen and os.path.isfile(file):
+                self._seen.add(file)
+                pending += self._read(file)
+
+    @property
+    def own_modules(self) -> set[str]:
+        """The top-level names that the project's files may answer to."""
+        return set().union(*self._listings.values())
+
+    def leading_imports(self, main: str) -> set[str]:
+        """Those that come before any of the project's own statements."""
+        names, own = set[str](), self.own_modules
+        with suppress(OSError, SyntaxError, ValueError), open(main, "rb") as source:
+            for imported in _opening(source.read(_MAX_BYTES)):
+                if imported.partition(".")[0] in own:
+                    break
+                names.update(_with_parents(imported))
+        return names
+
+    def _read(self, file: str) -> list[str]:
+        with open(file, "rb") as source:
+            text = source.read(_MAX_BYTES)
+        names, habits = _scan(text)
+        self.habits |= habits if len(text) < _MAX_BYTES else ~Habit(0)
+        self.imports.update(names)
+        folder = os.path.dirname(file)
+        if folder not in self._listings and not os.path.exists(f"{folder}/__init__.py"):
+            self._listings[folder] = _stems(folder)  # Code often puts its own folder on the path.
+        places = (place for name in names for place in self._places(name, folder))
+        return [place + end for place in places for end in (".py", "/__init__.py")]
+
+    def _places(self, name: str, folder: str) -> list[str]:
+        parts = name.lstrip(".").split(".")
+        if dots := len(name) - len(name.lstrip(".")):
+            return [os.path.normpath(os.path.join(folder, *[".."] * (dots - 1), *parts))]
+        holders = (each for each, stems in self._listings.items() if parts[0] in stems)
+        return [os.path.join(holder, *parts) for holder in holders]
+
+
+def _stems(folder: str) -> set[str]:
+    with suppress(OSError):
+        return {name.partition(".")[0] for name in os.listdir(folder)}
+    return set()
+
+
+@lru_cache(512)
+def _scan(text: bytes) -> tuple[frozenset[str], Habit]:
+    names: set[str] = set()
+    joined = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"").replace(b"\\\n", b" ")
+    for package, listed in _IMPORT.findall(joined):
+        prefix = package + b"." if package.strip(b".") else package
+        members = re.findall(rb"[\w.]+", _NOT_A_NAME.sub(b"", listed))
+        for name in (package, *(prefix + member for member in members)):
+            names.update(_with_parents(name[:200].decode()))
+    habits = Habit(0)
+    for habit, signs in _SIGNS.items():
+        if any(re.search(sign, text) for sign in signs.split()):
+            habits |= habit
+    return frozenset(names), habits
+
+
+@lru_cache(8)
+def _opening(text: bytes) -> tuple[str, ...]:
+    names: list[str] = []
+    for node in ast.parse(text).body:
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+        elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+            break
+    return tuple(names)
+
+
+def _with_parents(name: str) -> Iterable[str]:
+    return (name[: word.end()] for word in re.finditer(r"\w+", name))

@@ -1,0 +1,107 @@
+"""The keeper of a command that starts once and then forks for each run, one run at a time.
+
+The command's standard input is a socket. It says "ready" there. For each run it gets three streams
+and the variables to change, and answers with its fork's process id and then with the exit status.
+`kapso_referee.warm` is such a command. Forks inherit its confinement and its scratch folder.
+"""
+
+import os
+import select
+import signal
+import socket
+import time
+
+from kapso.runtime import keeper, tree
+from kapso.runtime.keeper import Child, Report, Request
+from kapso.runtime.scratch import Snapshot
+
+_PATIENCE_SECONDS = 10
+
+
+def keep(link: socket.socket, streams: list[int], control: socket.socket) -> None:
+    """Reports on the start to `link`, and then serves `control` as the warden serves the engine."""
+    request = keeper.receive(link)
+    with keeper.custody(request) as finished:
+        channel, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        channel.settimeout(_PATIENCE_SECONDS)
+        os.close(streams[0])
+        try:
+            origin = _Origin(*keeper.start(request, [far_end.detach(), *streams[1:]]), channel)
+        except OSError as error:
+            return keeper.send(link, {"error": str(error)})
+        report = keeper.Watch(request, origin).until_the_end(link, finished)
+        is_fit = report["status"] == 0 and tree.descendants() == [origin.pid]
+        snapshot = is_fit and request["scratch"] and Snapshot(request["scratch"]["path"])
+        while is_fit:
+            keeper.send(link, report)
+            if not (descriptors := socket.recv_fds(control, 1, 4)[1]):
+                return None
+            link = socket.socket(fileno=descriptors[0])
+            report = origin.run(keeper.receive(link), link, descriptors[1:], finished)
+            is_fit = "error" not in report and origin.is_alone()
+            if is_fit and snapshot:
+                snapshot.restore()
+    return keeper.send(link, report)
+
+
+class _Origin(Child):
+    def __init__(self, pid: int, started: float, channel: socket.socket) -> None:
+        super().__init__(pid, started)
+        self._channel = channel
+        self.news = [channel.fileno()]
+
+    def status(self) -> int | None:
+        """Zero once it is ready."""
+        if not _has_news(self._channel):
+            return None
+        return 0 if self._channel.recv(16) == b"ready" else 1
+
+    def run(
+        self, request: Request, link: socket.socket, streams: list[int], finished: int
+    ) -> Report:
+        started = time.monotonic()
+        changes = "".join(f"{name}={value}\0" for name, value in request["env"].items())
+        try:
+            socket.send_fds(self._channel, [os.fsencode(changes) + b"."], streams)
+            fork = _Fork(int(self._channel.recv(16)), started, self._channel)
+        except (OSError, ValueError):
+            return {"error": "the process that it should fork from is gone"}
+        finally:
+            for stream in streams:
+                os.close(stream)
+        request["processes"] += 1  # this one
+        report = keeper.Watch(request, fork).until_the_end(link, finished)
+        tree.send([-fork.pid], signal.SIGKILL)
+        tree.send([self.pid], signal.SIGCONT)  # A run can end while it is paused.
+        if "overrun" in report:
+            tree.send([fork.pid], signal.SIGKILL)
+            select.select(fork.news, [], [], _PATIENCE_SECONDS)
+            fork.status()
+        return report
+
+    def is_alone(self) -> bool:
+        """Ends whatever a run left behind. What hangs below this process cannot be reaped."""
+        if tree.descendants() == [self.pid]:
+            return True
+        tree.end(spared=[self.pid])
+        return tree.descendants() == [self.pid]
+
+
+class _Fork(Child):
+    def __init__(self, pid: int, started: float, channel: socket.socket) -> None:
+        super().__init__(pid, started)
+        self._channel = channel
+        self.news = [channel.fileno()]
+
+    def status(self) -> int | None:
+        if self.news and _has_news(self._channel):
+            if told := self._channel.recv(16):
+                return os.waitstatus_to_exitcode(int(told))
+            self.news = []  # Its parent has died, which makes it our own child.
+        status = super().status()
+        is_lost = status is None and not self.news and self.pid not in tree.descendants()
+        return -signal.SIGKILL if is_lost else status
+
+
+def _has_news(channel: socket.socket) -> bool:
+    return bool(select.select([channel], [], [], 0)[0])
