@@ -20,10 +20,16 @@ RACERS = ["kapso-minimal", "openevolve-default", "openevolve-in-process", "gepa"
 SIMULATED = {"seeds": [0, 1, 2, 3, 4], "workers": 2, "latency": 1.0, "seconds": 20, "parallel": 12}
 PARTS: dict[str, dict[str, Any]] = {
     "search": {**SIMULATED, "engines": SEARCHERS, "tasks": ["development", "held-out"]},
-    "ablation": {**SIMULATED, "engines": list(ABLATIONS), "tasks": ["development"], "parallel": 4},
+    "ablation": {**SIMULATED, "engines": list(ABLATIONS), "tasks": ["development"], "parallel": 5},
     "real": {"engines": SEARCHERS, "tasks": ["sorting", "binpacking"], "seeds": [0], "workers": 1},
     "throughput": {"engines": RACERS, "tasks": list(chores()), "workers": 4, "latency": 0},
-    "scale": {"engines": ["kapso-minimal"], "tasks": ["trivial"], "workers": 32, "latency": 2},
+    "scale": {
+        "engines": ["kapso-minimal"],
+        "tasks": ["trivial"],
+        "workers": 32,
+        "latency": 2,
+        "seconds": 16,
+    },
 }
 DEFAULTS = {"seconds": 10, "parallel": 1}
 
@@ -42,7 +48,7 @@ def parse() -> argparse.Namespace:
     add("--tsplib", type=Path, help="a folder of .tsp files and optimal.txt; adds the task tsplib")
     add("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct", help="the real model")
     add("--model-url", help="its OpenAI-style server (default: start the embedded runtime)")
-    add("--calls", type=int, default=6, help="to the real model in each run")
+    add("--calls", type=int, default=4, help="to the real model in each run")
     add("--output", type=Path, default=ROOT / "benchmarks/results", help="results are added here")
     add("--keep", type=Path, help="keep each run's files and log in this folder")
     arguments = parser.parse_args()
@@ -72,7 +78,7 @@ def _run(part: str, options: argparse.Namespace, work: Path) -> None:
     if part in ("throughput", "scale"):
         terms = (options.workers, options.latency, options.seconds, work)
         runs = [(name, task) for task in _tasks(options, chores()) for name in options.engines]
-        _record(options, (throughput.measure(*run, *terms) for run in runs), part=part)
+        _record(options, (throughput.measure(name, task, *terms) for name, task in runs), part=part)
         return
     search = Search(
         lambda task, seed: simulated(Proposer(task, seed), options.latency),

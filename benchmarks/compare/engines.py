@@ -56,7 +56,8 @@ def _without(operator: str) -> Engine:
 
 # OpenEvolve's five islands are meant for thousands of calls, and these runs make dozens.
 _SHORT_RUN = {"num_islands": 1, "population_size": 20, "archive_size": 3}
-ABLATIONS = {f"kapso-no-{operator}": _without(operator) for operator in OPERATORS}
+# The control is Kapso as it is, run under the same load as the ablations.
+ABLATIONS = {"kapso-control": _kapso(), **{f"kapso-no-{o}": _without(o) for o in OPERATORS}}
 ENGINES = {
     "kapso": _kapso(),
     "kapso-minimal": _kapso("MINIMAL"),
@@ -82,7 +83,7 @@ def install(peer: str) -> None:
     uv, python = [sys.executable, "-m", "uv", "--quiet"], stamp.parent / "bin/python"
     if not python.exists():
         subprocess.run([*uv, "venv", "--python", sys.executable, stamp.parent], check=True)
-    packages = ["--compile-bytecode", "--python", python, *wanted]
+    packages = ["--compile-bytecode", "--python", str(python), *wanted]
     subprocess.run([*uv, "pip", "install", *packages], check=True)
     stamp.write_text(json.dumps(wanted))
 
@@ -103,6 +104,7 @@ class Host:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
+            start_new_session=True,
         )
         assert self._process.stdout
         if "ready\n" not in self._process.stdout:

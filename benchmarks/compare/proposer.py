@@ -92,7 +92,7 @@ def _functions(text: str) -> dict[str, str]:
 
 def _head(function: str) -> str:
     """The signature and the docstring, which tell one version from another."""
-    return _HEAD.findall(function)[0]
+    return str(_HEAD.findall(function)[0])
 
 
 def _insert(function: str, line: str) -> str:

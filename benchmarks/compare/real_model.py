@@ -9,7 +9,7 @@ from benchmarks.compare.drivers.job import post
 from benchmarks.compare.server import Body, Model
 
 CONTEXT_TOKENS = 8192
-SAMPLING = {"temperature": 0.8, "max_tokens": 600}
+SAMPLING = {"temperature": 0.8, "max_tokens": 400}
 
 
 def forwarded(url: str, name: str, key: str, seed: int) -> Model:

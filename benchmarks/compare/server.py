@@ -68,10 +68,13 @@ class ModelServer(ThreadingHTTPServer):
         if self._most_calls is not None and call >= self._most_calls:
             self._closing.wait()
             return {}
-        kind, completion = self._model(request, call)
-        with self._lock:
-            self.answered.append(time.time())
-            self.kinds[kind] += 1
+        kind = "error"
+        try:
+            kind, completion = self._model(request, call)
+        finally:
+            with self._lock:
+                self.answered.append(time.time())
+                self.kinds[kind] += 1
         return completion
 
 

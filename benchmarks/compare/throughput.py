@@ -13,7 +13,7 @@ from benchmarks.compare.runs import Run, Terms, running
 from benchmarks.compare.server import ModelServer, simulated
 from benchmarks.compare.suite import Task
 
-LONGEST_START_SECONDS = 60
+PATIENCE_SECONDS = 60
 
 
 def measure(
@@ -26,10 +26,9 @@ def measure(
         Host(engine, work, warm=False) as host,
         running(host, engine, task, server, Terms(workers), 0, work) as run,
     ):
-        give_up = launched + LONGEST_START_SECONDS
-        while run.going(0.2) and len(run.first_sightings()) <= round_size and time.time() < give_up:
-            pass
+        _await_experiments(run, round_size)
         time.sleep(seconds)
+        _await_experiments(run, 2 * round_size)
         finished = run.first_sightings()[1:]
         return {
             "engine": name,
@@ -38,12 +37,19 @@ def measure(
             "latency": latency,
             "seconds": seconds,
             "experiments": len(finished),
+            "calls": len(server.answered),
             "rate": steady_rate(finished, round_size),
             "start_up": server.asked[0] - launched if server.asked else None,
             **_memory(run),
             "cpu_percent": run.load(),
             "error": run.error(),
         }
+
+
+def _await_experiments(run: Run, count: int) -> None:
+    give_up = time.time() + PATIENCE_SECONDS
+    while len(run.first_sightings()) <= count and time.time() < give_up and run.going(0.2):
+        pass
 
 
 def steady_rate(finished: list[float], workers: int) -> float | None:

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 from benchmarks.compare.drivers.job import Job
 
@@ -17,14 +18,25 @@ def main(driver: str, *preloads: str) -> None:
     run = importlib.import_module(f"benchmarks.compare.drivers.{driver}").run
     for name in preloads:
         importlib.import_module(name)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    children: set[int] = set()
+    signal.signal(signal.SIGCHLD, lambda *_: _reap(children))
     print("ready", flush=True)
     for line in sys.stdin:
-        if child := os.fork():
-            print(child, flush=True)
-        else:
-            return _become(run, Job(**json.loads(line)))
-    return None
+        if not (child := os.fork()):
+            _become(run, Job(**json.loads(line)))
+            return
+        children.add(child)
+        print(child, flush=True)
+    # The engines never stop by themselves, so none may outlive a harness that was killed.
+    for child in list(children):
+        with suppress(ProcessLookupError):
+            os.killpg(child, signal.SIGKILL)
+
+
+def _reap(children: set[int]) -> None:
+    with suppress(ChildProcessError):
+        while child := os.waitpid(-1, os.WNOHANG)[0]:
+            children.discard(child)
 
 
 def _become(run: Callable[[Job], None], job: Job) -> None:
