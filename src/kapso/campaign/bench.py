@@ -4,10 +4,10 @@ import asyncio
 import errno
 import os
 import shutil
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Protocol
 
@@ -31,6 +31,8 @@ from kapso.workspace.layout import EVALUATION_DIR, PRIVATE_DIR
 from kapso.workspace.patterns import LITTER
 from kapso.workspace.repository import Changes, Files, file_entry, link_entry
 from kapso.workspace.session import ExperimentSession
+
+HEAD_START_SECONDS = 0.1
 
 MakeEvaluator = Callable[[EvaluatorSpec], Evaluator | FeedbackGenerator]
 
@@ -77,6 +79,7 @@ class LocalBench:
         self._evaluators: dict[tuple[EvaluatorSpec, bool], Evaluator | FeedbackGenerator] = {}
         self._artifacts = Artifacts(machine.workspace.root)
         self._cores = asyncio.Lock()
+        self._starting = asyncio.Semaphore(os.cpu_count() or 1)
 
     async def run(self, order: Order) -> Finding:
         machine, launch = self._machine, self._machine.launch
@@ -87,7 +90,7 @@ class LocalBench:
         if private:
             extras[PRIVATE_DIR] = link_entry(private)
         async with (
-            self._cores if order.timed else nullcontext(),
+            self._cores if order.timed else self._turn_to_start(),
             machine.gpus.lease(order.worker) as gpus,
         ):
             with machine.worktree("bench", order.commit, extras) as bench:
@@ -100,6 +103,18 @@ class LocalBench:
                 evaluator = self._evaluator(order)
                 output = await (evaluator.baseline(job) if order.opening else evaluator.run(job))
                 return self._inspected(order, Finding(output, evaluator.spec), bench, private)
+
+    @asynccontextmanager
+    async def _turn_to_start(self) -> AsyncIterator[None]:
+        """Quick evaluations that start all at once all end late, and hold up their workers."""
+        await self._starting.acquire()
+        release = cache(self._starting.release)  # only once
+        timer = asyncio.get_running_loop().call_later(HEAD_START_SECONDS, release)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            release()
 
     def _evaluator(self, order: Order) -> Evaluator | FeedbackGenerator:
         if order.opening or (order.node.id == BASELINE and order.commit != order.baseline):

@@ -58,7 +58,7 @@ class Referee:
         return evidence.outranks(experiment, incumbent)
 
     def why_not(self, experiment: int) -> str | None:
-        """Why a challenger that was run again has not won, since its score alone may not show it."""
+        """Why a challenger that was run again has not won, which its score may not show."""
         evidence, best = self._evidence, self._history.best
         if experiment not in self._history.repeats:
             return None

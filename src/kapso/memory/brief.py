@@ -101,6 +101,12 @@ class Brief:
         return self.folder.text(self.evaluator_file or "", SCANNED_BYTES) or ""
 
     @cached_property
+    def interface(self) -> str:
+        """What the evaluator's docstring says that it calls, if it does."""
+        docstring = _DOCSTRING.match(self.evaluator_text)
+        return one_line(self.redact(docstring[1]), 600) if docstring and "(" in docstring[1] else ""
+
+    @cached_property
     def ranking(self) -> Ranking:
         # Whoever writes the evaluator may change none of the code, but has to see it.
         rules = self.rules if self.wanted_metric is None else EditRules(self.files)
@@ -188,11 +194,11 @@ class _Layout:
     def _add_interface(self) -> None:
         """With no code yet, only the evaluator says what to write."""
         brief = self._brief
-        docstring = _DOCSTRING.match(brief.evaluator_text)
-        calls = docstring[1] if docstring and "(" in docstring[1] else ""
-        share = 0 if self._plain and calls else self._room * 3 // 4
+        if self._plain and brief.interface:
+            return  # a small model heeds it only at the very end, in the request
+        share = self._room * 3 // 4
         if brief.evaluator_file and not self._add_file("reference", brief.evaluator_file, share):
-            text = calls or brief.evaluator_text
+            text = brief.interface or brief.evaluator_text
             self._add_clipped("reference", text, self._share(0.5, 1500), self._say.interface)
 
     def _add_history(self) -> None:
