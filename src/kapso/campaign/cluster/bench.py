@@ -21,7 +21,6 @@ from kapso.campaign.cluster.link import NOTICE, OPENING, Delivery, Link
 from kapso.campaign.cluster.plan import Plan
 from kapso.campaign.site import Site
 from kapso.errors import InputError, KapsoError
-from kapso.journal.evaluator import EvaluatorSpec
 from kapso.workspace.artifacts import Artifacts
 from kapso.workspace.session import remove_tree
 
@@ -119,7 +118,7 @@ class RayBench:
         return result
 
     async def _run_relay(self) -> None:
-        socket = self._folder / "link"
+        socket = str(self._folder / "link")
         argv = [sys.executable, "-P", "-m", "kapso.campaign.cluster.relay", socket, self._address]
         server = await asyncio.start_unix_server(self._listen, socket)
         try:
@@ -156,5 +155,3 @@ def _refuse_what_cannot_work(site: Site, address: str) -> None:
             "iteration_evaluator is a function of this process, so it cannot run on Ray. "
             "Use an evaluator script, or drop --ray."
         )
-    if (spec := site.journal.find(EvaluatorSpec)) and spec.kind == "judged":
-        raise InputError("A model judges this campaign, and that cannot run on Ray. Drop --ray.")

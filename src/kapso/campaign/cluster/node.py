@@ -145,5 +145,6 @@ def _files_of_ray() -> list[Path]:
     """Its token, and its session's folder, with sockets and with parcels that it put on disk."""
     import ray
 
-    session = ray._private.worker.global_worker.node.get_session_dir_path()
+    node = ray._private.worker.global_worker.node
+    session = node and node.get_session_dir_path()
     return [Path(path) for path in (session, os.environ.get("RAY_AUTH_TOKEN_PATH")) if path]

@@ -133,14 +133,14 @@ def _connect(address: str) -> None:
     try:
         if address != "auto":  # Ray would go on trying for minutes.
             host, _, port = address.rpartition(":")
-            socket.create_connection((host.strip("[]"), port), SECONDS_TO_REACH).close()  # type: ignore[arg-type]
+            socket.create_connection((host.strip("[]"), int(port)), SECONDS_TO_REACH).close()
         ray.init(address, log_to_driver=False)
     except AuthenticationError:
         raise InputError(
             f"Ray at {address} wants its token, and did not get the right one. Put the head node's "
             "in RAY_AUTH_TOKEN or in ~/.ray/auth_token."
         ) from None
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, OverflowError, RuntimeError, ValueError) as error:
         raise InputError(
             f"Cannot connect to Ray at {address}: {str(error).rstrip('.')}. Check the address, and "
             "that this machine is a node of that cluster (`ray status`)."

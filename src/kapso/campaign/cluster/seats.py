@@ -135,7 +135,7 @@ class Seats:
 
 
 def _living_nodes() -> list[dict[str, Any]]:
-    return [node for node in ray.nodes() if node["Alive"]]
+    return [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
 
 
 def _locator() -> Callable[[], tuple[str, list[str]]]:
