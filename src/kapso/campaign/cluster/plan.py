@@ -6,11 +6,12 @@ from pathlib import Path
 
 from kapso.campaign.arguments import private_folder
 from kapso.campaign.machine import Machine, _hidden
-from kapso.config import Config
+from kapso.config import Config, load_config
 from kapso.journal.launch import Launch, Origin
 
 # Evaluations need none of these, and some can hold keys.
-_STAYS_HERE = {"config", "agent_command", "context", "additional_context", "initial_repo", "link"}
+_STAYS_HERE = {"config", "mode", "agent_command", "context", "additional_context", "initial_repo"}
+_SECTIONS = ("evaluation", "workspace", "sandbox", "limits", "ray")
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,12 @@ class Plan:
     @classmethod
     def of(cls, machine: Machine) -> "Plan":
         config, root = machine.config, machine.workspace.root
-        no_servers = config.tools.model_copy(update={"servers": {}})
+        sections = {name: getattr(config, name) for name in _SECTIONS}
         return cls(
             root=root,
             launch=Launch(**machine.launch.model_dump(exclude=_STAYS_HERE)),
             origin=machine.origin,
-            config=config.model_copy(update={"tools": no_servers}),
+            config=load_config().model_copy(update=sections),
             hidden=[path.resolve() for path in _hidden(machine.launch, root)],
             variables={
                 name: os.environ[name] for name in config.sandbox.pass_env if name in os.environ
