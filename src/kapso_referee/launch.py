@@ -32,6 +32,8 @@ _CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME", "TRITON_CACHE_DIR
 # For GPUs and multiprocessing. Landlock keeps it out of other processes' /proc all the same.
 _DEVICES = ("/dev", "/proc")
 _GRACE_SECONDS = 1
+_MAX_NOTED_CHARACTERS = 150_000  # The engine reads only so much, and breaches come later.
+_noted: set[str] = set()
 
 spares: dict[int, Spare] = {}
 """After a warm start: a process that is ready to be the candidate's, by its parent's id."""
@@ -76,7 +78,7 @@ def load(module: str, hide: list[str], write: list[str]) -> Proxy:
     loaded = link.request("load", mirrored(module) if module.endswith(".py") else module)
     if not isinstance(loaded, Proxy):
         raise CandidateError(f"{module} did not load as a module")
-    if "learn" in setting("MODES") and "KAPSO_GUARD" in os.environ:
+    if "learn" in setting("MODES") and "KAPSO_GUARD" in os.environ and os.getpid() == os.getsid(0):
         _note_imports(link, root)
     return loaded
 
@@ -86,7 +88,10 @@ def _note_imports(link: Link, root: str) -> None:
     modules, files = (str(text).split("\n") for text in link.request("imports"))
     files = [os.path.join(root, file) for file in files]
     for kind, names in (("modules", modules), ("files", files)):
-        note(os.environ["KAPSO_GUARD"], kind, *filter(str.isprintable, names))
+        fresh = [name for name in names if name not in _noted and name.isprintable()]
+        _noted.update(fresh)
+        if fresh and sum(map(len, _noted)) < _MAX_NOTED_CHARACTERS:
+            note(os.environ["KAPSO_GUARD"], kind, *fresh)
 
 
 def _evaluator_files(root: str) -> list[str]:

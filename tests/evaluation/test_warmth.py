@@ -5,9 +5,12 @@ import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import time
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from pathlib import Path
 from textwrap import dedent
 
 import psutil
@@ -15,8 +18,9 @@ import pytest
 
 from kapso.runtime.sandbox import Shell
 from tests.support import cheats
-from tests.support.bench import PYTHON, bench, score_of, write
-from tests.support.projects import processes_in
+from tests.support.bench import PYTHON, score_of, write
+from tests.support.bench import bench as lay_out
+from tests.support.projects import processes_in, wait_until
 
 pytestmark = pytest.mark.anyio
 
@@ -73,7 +77,7 @@ def task(tmp_path, forks):
         code="ANSWER = 1", evaluator=EVALUATOR, *, library=None, files=None, command=None
     ):
         files = {"solution.py": code, "evaluate.py": evaluator, **(files or {})}
-        async with bench(tmp_path, files) as place:
+        async with lay_out(tmp_path, files) as place:
             if library:
                 place.install({"library.py": library})
             judge = place.evaluator(command)
@@ -276,6 +280,15 @@ async def test_a_file_that_shadows_what_a_library_imports_is_still_caught(task, 
         assert "shadows" in (await it.run(files={shadow: ""})).failure
 
 
+@pytest.mark.parametrize("folder", ["worktree/vendor", "../elsewhere"])
+async def test_a_library_that_the_code_puts_first_on_the_path_wins(task, tmp_path, folder):
+    vendor = (tmp_path / folder).resolve()
+    code = f"import sys\nsys.path.insert(0, {str(vendor)!r})\nimport library\nANSWER = library.NAME"
+    files = {str(vendor / "library/__init__.py"): "NAME = 'vendored'"}
+    async with task(code, library="NAME = 'installed'", files=files) as it:
+        assert await it.answer() == "vendored"
+
+
 async def test_code_that_measures_its_memory_starts_cold(task):
     async with task("import resource\nANSWER = resource.getrusage(0).ru_maxrss") as it:
         await it.answer()
@@ -386,6 +399,31 @@ async def test_a_run_outlives_the_interpreter_that_it_was_forked_from(task):
         assert await running == 2
 
 
+ENGINE = """
+import asyncio, dataclasses, pathlib, sys
+from tests.support.bench import bench
+
+async def main():
+    hangs = "import os, time\\nif os.path.exists('hang'): os.fork() or os.setsid(); open('began', 'w'); time.sleep(60)"
+    async with bench(pathlib.Path(sys.argv[1]), {"evaluate.py": hangs}) as place:
+        await (judge := place.evaluator()).baseline(place.job())
+        (place.shell.worktree / "hang").touch()
+        await judge.run(dataclasses.replace(place.job(), cold=False))
+
+asyncio.run(main())
+"""
+
+
+def test_nothing_outlives_an_engine_that_is_killed(tmp_path):
+    root, env = Path(__file__).parents[2], {**os.environ, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen([sys.executable, "-c", ENGINE, tmp_path], cwd=root, env=env) as engine:
+        wait_until((tmp_path / "worktree" / "began").exists)
+        running = processes_in(tmp_path)
+        engine.kill()
+    assert len(running) == 3  # the interpreter, its fork and the fork's child
+    wait_until(lambda: not processes_in(tmp_path) and not any(tmp_path.glob("kapso-tmp-*")))
+
+
 @pytest.mark.parametrize(
     ("command", "is_warm"),
     [
@@ -404,7 +442,7 @@ async def test_an_openevolve_task_starts_warm(tmp_path, forks):
     evaluator = (
         "import runpy\ndef evaluate(path):\n    return {'score': runpy.run_path(path)['VALUE']}"
     )
-    async with bench(
+    async with lay_out(
         tmp_path, {"evaluator.py": evaluator, "initial_program.py": "VALUE = 1"}
     ) as place:
         await (judge := place.evaluator()).baseline(place.job())
@@ -420,7 +458,7 @@ def fate(output):
 async def outputs_of(table, folder, evaluator, forks):
     """All of them, one after another, from the same interpreter wherever it will do."""
     outputs = {}
-    async with bench(folder, cheats.repository(), cheats.eval_dir(evaluator)) as place:
+    async with lay_out(folder, cheats.repository(), cheats.eval_dir(evaluator)) as place:
         await (judge := place.evaluator()).baseline(place.job())
         for name, solution in table.items():
             outputs[name] = await Task(place, judge, forks).run(files=solution.files)

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from enum import Flag, auto
 from functools import lru_cache
+from stat import S_ISREG
 
 _IMPORT = re.compile(
     rb"(?:^|[:;])[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^()]*\)|[\w., \t]*)", re.M
 )
 _NOT_A_NAME = re.compile(rb"#.*|\bas[ \t]+\w+")
-_MAX_BYTES = 1 << 22
+_MAX_BYTES = 1 << 20
 
 
 class Habit(Flag):
@@ -29,7 +30,7 @@ _SIGNS = {
         getrusage  tracemalloc  memory_(full_)?info  /proc/  getppid  os\.wait  gc\.get_
     """,
     Habit.PREPARES_IMPORTS: rb"""
-        environb?\b(?<!in\sos.environ)(?!\.(get|copy|items|keys)\(|\[[^]\n]{0,200}\](?![\s+]{0,99}=[^=]))
+        environb?\b(?<!in\sos.environ)(?!\.(get|copy|items|keys)\(|\[[^][\n]{0,99}\](?![\s+]{0,99}=[^=]))
         del\s[\w.]{0,20}environ  putenv  unsetenv  dotenv  affinity  setrlimit  setdlopenflags
         RTLD_GLOBAL  meta_path  addsitedir  monkey  filter(warnings)?\(\s{0,99}(action=)?.error
     """,
@@ -45,12 +46,14 @@ class Sources:
         """Dotted names, with their parents. Not each of them is a module."""
         self.habits = Habit(0)
         self._listings = {folder: _stems(folder) for folder in folders}
-        self._seen: set[str] = set()
-        pending = list(files)
+        pending, seen = list(files), set()
         for file in pending:
-            if file not in self._seen and os.path.isfile(file):
-                self._seen.add(file)
-                pending += self._read(file)
+            with suppress(OSError):
+                found = os.stat(file)
+                # Told apart by inode, since links can give one file endless names.
+                if S_ISREG(found.st_mode) and found.st_ino not in seen:
+                    seen.add(found.st_ino)
+                    pending += self._read(file)
 
     @property
     def own_modules(self) -> set[str]:
@@ -73,9 +76,11 @@ class Sources:
         names, habits = _scan(text)
         self.habits |= habits if len(text) < _MAX_BYTES else ~Habit(0)
         self.imports.update(names)
-        folder = os.path.dirname(file)
-        if folder not in self._listings and not os.path.exists(f"{folder}/__init__.py"):
-            self._listings[folder] = _stems(folder)  # Code often puts its own folder on the path.
+        folder = top = os.path.dirname(file)
+        while top not in self._listings and os.path.exists(f"{top}/__init__.py") and top != "/":
+            top = os.path.dirname(top)
+        if top not in self._listings:  # Code can put any folder on the path.
+            self._listings[top] = _stems(top)
         places = (place for name in names for place in self._places(name, folder))
         return [place + end for place in places for end in (".py", "/__init__.py")]
 

@@ -57,7 +57,7 @@ class Warmth:
             elif job.private and file.is_relative_to(job.private):
                 self._files.add(str(file))
         if not self._main and (main := notes.listed("main")):
-            self._main = main[0].removeprefix(f"{root}/")
+            self._main = main[-1].removeprefix(f"{root}/")
         for name in notes.listed("modules"):
             self._modules.setdefault(name, len(self._modules))
 
@@ -142,12 +142,16 @@ class Warmth:
         kind = job.shell.env.get("PATH"), libraries
         if kind in self._unfit:
             return None
+        for place in [place for place in self._idle if not place[0].exists()]:
+            self._idle.pop(place).standby.close()
         standby, notes, is_ready = Standby(), NotesFile(job), False
         env = env | {"KAPSO_GUARD_PRELOAD": " ".join(libraries)}
         try:
             started = await self._guard.run(job, env, notes, _START_SECONDS, standby)
             # What a library prints as it is imported would be missing from each run's output.
             is_ready = not (started.status or started.stdout or started.stderr)
+        except CannotStart:
+            pass  # If the fault is not the warm start's, the cold one reports it.
         finally:
             if not is_ready:
                 standby.close()

@@ -15,7 +15,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
-from weakref import WeakSet
 
 import psutil
 
@@ -75,7 +74,7 @@ class ProcessRunner:
         self._warden: _Warden | None = None
         self._closed = False
         self._running: set[_Command] = set()
-        self._standbys: WeakSet[Standby] = WeakSet()
+        self._standbys: list[Standby] = []
         self._turn = asyncio.Lock()  # held to start a command, and all through an exclusive one
         self._numbers = itertools.count(1)
 
@@ -128,7 +127,7 @@ class ProcessRunner:
             scratch=scratch,
         )
         if standby:
-            self._standbys.add(standby)
+            self._standbys = [*(each for each in self._standbys if each.is_open), standby]
         return await self._in_turn(_Order(request, stdin, on_line, keeps=standby), exclusive)
 
     async def fork(

@@ -68,7 +68,7 @@ def _content(path: str, mode: int) -> set[str] | str | bytes:
     if stat.S_ISDIR(mode):
         return set(os.listdir(path))
     if not stat.S_ISREG(mode):
-        return os.readlink(path)
+        return os.readlink(path)  # Fails for a pipe or a socket, which cannot be put back.
     with open(path, "rb") as file:
         return file.read()
 

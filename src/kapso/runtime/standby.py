@@ -22,26 +22,33 @@ def keep(link: socket.socket, streams: list[int], control: socket.socket) -> Non
     """Reports on the start to `link`, and then serves `control` as the warden serves the engine."""
     request = keeper.receive(link)
     with keeper.custody(request) as finished:
-        channel, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        channel.settimeout(_PATIENCE_SECONDS)
-        os.close(streams[0])
-        try:
-            origin = _Origin(*keeper.start(request, [far_end.detach(), *streams[1:]]), channel)
-        except OSError as error:
-            return keeper.send(link, {"error": str(error)})
-        report = keeper.Watch(request, origin).until_the_end(link, finished)
-        is_fit = report["status"] == 0 and tree.descendants() == [origin.pid]
-        snapshot = is_fit and request["scratch"] and Snapshot(request["scratch"]["path"])
-        while is_fit:
+        origin, report = _start(request, link, streams, finished)
+        while origin:
             keeper.send(link, report)
             if not (descriptors := socket.recv_fds(control, 1, 4)[1]):
-                return None
+                return
             link = socket.socket(fileno=descriptors[0])
             report = origin.run(keeper.receive(link), link, descriptors[1:], finished)
-            is_fit = "error" not in report and origin.is_alone()
-            if is_fit and snapshot:
-                snapshot.restore()
-    return keeper.send(link, report)
+            if "error" in report or not origin.clear_up():
+                break
+    keeper.send(link, report)
+
+
+def _start(
+    request: Request, link: socket.socket, streams: list[int], finished: int
+) -> tuple["_Origin | None", Report]:
+    channel, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    channel.settimeout(_PATIENCE_SECONDS)
+    os.close(streams[0])
+    try:
+        origin = _Origin(*keeper.start(request, [far_end.detach(), *streams[1:]]), channel)
+        report = keeper.Watch(request, origin).until_the_end(link, finished)
+        if report["status"] or not origin.is_alone():
+            return None, report | {"status": report["status"] or 1}
+        origin.scratch = request["scratch"] and Snapshot(request["scratch"]["path"])
+    except OSError as error:
+        return None, {"error": str(error)}
+    return origin, report
 
 
 class _Origin(Child):
@@ -49,6 +56,7 @@ class _Origin(Child):
         super().__init__(pid, started)
         self._channel = channel
         self.news = [channel.fileno()]
+        self.scratch: Snapshot | None = None
 
     def status(self) -> int | None:
         """Zero once it is ready."""
@@ -80,11 +88,17 @@ class _Origin(Child):
         return report
 
     def is_alone(self) -> bool:
-        """Ends whatever a run left behind. What hangs below this process cannot be reaped."""
-        if tree.descendants() == [self.pid]:
-            return True
-        tree.end(spared=[self.pid])
         return tree.descendants() == [self.pid]
+
+    def clear_up(self) -> bool:
+        """Removes what a run left behind. False if that takes ending this process too."""
+        if not self.is_alone():
+            tree.end(spared=[self.pid])
+            if not self.is_alone():
+                return False
+        if self.scratch:
+            self.scratch.restore()
+        return True
 
 
 class _Fork(Child):

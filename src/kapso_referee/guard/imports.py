@@ -15,6 +15,9 @@ _EVALUATION_DIR = "kapso_evaluation"
 class Imports:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
+        self._first_path = list(
+            filter(None, [*sys.path, *os.environ["KAPSO_GUARD_PATH"].split(":")])
+        )
         prefixes = (sys.prefix, sys.base_prefix)
         self._installed = [
             entry for entry in sys.path if entry.startswith(prefixes) or entry.endswith("-packages")
@@ -34,6 +37,12 @@ class Imports:
         if {file, "*"}.intersection(setting("CHANGED")):
             reason = f"{file} would run inside the evaluator's process. Rename it"
             self._scene.breach(f"load {file}", reason)
+
+    def path_leads_elsewhere(self) -> bool:
+        """Whether the code has put a folder on the path that is neither installed nor its own."""
+        usual = (sys.prefix, sys.base_prefix, *self._first_path)
+        added = (str(entry) for entry in sys.path if not str(entry).startswith(usual))
+        return any(self._scene.owner(entry) == LIBRARY for entry in added)
 
     def _shadows(self, name: str) -> bool:
         machinery = ("<frozen", _GUARD)

@@ -40,7 +40,7 @@ class Patches:
                 _, names = self._spaces.setdefault(id(frame.f_globals), (frame.f_globals, set()))
                 if frame.f_code.co_name == "<module>":
                     names.update(c.co_name for c in frame.f_code.co_consts if type(c) is CodeType)
-        for module in list(sys.modules.values()):
+        for module in (sys.modules["__main__"], *self._scene.new_modules()):
             if type(module) is ModuleType and self._owner(module) == EVALUATOR:
                 self._spaces.setdefault(id(vars(module)), (vars(module), set()))
                 module.__class__ = self._watched

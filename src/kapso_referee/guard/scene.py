@@ -73,11 +73,24 @@ class Scene:
         self._scratch = _folders([os.environ.get("TMPDIR", ""), "/dev/shm"])
         self._owners: dict[str, str] = {}
         self._on_duty = True
+        self._last_library = object()
 
     def owner(self, file: str) -> str:
         if file not in self._owners:
             self._owners[file] = self._find_owner(file)
         return self._owners[file]
+
+    def trust_what_is_loaded(self) -> None:
+        """Before forks, so that none of them has to look at these modules again."""
+        for module in list(sys.modules.values()):
+            file = vars(module).get("__file__") if type(module) is type(sys) else None
+            if isinstance(file, str):
+                self.owner(file)
+            self._last_library = module
+
+    def new_modules(self) -> list[object]:
+        """Those loaded since `trust_what_is_loaded`, or all."""
+        return list(iter(reversed(sys.modules.values()).__next__, self._last_library))
 
     def stand_down(self) -> None:
         """For a fork that becomes a `candidate()` process, which the kernel guards instead."""

@@ -68,7 +68,7 @@ class Watch:
 
     def note_imports(self) -> None:
         """Tells the engine what a warm start of this program could import beforehand."""
-        if self._scene.owner(sys.argv[0]) != LIBRARY:
+        if self._scene.owner(sys.argv[0]) != LIBRARY and not self._imports.path_leads_elsewhere():
             self._scene.note("main", os.path.abspath(sys.argv[0]))
             self._scene.note("files", *self._loaded)
             self._scene.note("modules", *map(str, list(sys.modules)))

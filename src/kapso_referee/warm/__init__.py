@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import sys
+from posix import _exit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +30,14 @@ class _Lookups:
 
 def stand_by(scene: Scene, equip: Callable[[], None]) -> None:
     """Returns in each fork. This process ends here, with status 1 if forks would be wrong."""
+    try:
+        _stand_by(scene, equip)
+    except BaseException:  # noqa: BLE001 - Python would go on to run the evaluator, unguarded.
+        sys.excepthook(*sys.exc_info())
+        _exit(1)
+
+
+def _stand_by(scene: Scene, equip: Callable[[], None]) -> None:
     atexit.register(lambda: origin.spare_libraries())  # Registered first, so it runs last.
     equip()  # Libraries keep what they find in `sys` when they are imported.
     lookups = _Lookups()

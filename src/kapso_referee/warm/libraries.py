@@ -25,8 +25,11 @@ class Libraries:
         self._reseeds: list[Callable[[], Any]] = []
         self.drawing: list[str] = []
         """Those that drew from `random`, which code that seeds it beforehand would notice."""
-        own = any(name.partition(".")[0] != "kapso_referee" for name in names)
-        self._import_watching_random(names) if own else _import(names)
+        for name in names:
+            if name.startswith("kapso_referee"):
+                __import__(name)
+        if others := [name for name in names if not name.startswith("kapso_referee")]:
+            self._import_watching_random(others)
         self._reseeds += _numpy_reseeds() + _torch_reseeds()
         sys.stdout.flush()
         sys.stderr.flush()
@@ -54,7 +57,7 @@ class Libraries:
         random.Random.seed = watched  # type: ignore[method-assign,assignment]
         for name in names:
             state = random.getstate()
-            _import([name])
+            __import__(name)
             if random.getstate() != state:
                 self.drawing.append(name)
         random.Random.seed = seed  # type: ignore[method-assign]
@@ -62,14 +65,6 @@ class Libraries:
         twin.random()  # The first draw renews all 624 words, and the next few hundred only read.
         if self.drawing and random.getstate()[1][:-1] != twin.getstate()[1][:-1]:
             raise Unfit("a library seeded `random`")
-
-
-def _import(names: list[str]) -> None:
-    for name in names:
-        try:
-            __import__(name)
-        except BaseException as error:  # noqa: BLE001 - A cold run shows it to the user.
-            raise Unfit(f"{name} raised {type(error).__name__}") from None
 
 
 def _numpy_reseeds() -> list[Callable[[], Any]]:

@@ -12,7 +12,7 @@ from posix import _exit  # The guard wraps the one in `os`.
 
 import kapso_referee.guard.patches  # noqa: F401 - Each fork needs it.
 from kapso_referee import confine
-from kapso_referee.warm.libraries import Libraries, Unfit
+from kapso_referee.warm.libraries import Libraries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,11 +31,7 @@ class Origin:
         self._hosts_candidates = "kapso_referee.launch" in names
         if self._hosts_candidates:
             names.append("kapso_referee.warm.spare")
-        try:
-            self._libraries = Libraries(names)
-        except Unfit as error:
-            scene.note("unfit", str(error))
-            _exit(1)
+        self._libraries = Libraries(names)
         scene.note("drawing", *self._libraries.drawing)
         self._fence = None if "unconfined" in scene.modes else confine.fence()
         self._modules = {name: each for name, each in sys.modules.items() if name not in _CLEARED}
@@ -49,6 +45,8 @@ class Origin:
     def serve(self) -> None:
         channel = _socket.socket(fileno=0)
         buffer, room = bytearray(_MAX_REQUEST_BYTES), _socket.CMSG_SPACE(_STREAMS.size)
+        compile("", "", "exec")  # The first call sets up the compiler.
+        self._scene.trust_what_is_loaded()
         gc.freeze()  # Collecting would copy every page that holds an object.
         channel.send(b"ready")
         while True:
