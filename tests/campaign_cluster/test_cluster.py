@@ -99,6 +99,7 @@ def test_inputs_go_once_code_is_confined_and_artifacts_come_back(cluster, projec
             open(f"{meeting}/{{solution.VALUE}}", "w").close()
             time.sleep(0.1)
         pathlib.Path("weights").mkdir()
+        os.symlink(os.path.abspath("weights/w.bin"), "best.bin")
         pathlib.Path("weights/w.bin").write_bytes((data / "big.bin").read_bytes() + bytes([solution.VALUE]))
         print(json.dumps({{"score": solution.VALUE + BONUS, "gpu": int(os.environ["CUDA_VISIBLE_DEVICES"]), "copy": (data / "big.bin").stat().st_ctime_ns % 10**9}}))
     """
@@ -113,7 +114,7 @@ def test_inputs_go_once_code_is_confined_and_artifacts_come_back(cluster, projec
 
     runs = [metrics for _, metrics in measured(project)]
     assert (result["final_score"], result["holdout_score"]) == (5, 105), stderr
-    assert (project.out / "weights/w.bin").read_bytes() == big + bytes([5])
+    assert (project.out / "best.bin").read_bytes() == big + bytes([5])
     assert {run["gpu"] for run in runs} == {0, 1, 4, 5}
     assert len({run["copy"] for run in runs}) == stderr.count("9.4 MB of data") == 2
     assert is_clear(cluster)

@@ -68,12 +68,23 @@ def test_an_output_cannot_leave_its_folder(tmp_path, name):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_outputs_are_plain_files_outside_the_campaigns_state(tmp_path):
-    names = (".kapso/journal", "./.git/config", ".GIT/x", "link")
-    pieces = [Piece(name, stat.S_IFLNK | 0o4777, b"elsewhere") for name in names]
+def test_outputs_stay_out_of_the_campaigns_state_and_lose_special_modes(tmp_path):
+    names = (".kapso/journal", "./.git/config", ".GIT/x", "tool")
+    pieces = [Piece(name, stat.S_IFREG | 0o4777) for name in names]
 
-    assert parcels.unpack_outputs(tmp_path, pieces) == ["link"]
-    assert (tmp_path / "link").lstat().st_mode == stat.S_IFREG | 0o755
+    assert parcels.unpack_outputs(tmp_path, pieces) == ["tool"]
+    assert (tmp_path / "tool").lstat().st_mode == stat.S_IFREG | 0o755
+
+
+def test_an_output_link_stays_inside_and_is_never_written_through(tmp_path):
+    targets = {"a/top": b"..", "a/out": b"../..", "root": b"/", "sly": b"a/top/../x"}
+    links = [Piece(name, stat.S_IFLNK, target) for name, target in targets.items()]
+
+    assert parcels.unpack_outputs(tmp_path, links) == ["a/top", "sly"]
+    assert (tmp_path / "sly").resolve() == tmp_path / "a/x"
+    for name in ("sly", "a/top/.kapso/journal"):
+        with pytest.raises(KapsoError, match="sent a file named"):
+            parcels.unpack_outputs(tmp_path, [Piece(name, stat.S_IFREG)])
 
 
 def test_only_new_git_objects_are_sent(tmp_path):

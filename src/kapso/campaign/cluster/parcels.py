@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import pygit2
@@ -82,21 +82,32 @@ def unpack_inputs(folder: Path, parcel: Iterable[Piece]) -> None:
 
 def outputs(folder: Path) -> Iterator[Piece]:
     for path in folder.rglob("*"):
-        if stat.S_ISREG(path.lstat().st_mode):
-            yield from _parts(path, path.relative_to(folder).as_posix())
+        name = path.relative_to(folder).as_posix()
+        if path.is_symlink():
+            yield Piece(name, stat.S_IFLNK, bytes(path.readlink()))
+        elif path.is_file():
+            yield from _parts(path, name)
 
 
 def unpack_outputs(folder: Path, parcel: Iterable[Piece]) -> list[str]:
-    """Makes plain files below `folder` and nothing else, whatever a node sends. Returns them."""
-    written = []
+    """Whatever a node sends, nothing is made outside `folder` or leads there. Returns the names."""
+    written, folder = [], folder.resolve()
     for piece in parcel:
-        name = PurePosixPath(piece.path)
-        if name.is_absolute() or ".." in name.parts or not name.parts:
+        path = folder / piece.path
+        if folder not in path.parents or Path(os.path.realpath(path)) != path:
             raise KapsoError(f"A Ray node sent a file named {piece.path!r}. Check that node.")
-        if name.parts[0].lower() not in (".git", STATE_DIR):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            _append(folder / name, piece)
-            written.append(str(name))
+        name = path.relative_to(folder)
+        if name.parts[0].lower() in (".git", STATE_DIR):
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if stat.S_ISLNK(piece.mode):
+            target = Path(os.path.normpath(name.parent / os.fsdecode(piece.data)))
+            if target.is_absolute() or ".." in target.parts:
+                continue
+            path.symlink_to(os.path.relpath(folder / target, path.parent))
+        else:
+            _append(path, piece)
+        written.append(name.as_posix())
     return written
 
 
