@@ -132,9 +132,9 @@ ENDINGS = {
     "signal": "import os\nos.kill(os.getpid(), 9)",
     "interrupt": "raise KeyboardInterrupt",
     "late": """
-        import atexit, ctypes, threading
+        import atexit, ctypes, os, threading
         class Last:
-            def __del__(self, print=print): print("finalised")
+            def __del__(self, write=os.write): write(2, b"finalised")
         ANSWER, last = 1, Last()
         atexit.register(print, "at exit")
         threading.Timer(0.05, print, ["thread"]).start()
@@ -153,11 +153,14 @@ async def test_it_ends_in_the_same_way(task):
             assert replace(warm, seconds=0) == replace(cold, seconds=0), name
         assert (it.worktree / "unclosed.txt").read_text() == "kept"
         assert "from C" in warm.log
+        assert "finalised" in warm.log
 
 
-async def test_a_file_that_the_candidate_leaves_open_is_written(task):
-    async with task(evaluator=SEPARATE) as it:
-        await it.answer("ANSWER = 1\nweights = open('weights', 'w')\nweights.write('kept')")
+@BOTH
+async def test_a_file_that_the_code_leaves_open_is_written(task, evaluator):
+    start = "import library\nlibrary.hook, ANSWER = lambda: 1, 1\n"
+    async with task(start, evaluator, library="hook = None") as it:
+        await it.answer(f"{start}weights = open('weights', 'w')\nweights.write('kept')")
         assert it.was_warm
         assert (it.worktree / "weights").read_text() == "kept"
 

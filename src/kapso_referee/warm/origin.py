@@ -24,6 +24,30 @@ _ENGINE_LOG = 9
 _CLEARED = ("__main__", "sys", "builtins")
 
 
+class _Farewell:
+    """Frees the project's variables as Python ends, which flushes the files that it left open.
+
+    A library that is spared could otherwise keep them alive, through any function it was given.
+    """
+
+    def __init__(self, modules: list[object]) -> None:
+        self._spaces = [vars(module) for module in modules]
+        self._streams = (sys.__stdout__, sys.__stderr__)
+
+    def __del__(self) -> None:
+        for space in self._spaces:
+            while space:
+                space.popitem()  # The newest first, so a finaliser still finds the imports.
+        for stream in self._streams:
+            if stream and not stream.closed:
+                stream.flush()
+
+
+def _is_the_projects(module: object) -> bool:
+    file = vars(module).get("__file__") if issubclass(type(module), type(sys)) else None
+    return isinstance(file, str) and not file.startswith((sys.prefix, sys.base_prefix))
+
+
 class Origin:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
@@ -39,8 +63,10 @@ class Origin:
 
     def spare_libraries(self) -> None:
         """At exit, Python takes every module apart. For ours, that would only copy their pages."""
+        own = [sys.modules["__main__"], *filter(_is_the_projects, self._scene.new_modules())]
         for name in self._modules:
             sys.modules.pop(name, None)
+        sys.modules["kapso_referee.farewell"] = _Farewell(own)  # type: ignore[assignment]
 
     def serve(self) -> None:
         channel = _socket.socket(fileno=0)
