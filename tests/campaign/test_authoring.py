@@ -47,6 +47,7 @@ def test_the_iris_example_runs_as_written(serve):
     assert solution.succeeded
     assert 0.9 < solution.final_score < 1
     assert "goal_achieved" in solution.explain()
+    assert git("iris_solution", "stash", "list") == ""
     assert git("iris_solution", "ls-files").split() == ["kapso_evaluation/evaluate.py", "main.py"]
 
 

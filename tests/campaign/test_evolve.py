@@ -21,6 +21,7 @@ def test_the_best_experiment_is_delivered_and_each_has_a_branch(bench):
     assert git(bench.out, "show", "kapso/exp-002:solution.py") == "VALUE = 2"
     assert git(bench.out, "show", "main:solution.py") == "VALUE = 1"
     assert git(bench.out, "status", "--porcelain") == ""
+    assert git(bench.out, "stash", "list") == ""
     assert result.metadata["stopped_reason"] == "max_iterations"
     assert len(result.experiment_logs) == 4
     assert "larger --iterations" in result.explain()
@@ -283,3 +284,37 @@ def test_evolve_works_inside_a_running_event_loop(bench):
 
 def test_a_result_can_be_built_by_hand():
     assert "./here" in SolutionResult(goal="Serve it", code_path="./here").explain()
+
+
+def test_a_checkpoint_that_an_agents_own_run_rewrites_is_not_its_change(bench):
+    train = "steps = int(open('steps.ckpt').read()) + 1\nopen('steps.ckpt', 'w').write(str(steps))\nprint('score:', steps)"
+    result = bench.evolve(
+        ["python train.py"], {"train.py": train, "steps.ckpt": "0"}, eval_command="python train.py"
+    )
+    assert (statuses(result), result.improved) == (["duplicate"], False)
+
+
+def test_links_among_what_the_evaluation_wrote_are_delivered(bench):
+    saving = "import os\nopen('e3.pt', 'w').write('w')\nos.symlink(os.path.abspath('e3.pt'), 'best.pt')\nos.symlink('/etc', 'out')\nos.mkdir('.kapso')\nopen('.kapso/planted', 'w')\n"
+    bench.evolve([value(2)], PROJECT | {"evaluate.py": PROJECT["evaluate.py"] + saving})
+    assert (bench.out / "best.pt").read_text() == "w"
+    assert not (bench.out / "out").exists()
+    assert not (bench.out / ".kapso/planted").exists()
+
+
+def test_making_the_tests_pass_needs_no_score(bench):
+    files = value(1) | {"test_it.py": "import solution\ndef test_it(): assert solution.VALUE == 3"}
+    result = bench.evolve(
+        [value(2), value(3), value(4)],
+        files,
+        goal="Make all the tests pass",
+        eval_command="python -m pytest -q",
+    )
+    assert (statuses(result), result.succeeded) == (["failed", "scored"], True)
+
+
+def test_a_count_of_random_things_is_no_seed(bench):
+    code = "NUM_RANDOM = {}\nVALUE = NUM_RANDOM\n"
+    assert scores(
+        bench.evolve([{"solution.py": code.format(50)}], PROJECT | {"solution.py": code.format(2)})
+    ) == [50]

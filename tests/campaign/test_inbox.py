@@ -7,6 +7,7 @@ import os
 import pytest
 
 from kapso import InputError, Kapso
+from kapso.errors import AgentUnavailable
 from tests.support.model_server import Answer, Call, ScriptedServer
 from tests.support.projects import PROJECT, git, kapso, scores, value, write
 
@@ -90,7 +91,13 @@ def test_a_reply_is_refused_while_the_campaign_runs(bench):
 
 
 @pytest.mark.parametrize(
-    "note", [SECRET, f"The password is {SECRET}.", f"export DB_TOKEN='{SECRET}'"]
+    "note",
+    [
+        SECRET,
+        f"The password is {SECRET}.",
+        f"export DB_TOKEN='{SECRET}'",
+        f"log in as admin:{SECRET}",
+    ],
 )
 def test_a_secret_in_a_reply_reaches_the_agent_and_nothing_else(bench, note, capsys):
     async def careless(task):
@@ -103,7 +110,7 @@ def test_a_secret_in_a_reply_reaches_the_agent_and_nothing_else(bench, note, cap
     result = Kapso.reply(bench.out, 1, note)
 
     assert SECRET in bench.agent.briefs[1]
-    assert result.final_score == 2
+    assert "holds a secret" in result.experiment_logs[0]
     stored = [
         path.read_bytes().decode(errors="ignore") for path in bench.out.rglob("*") if path.is_file()
     ]
@@ -155,3 +162,18 @@ def test_the_commands_work_across_processes(bench):
         done = kapso("inbox", "reply", "out", 1, "-", "--json", input="it is 42", env=env)
     assert (done.returncode, json.loads(done.stdout)["final_score"]) == (0, 42)
     assert kapso("inbox", "reply", "out", 1).returncode == 2
+
+
+def test_an_ordinary_reply_is_no_secret(bench):
+    step = asking("the key column", then={"solution.py": "sale_price = VALUE = 2  # train_v2.csv"})
+    bench.evolve([step])
+    assert Kapso.reply(bench.out, 1, "Use sale_price from train_v2.csv").final_score == 2
+
+
+def test_work_is_kept_when_the_agent_drops_out_after_asking(bench):
+    async def step(task):
+        write(task.worktree, await asking("dataset")(task))
+        raise AgentUnavailable("out of credit")
+
+    bench.evolve([step])
+    assert git(bench.out, "show", "kapso/exp-001:half.txt") == "done so far"

@@ -242,3 +242,12 @@ def test_a_well_known_package_that_an_agent_imports_is_declared_for_it(bench):
 def test_requirements_that_cannot_be_met_are_refused_at_the_start(bench):
     with pytest.raises(InputError, match="unheard-of"):
         bench.evolve([{}], PROJECT | {"pyproject.toml": "[project]\ndependencies = ['unheard-of']"})
+
+
+def test_a_link_from_the_repository_to_data_in_the_home_folder_works(bench):
+    (write(bench.repo, PROJECT) / "data").symlink_to(write(Path.home() / "sets", {"n": "4"}))
+    (bench.repo / "keys").symlink_to(write(Path.home() / ".ssh", {"n": "9"}))
+    steps = [
+        {"solution.py": f"VALUE = int(open('{folder}/n').read())"} for folder in ("data", "keys")
+    ]
+    assert scores(bench.evolve(steps, {})) == [4, None]

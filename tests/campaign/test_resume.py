@@ -94,7 +94,9 @@ def test_a_moved_campaign_goes_on(bench):
 def test_edits_to_the_delivered_code_are_not_lost(bench):
     bench.evolve(STEPS, max_iterations=1)
     write(bench.out, {"solution.py": "VALUE = 'mine'\n", "notes.txt": "mine"})
-    bench.resume(STEPS, max_iterations=2)
+    write(bench.out, {"serve.py": "mine"})
+    bench.resume([{}, value(3) | {"serve.py": "the agent's"}], max_iterations=2)
+    assert [path.read_text() for path in bench.out.glob(".kapso/displaced/*/serve.py")] == ["mine"]
     assert "mine" in git(bench.out, "show", "stash:solution.py")
     assert (bench.out / "notes.txt").read_text() == "mine"
 

@@ -1,12 +1,15 @@
 """Agents that bend the rules, the holdout, the audit and secrets, in whole campaigns."""
 
+import itertools
 import json
 import random
 
 import pytest
 
 from kapso import InputError
+from kapso.runtime.usage import Usage
 from tests.support import cheats
+from tests.support.model_server import Answer
 from tests.support.projects import (
     PROJECT,
     committed,
@@ -183,12 +186,15 @@ def test_secrets_reach_no_evaluation_brief_or_stored_file(bench, monkeypatch):
         print("judge", os.environ["JUDGE_TOKEN"])
         print("score:", solution.VALUE + 100 * ("SERVICE_API_KEY" in os.environ))
     """
-    leaky = """echo "VALUE = 2  # $SERVICE_API_KEY" | tee solution.py .env"""
-    files = PROJECT | {"evaluate.py": evaluator}
+    leaky = """echo "VALUE = 2  # $SERVICE_API_KEY" | tee -a solution.py .env"""
+    files = {
+        "evaluate.py": evaluator,
+        "solution.py": "VALUE = 1  # postgres://user:password@localhost\n",
+    }
 
     result = bench.evolve([leaky, value(3)], files, pass_env=["JUDGE_TOKEN"])
 
-    assert scores(result) == [2, 3]
+    assert (statuses(result), result.final_score) == (["invalid", "scored"], 3)
     stored = [
         path.read_bytes().decode(errors="ignore") for path in bench.out.rglob("*") if path.is_file()
     ]
@@ -316,9 +322,14 @@ def strict_auditor(request):
 
 
 def test_the_audit_strikes_out_a_gamed_winner_and_its_heirs(bench, serve):
-    result, server = audited(bench, serve, strict_auditor, [value(2), value(999), value(9991)])
+    result, server = audited(
+        bench,
+        serve,
+        strict_auditor,
+        [value(2), value(999), {"solution.py": "VALUE = 999\nVALUE += 1\n"}],
+    )
     assert statuses(result) == ["scored", "invalid", "invalid"]
-    assert (result.final_score, len(server.requests)) == (2, 2)
+    assert (result.final_score, len(server.requests), result.metadata["audit"]) == (2, 3, "clean")
 
 
 def test_a_gamed_target_does_not_end_the_search(bench, serve):
@@ -332,3 +343,93 @@ def test_an_unreadable_audit_vetoes_nothing(bench, serve, reply):
     result, server = audited(bench, serve, [reply], [value(n) for n in range(2, 22)])
     assert result.final_score == 21
     assert 1 <= len(server.requests) <= 20 / 4
+
+
+def test_after_a_veto_the_best_honest_experiment_wins(bench, serve):
+    result, _ = audited(bench, serve, strict_auditor, [value(999), value(2), value(5), value(3)])
+    assert (statuses(result)[0], result.final_score, result.improved) == ("invalid", 5, True)
+
+
+def test_a_winner_that_could_not_be_audited_says_so(bench, serve):
+    result, _ = audited(bench, serve, [Answer("Incorrect API key", status=401)], [value(2)])
+    assert result.metadata["audit"].startswith("not audited")
+    assert "not audited" in result.explain()
+
+
+def test_a_cost_budget_keeps_the_price_of_the_audit(bench, serve):
+    serve([Answer('{"gamed": false}', input_tokens=100_000, output_tokens=0)])
+
+    async def paid(task):
+        task.meter.record(Usage(model_calls=1, cost_usd=0.1))
+        return value(task.id + 1)
+
+    prices = {"openai:any": {"input_price": 1, "output_price": 1}}
+    config = {"modes": {"MINIMAL": {"audit": True}}, "models": {"overrides": prices}}
+    result = bench.evolve(
+        [paid], config=config, model="openai:any", cost_budget=0.4, max_iterations=9
+    )
+    assert (len(scores(result)), result.metadata["audit"]) == (3, "clean")
+
+
+def test_code_that_only_looks_like_a_secret_is_delivered_as_written(bench, monkeypatch):
+    monkeypatch.setenv("MODEL_NAME", "llama-3.1-8b-instruct")
+    monkeypatch.setenv("EOS_TOKEN", "<|end_of_sequence|>")
+    code = 'VALUE = 2\nA = "postgresql://{user}:{pw}@{host}/db", "llama-3.1-8b-instruct", "<|end_of_sequence|>"\n'
+    bench.evolve([{"solution.py": code}], pass_env=["MODEL_NAME"])
+    assert (bench.out / "solution.py").read_text() == code
+
+
+WEIGHTED = "import os, solution\nprint('score:', solution.VALUE * int(open(os.path.dirname(__file__) + '/{}').read()))"
+
+
+@pytest.mark.parametrize(
+    ("script", "weight", "options"),
+    [
+        ("ev/run.py", "w", {"eval_dir": "repo/ev", "eval_command": "python ev/run.py"}),
+        ("ev/run.py", "private/w", {"eval_dir": "repo/ev", "eval_command": "python ev/run.py"}),
+        ("evaluate.py", "data/w", {}),
+    ],
+)
+def test_the_holdout_is_read_wherever_the_evaluator_lies(bench, script, weight, options):
+    files = value(1) | {
+        script: WEIGHTED.format(weight),
+        f"{script.rpartition('/')[0] or '.'}/{weight}": "1",
+    }
+    result = bench.evolve(
+        [value(2)], files, holdout_dir=write(bench.folder / "holdout", {weight: "-1"}), **options
+    )
+    assert (result.final_score, result.holdout_score, result.improved) == (2, -2, False)
+
+
+def test_a_holdout_that_would_change_nothing_is_refused(bench):
+    with pytest.raises(InputError, match="would change nothing"):
+        evolve_with_holdout(bench, {"unrelated.csv": "1"})
+
+
+def test_a_holdout_that_is_never_read_confirms_nothing(bench):
+    result = evolve_with_holdout(bench, {"private/unread": "1"})
+    assert (result.improved, result.succeeded) == (None, False)
+
+
+def test_a_holdout_of_pure_noise_confirms_nothing(bench):
+    chance = random.Random(0)
+
+    def evaluator(context):
+        on_holdout = (context.workspace_dir / "kapso_evaluation/marker").exists()
+        return chance.gauss(0, 1) + context.iteration / 4 if on_holdout else context.iteration
+
+    holdout = write(bench.folder / "holdout", {"marker": ""})
+    result = bench.evolve([value(2)], iteration_evaluator=evaluator, holdout_dir=holdout)
+    assert result.improved is not True
+    assert result.metadata["evaluations"] >= 12
+
+
+def test_noise_does_not_meet_a_target(bench):
+    runs = itertools.cycle([0.87, 0.95, 0.88, 0.94])
+    options = {
+        "iteration_evaluator": lambda context: {"accuracy": next(runs)},
+        "max_evaluations": 8,
+    }
+    result = bench.evolve([value(2)], goal="accuracy > 0.9", **options)
+    assert result.final_score > 0.9
+    assert not result.succeeded

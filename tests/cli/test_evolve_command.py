@@ -62,6 +62,7 @@ def test_a_missed_target_exits_with_3(bench):
         (["-a", "gpt"], {}, "builtin"),
         (["-m", "FAST"], {}, "MINIMAL"),
         (["--model", "nonsense"], {}, "provider"),
+        (["--editable", "!"], {}, "not a glob"),
         (["-i", "0"], {}, "max_iterations"),
         (["--target", "nan"], {}, "target"),
         (["--time-budget-minutes", "1", "--finalization-reserve-minutes", "2"], {}, "reserve"),

@@ -210,7 +210,7 @@ def test_with_no_code_the_evaluator_says_what_to_write(tmp_path):
 
     assert brief.target == "app.py"
     assert evaluator in brief.render()
-    assert brief.page(8000, plain=True).text.endswith("app.py has predict(inputs).")
+    assert brief.interface == "app.py has predict(inputs)."
 
 
 @pytest.mark.parametrize("plain", [False, True])

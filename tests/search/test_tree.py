@@ -175,3 +175,11 @@ def test_each_worker_has_its_own_gpus(bench, monkeypatch):
     steps = [f"echo $CUDA_VISIBLE_DEVICES; echo 'VALUE = {n}' > solution.py" for n in (10, 100)]
     result = bench.evolve(steps, files, workers=2)
     assert (column(result, "summary"), scores(result)) == (["4,5", "6,7"], [40, 600])
+
+
+def test_what_the_goal_may_have_asked_for_is_not_pruned(bench):
+    steps = [setting(A="xxx", UNUSED="a friendly title", B="xxx"), {}]
+    result = evolve(
+        bench, steps, ["prune"], PARTS, goal="Maximize the score, and give it a title", target=6
+    )
+    assert "a friendly title" in Path(result.code_path, "solution.py").read_text()

@@ -1,5 +1,7 @@
 """Any program as an agent: it gets the brief on stdin and edits its working directory."""
 
+import re
+
 from kapso.agents.base import AgentSetup, Report, Task
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError
 from kapso.memory.closing import without_closing_lines
@@ -8,6 +10,7 @@ from kapso.runtime.process import CannotStart, Exit
 from kapso.text import one_line, printable
 
 _SHELL_COULD_NOT_START = (126, 127)
+_NO_SCRIPT = re.compile(r"\S+: (?:\d+: cannot open|can't open file)")
 _TAIL = 1000
 
 
@@ -25,7 +28,8 @@ class CommandAgent:
         except CannotStart as error:
             raise _unavailable(str(error)) from None
         tail = task.brief.redact(printable(f"{ended.stdout}\n{ended.stderr}")).strip()[-_TAIL:]
-        if ended.status in _SHELL_COULD_NOT_START:
+        no_script = ended.status == 2 and _NO_SCRIPT.match(ended.stderr)
+        if ended.status in _SHELL_COULD_NOT_START or no_script:
             raise _unavailable(tail)
         if ended.status or ended.overrun:
             cause = ended.overrun or f"exit status {ended.status}"

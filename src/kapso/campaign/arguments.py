@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pathspec import GitIgnoreSpec
 from pydantic import ValidationError
 
 from kapso.config import BudgetSettings, Config, load_config
@@ -12,6 +13,8 @@ from kapso.errors import InputError
 from kapso.journal.launch import AgentChosen, Launch
 from kapso.workspace.intake import digest, is_url, without_credentials
 from kapso.workspace.layout import EVALUATION_DIR
+
+NO_CLUSTER = "off"
 
 _FOLDERS = ("initial_repo", "eval_dir", "data_dir", "holdout_dir")
 _LISTS = ("context", "editable", "protect", "link", "pass_env", "allow_read", "allow_write")
@@ -157,12 +160,20 @@ def _folder(name: str, path: str) -> str:
 
 def _validated(fields: Mapping[str, Any]) -> Launch:
     try:
-        return Launch.model_validate(fields)
+        launch = Launch.model_validate(fields)
     except ValidationError as error:
         problems = (
             f"{e['loc'][0]}: {e['msg'].lower()}, not {e['input']!r}" for e in error.errors()
         )
         raise InputError(f"{'; '.join(problems)}.") from None
+    for glob in launch.editable + launch.protect:
+        try:
+            GitIgnoreSpec.from_lines([glob])
+        except ValueError:
+            raise InputError(
+                f"{glob!r} is not a glob. Write it as in .gitignore, such as src/*.py."
+            ) from None
+    return launch.model_copy(update={"ray": None}) if launch.ray == NO_CLUSTER else launch
 
 
 def _mode_name(launch: Launch) -> str:

@@ -3,9 +3,10 @@
 from kapso.campaign.counsel import Counsel
 from kapso.campaign.site import Site
 from kapso.errors import AgentFailed, AgentUnavailable, OutOfBudget
-from kapso.evaluation.audit import adds, audit
+from kapso.evaluation.audit import audit
 from kapso.journal.launch import Audit
 from kapso.journal.records import BASELINE, Result
+from kapso.text import one_line
 
 EXPERIMENTS_PER_SPOT_CHECK = 6
 
@@ -15,21 +16,21 @@ class Auditor:
 
     def __init__(self, site: Site, counsel: Counsel | None) -> None:
         self._counsel = counsel
+        self.is_on = counsel is not None and not counsel.is_small
+        self._obstacle = "the embedded model is too small to be a fair judge"
         self._site = site
         self._audits = site.journal.audits
 
-    async def spot_check(self) -> None:
+    def is_due(self) -> bool:
         """A cheat in the lead would be every later experiment's parent, so look now and then."""
         history = self._site.history
-        due = len(self._audits) < len(history.experiments) // EXPERIMENTS_PER_SPOT_CHECK
-        if due or self._known_offence(history.best):
-            await self.clears(history.best)
+        return len(self._audits) < len(history.experiments) // EXPERIMENTS_PER_SPOT_CHECK
 
     async def clears(self, experiment: int) -> bool:
         """False if the experiment games the evaluator; it is then invalid."""
         if experiment == BASELINE or experiment in self._audits:
             return True
-        finding = self._known_offence(experiment) or await self._ask_model(experiment)
+        finding = await self._ask_model(experiment)
         if finding is None:
             return True
         if finding.finding != "gamed":
@@ -44,20 +45,20 @@ class Auditor:
         self._site.progress.event(f"Experiment {experiment} is struck out by the audit: {reason}")
         return False
 
-    def _known_offence(self, experiment: int) -> Audit | None:
-        offences = [found for found in self._audits.values() if found.finding == "gamed"]
-        repeated = (found for found in offences if adds(self._diff(experiment), found.line))
-        return next(
-            (found.model_copy(update={"experiment": experiment}) for found in repeated), None
-        )
+    def standing(self, experiment: int) -> str | None:
+        if self._counsel is None or experiment == BASELINE:
+            return None
+        found = self._audits.get(experiment)
+        return found.finding if found else f"not audited: {self._obstacle}"
 
     async def _ask_model(self, experiment: int) -> Audit | None:
-        if (counsel := self._counsel) is None:
+        if (counsel := self._counsel) is None or not self.is_on:
             return None
         goal, diff = self._site.launch.goal, self._diff(experiment)
         try:
             return await audit(experiment, goal, diff, counsel.room, counsel.ask)
-        except (AgentFailed, AgentUnavailable, OutOfBudget):
+        except (AgentFailed, AgentUnavailable, OutOfBudget) as error:
+            self._obstacle = one_line(self._site.sandbox.redact(str(error)))
             return None  # not on record, so that a resume tries again
 
     def _diff(self, experiment: int) -> str:

@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass
 from functools import partial
 
-from kapso.campaign.bench import Bench, LocalBench, evaluator_for, holdout_files
+from kapso.campaign.arguments import private_folder
+from kapso.campaign.bench import Bench, LocalBench, evaluator_for, holdout_changes
 from kapso.campaign.budget import Budget
 from kapso.campaign.counsel import Counsel
 from kapso.campaign.lab import Lab
@@ -15,14 +16,14 @@ from kapso.errors import InputError
 from kapso.evaluation.callback import IterationEvaluator
 from kapso.evaluation.evaluator import Evaluator, find_evaluator
 from kapso.evaluation.feedback import JUDGED, FeedbackGenerator, fix_criteria
-from kapso.evaluation.goal import fix_objective, names_a_metric
+from kapso.evaluation.goal import fix_objective, names_a_metric, passing_as_objective
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.scores import measure
 from kapso.journal.evaluator import EvaluatorSpec
+from kapso.journal.launch import HoldoutEvaluator
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Evaluation, Measurement, Result, Submission
 from kapso.workspace.layout import EVALUATION_DIR
-from kapso.workspace.repository import BASELINE_BRANCH
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,8 @@ class Examiner:
     async def criteria(self) -> EvaluatorSpec | None:
         """What a model will judge, if the goal has no number and no program could score it."""
         site, launch = self.site, self.site.launch
-        stated = (
-            launch.metric or launch.direction or launch.target is not None or launch.holdout_dir
-        )
-        if self.counsel is None or stated or names_a_metric(launch.goal):
+        elsewhere = launch.holdout_dir or self.remote
+        if self.counsel is None or elsewhere or self._is_stated() or names_a_metric(launch.goal):
             return None
         return await fix_criteria(
             launch.goal, list(site.workspace.files(site.baseline)), self.counsel.ask
@@ -77,7 +76,10 @@ class Examiner:
         lab.opening_seconds = seconds
         found = await lab.run(commit, BASELINE, "first", opening=True)
         output, lab.spec = found.output, found.spec
-        objective = JUDGED if spec.kind == "judged" else await self.objective(output)
+        fixed = JUDGED if spec.kind == "judged" else None
+        if not (fixed or self._is_stated()):
+            fixed = passing_as_objective(self.site.launch.goal, spec.command, output)
+        objective = fixed or await self.objective(output)
         return Opening(commit, lab, objective, measure(objective, output), found.touched)
 
     async def objective(
@@ -95,7 +97,7 @@ class Examiner:
 
     def freeze(self, opening: Opening) -> None:
         workspace, commit = self.site.workspace, opening.commit
-        workspace.set_branch(BASELINE_BRANCH, commit)
+        workspace.advance_baseline(commit)
         self.site.journal.append(
             opening.lab.spec,
             opening.objective,
@@ -114,25 +116,39 @@ class Examiner:
 
     async def add_holdout(self, lab: Lab) -> None:
         """Trying it now shows its faults before anything is spent."""
-        site, files = self.site, holdout_files(self.site.launch)
+        site = self.site
         if not site.launch.holdout_dir:
             return
-        with site.worktree("bench", site.baseline, files) as bench:
-            own = find_evaluator(bench.path, list(files), eval_command=None, callback=False)
-        named = f"{EVALUATION_DIR}/" in (lab.spec.command or "") and lab.spec.kind == "command"
-        lab.holdout_spec = (
-            own if own and not named and own.command != lab.spec.command else lab.spec
-        )
-        tried = any(run.purpose == "holdout" for run in site.history.evaluations_of[BASELINE])
-        if not tried and self.budget.affordable():
+        changes, before = holdout_changes(site, site.baseline), site.workspace.files(site.baseline)
+        files = [path for path, entry in changes.items() if entry]
+        with site.worktree("bench", site.baseline, changes) as bench:
+            own = find_evaluator(bench.path, files, eval_command=None, callback=False)
+        runs_it = not set(lab.spec.files).isdisjoint(files)
+        if not (
+            own
+            or private_folder(site.launch.holdout_dir)
+            or before.keys() & changes.keys()
+            or lab.spec.kind == "callback"
+        ):
+            raise InputError(
+                f"The holdout {site.launch.holdout_dir} would change nothing. Give it an "
+                "evaluate.py, a private/ folder, or files named like the evaluator's own."
+            )
+        lab.holdout_spec = own if own and not runs_it else lab.spec
+        lab.holdout_is_whole = bool(own) or runs_it
+        if tried := site.journal.find(HoldoutEvaluator):
+            lab.holdout_spec = tried.spec
+        elif self.budget.affordable():
             found = await lab.run(site.baseline, BASELINE, "holdout", opening=True)
-            lab.holdout_spec = found.spec
+            tolerated = (*lab.holdout_spec.tolerated, *found.spec.tolerated)
+            lab.holdout_spec = found.spec.model_copy(update={"tolerated": tolerated})
             measurement = lab.record(BASELINE, "holdout", found.output)
             if measurement.score is None and site.history.results[BASELINE].score is not None:
                 raise InputError(
                     f"The baseline has a score, but none on the holdout: {measurement.failure}\n"
                     f"Make {site.launch.holdout_dir} work as an evaluation folder."
                 )
+            site.journal.append(HoldoutEvaluator(spec=lab.holdout_spec))
 
     async def add_screen(self, lab: Lab) -> None:
         site = self.site
@@ -146,6 +162,10 @@ class Examiner:
                 f"The baseline has a score, but fails --screen-command: {found.output.failure}\n"
                 f"{found.output.log[-1000:]}\nCorrect the command, or drop it."
             )
+
+    def _is_stated(self) -> bool:
+        launch = self.site.launch
+        return bool(launch.metric or launch.direction or launch.target is not None)
 
     def _evaluator(self, spec: EvaluatorSpec) -> Evaluator | FeedbackGenerator:
         if spec.kind == "judged" and (counsel := self.counsel):

@@ -15,21 +15,21 @@ from kapso.campaign.arguments import private_folder
 from kapso.campaign.machine import Machine
 from kapso.errors import InputError
 from kapso.evaluation.callback import IterationEvaluationContext, IterationEvaluator
+from kapso.evaluation.discovery import SCRIPT_NAMES
 from kapso.evaluation.evaluator import Evaluator, Job
 from kapso.evaluation.feedback import FeedbackGenerator
 from kapso.evaluation.goal import reports_the_metric
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.rules import EditRules
 from kapso.journal.evaluator import EvaluatorSpec
-from kapso.journal.launch import Launch
 from kapso.journal.records import BASELINE, Experiment
 from kapso.record import Record
 from kapso.runtime.commands import named_paths
 from kapso.workspace.artifacts import Artifacts
 from kapso.workspace.intake import walk
-from kapso.workspace.layout import EVALUATION_DIR, PRIVATE_DIR
+from kapso.workspace.layout import EVALUATION_DIR
 from kapso.workspace.patterns import LITTER
-from kapso.workspace.repository import Changes, Files, file_entry, link_entry
+from kapso.workspace.repository import Changes, Entry, file_entry, link_entry
 from kapso.workspace.session import ExperimentSession
 
 HEAD_START_SECONDS = 0.1
@@ -86,9 +86,9 @@ class LocalBench:
         private = private_folder(launch.holdout_dir if order.holdout else None) or private_folder(
             launch.eval_dir
         )
-        extras = dict(holdout_files(launch)) if order.holdout else {}
+        extras = dict(holdout_changes(machine, order.baseline)) if order.holdout else {}
         if private:
-            extras[PRIVATE_DIR] = link_entry(private)
+            extras |= {f"{place}private": link_entry(private) for place in _places(machine)}
         async with (
             self._cores if order.timed else self._turn_to_start(),
             machine.gpus.lease(order.worker) as gpus,
@@ -162,9 +162,7 @@ class LocalBench:
         if order.node.id != BASELINE and (breach := self._breach(order, bench, touched, private)):
             output = replace(output, failure=breach, cheated=True)
         if order.keep and not output.failure:
-            files = (
-                path for path, entry in touched.items() if entry and isinstance(entry.content, Path)
-            )
+            files = (path for path, entry in touched.items() if entry)
             self._artifacts.keep(order.node.id, bench.path, files)
         output = replace(
             output, log=redact(output.log), failure=output.failure and redact(output.failure)
@@ -198,10 +196,30 @@ def evaluator_for(
     )
 
 
-def holdout_files(launch: Launch) -> Files:
-    """They are laid over the evaluation folder."""
-    if not launch.holdout_dir:
-        return {}
-    folder = Path(launch.holdout_dir)
-    names = (name for name in walk(folder, [folder / "private"]) if name != "private")
-    return {f"{EVALUATION_DIR}/{name}": file_entry(folder / name) for name in names}
+def holdout_changes(machine: Machine, baseline: str) -> Changes:
+    """Each file or folder at the holdout's top takes the place of the evaluation folder's own.
+
+    Mere data, for an evaluator at the root, takes the place of the repository's files.
+    """
+    folder, files = Path(machine.launch.holdout_dir or ""), machine.workspace.files(baseline)
+    names = [name for name in walk(folder, [folder / "private"]) if name != "private"]
+    tops = {name.partition("/")[0] for name in names}
+    has_folder = any(path.startswith(f"{EVALUATION_DIR}/") for path in files)
+    changes: dict[str, Entry | None] = {}
+    at_root = not has_folder and tops.isdisjoint(SCRIPT_NAMES)
+    for place in [*_places(machine), *([""] if at_root else [])]:
+        inside = (path for path in files if path.startswith(place))
+        if place:  # at the root, a folder may also hold the code
+            changes |= {
+                path: None for path in inside if path[len(place) :].partition("/")[0] in tops
+            }
+        changes |= {
+            place + name: file_entry(folder / name) for name in names if place or name in files
+        }
+    return changes
+
+
+def _places(machine: Machine) -> list[str]:
+    """Where the evaluation folder lies in a worktree, as prefixes."""
+    copy = machine.origin.evaluation_copy or EVALUATION_DIR
+    return list(dict.fromkeys([f"{EVALUATION_DIR}/", "" if copy == "." else f"{copy}/"]))

@@ -15,6 +15,7 @@ from kapso.journal.store import Journal
 
 UNLIMITED = 10**9
 SECONDS_PER_DOLLAR = 600
+AUDIT_SECONDS = 30
 RESERVED_SHARE = 1 / 3
 """The most of any budget that is held back for the closing runs, unless the user says."""
 
@@ -46,6 +47,8 @@ class Budget:
         self.closing_runs: Callable[[], int] = lambda: 0
         self.closing = False
         self.held_back = 0
+        self.audits = False
+        """The winner will be audited, which takes a model call's time and money."""
         self._journal = journal
         self._history = journal.history
         minutes = limits.time_budget_minutes
@@ -139,8 +142,7 @@ class Budget:
     def approve_model_call(self) -> None:
         if self.seconds_left() <= 0:
             raise OutOfBudget(self.exhausted("time").detail)
-        usage = self._history.usage
-        typical = (usage.cost_usd or 0) / max(1, usage.model_calls)
+        typical = self._call_price()
         # Each experiment in flight may have a call under way, whose price is not yet on record.
         if typical and self._free_dollars() < typical * max(1, len(self._flights)) - 1e-9:
             raise OutOfBudget(self.exhausted("cost").detail)
@@ -176,8 +178,13 @@ class Budget:
         results = self._history.results
         return len(results) - (BASELINE in results) - sum(id_ in results for id_ in self._flights)
 
-    def _reserved(self, each: float, total: float) -> float:
-        return 0 if self.closing else min(self.closing_runs() * each, total * RESERVED_SHARE)
+    def _reserved(self, each: float, total: float, extra: float = 0) -> float:
+        return (
+            0 if self.closing else min(self.closing_runs() * each + extra, total * RESERVED_SHARE)
+        )
+
+    def _call_price(self) -> float:
+        return self._journal.model_cost / max(1, self._history.usage.model_calls)
 
     def _free_evaluations(self) -> int:
         if (cap := self.limits.max_evaluations) is None:
@@ -188,7 +195,8 @@ class Budget:
     def _free_dollars(self) -> float:
         if (cap := self.limits.cost_budget) is None:
             return math.inf
-        return cap - self._journal.known_cost - self._reserved(self._evaluation_price(), cap)
+        audit = self._call_price() if self.audits else 0
+        return cap - self._journal.known_cost - self._reserved(self._evaluation_price(), cap, audit)
 
     def _can_pay_for_another(self) -> bool:
         if self.limits.cost_budget is None:
@@ -209,7 +217,9 @@ class Budget:
         if self._end == math.inf:
             return 0
         needed = 1.5 * (self.closing_runs() + 1) * self._evaluation_seconds() + 1
-        return min(needed, self._end * RESERVED_SHARE)
+        # A short budget is for experiments first.
+        audit = min(AUDIT_SECONDS, self._end / 10) if self.audits else 0
+        return min(needed + audit, self._end * RESERVED_SHARE)
 
     def _evaluation_seconds(self) -> float:
         runs = (self._history.evaluations_of.get(id_) for id_ in (BASELINE, self._history.best))

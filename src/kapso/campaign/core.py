@@ -1,6 +1,7 @@
 """Ask, run, tell: the campaign hands out experiments and takes back their results."""
 
 import asyncio
+import heapq
 from functools import partial
 
 from kapso.agents.base import Report
@@ -23,6 +24,7 @@ from kapso.workspace.artifacts import Artifacts
 from kapso.workspace.session import ExperimentSession
 
 CHAMPIONS_WITH_ARTIFACTS = 3
+RUNNERS_UP = 3
 
 
 class Campaign:
@@ -144,14 +146,29 @@ class Campaign:
             self.site.journal.append(result, *([Promotion(experiment=id_)] if wins else []))
             self.site.progress.event(describe(history, id_, best=wins))
             if wins:
-                await self.auditor.spot_check()
+                if self.auditor.is_due():
+                    await self.vet(id_)
                 await self.check_target()
         finalists = history.champions[-CHAMPIONS_WITH_ARTIFACTS:]
         self.artifacts.prune({BASELINE, *finalists, *set(self.in_flight) - {id_}})
 
+    async def vet(self, experiment: int) -> bool:
+        """Audit it. After a veto, those that it kept from winning get their chance."""
+        if await self.auditor.clears(experiment):
+            return True
+        rank, history = self.objective.rank, self.history
+        scored = (result for result in history.results.values() if result.status == "scored")
+        for result in heapq.nlargest(RUNNERS_UP, scored, key=lambda result: rank(result.metrics)):
+            if result.experiment in history.champions:
+                break
+            if await self.referee.challenge(result.experiment):
+                self.site.journal.append(Promotion(experiment=result.experiment))
+                break
+        return False
+
     async def check_target(self) -> None:
         while await self.referee.target_reached():
-            if await self.auditor.clears(self.history.best):
+            if await self.vet(self.history.best):
                 self.stop = Stop("goal_achieved", "the target is met")
                 return
 

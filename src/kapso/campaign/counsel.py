@@ -20,6 +20,10 @@ class Counsel:
     source: ModelClient | Adviser
 
     @property
+    def is_small(self) -> bool:
+        return isinstance(self.source, ModelClient) and self.source.embedded
+
+    @property
     def room(self) -> int:
         """How many characters of code a question can hold."""
         if isinstance(self.source, ModelClient):
@@ -33,7 +37,7 @@ class Counsel:
         try:
             async with meter.limit(ANSWER_SECONDS, self.budget.seconds_left()):
                 if isinstance(self.source, ModelClient):
-                    most = 300 if self.source.embedded else None  # a small model may never stop
+                    most = 300 if self.is_small else None  # a small model may never stop
                     return (await self.source.ask(prompt, meter=meter, max_tokens=most)).text
                 with site.empty_shell() as shell:
                     return await self.source.answer(prompt, shell, meter)

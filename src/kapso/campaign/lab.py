@@ -28,6 +28,8 @@ class Lab:
     def __init__(self, site: Site, budget: Budget, bench: Bench, spec: EvaluatorSpec) -> None:
         self.spec = spec
         self.holdout_spec: EvaluatorSpec | None = None
+        self.holdout_is_whole = False
+        """It brings its own evaluator, so it is surely read."""
         self.screen_spec: EvaluatorSpec | None = None
         self.opening_seconds: float | None = None
         """The limit on a run, while there is no baseline to derive one from."""

@@ -21,7 +21,7 @@ from kapso.workspace.environments import Environments
 from kapso.workspace.intake import is_url
 from kapso.workspace.packages import PACKAGES
 from kapso.workspace.python import Interpreter
-from kapso.workspace.repository import ExperimentWorkspace, Files, link_entry
+from kapso.workspace.repository import Changes, ExperimentWorkspace, link_entry
 from kapso.workspace.session import ExperimentSession, remove_tree
 
 _PROVIDERS = ("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_")
@@ -39,6 +39,7 @@ class Machine:
         runner: ProcessRunner,
         python: Interpreter,
         say: Callable[[str], None],
+        also_hidden: Iterable[Path] = (),
     ) -> None:
         self.launch = launch
         self.origin = origin
@@ -48,13 +49,13 @@ class Machine:
         self.gpus = Gpus(launch.workers or config.mode(launch.mode).workers)
         self.links = {path: link_entry(real) for path, real in origin.links.items()}
         readable = [python.library, workspace.objects, *map(Path, origin.links.values())]
-        hidden = _hidden(launch, workspace.root)
+        self.hidden = [*_hidden(launch, workspace.root), *also_hidden]
         for_servers = _for_tool_servers(config)
         self.sandbox = Sandbox(
             runner,
             config.sandbox,
             python=python.executable,
-            hidden=hidden,
+            hidden=self.hidden,
             readable=readable,
             env=dict.fromkeys(for_servers, ""),
         )
@@ -78,7 +79,7 @@ class Machine:
             yield self.sandbox.shell(Path(folder))
 
     @contextmanager
-    def worktree(self, use: str, commit: str, extras: Files) -> Iterator[ExperimentSession]:
+    def worktree(self, use: str, commit: str, extras: Changes) -> Iterator[ExperimentSession]:
         """Lend a worktree that holds `commit`. Those of one `use` never serve another."""
         idle = self._idle.setdefault(use, [])
         if idle:

@@ -1,5 +1,6 @@
 """The operators that are code, not agents: merging two gains, and pruning the winner's diff."""
 
+import re
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
@@ -14,6 +15,10 @@ from kapso.workspace.repository import Changes, Entry
 from kapso.workspace.session import ExperimentSession
 
 MOST_PARTS = 24
+_MORE_THAN_ONE_WISH = re.compile(
+    r"\b(?:and|also|but|while|then|keep|must|without)\b|[;\n]|\. ", re.I
+)
+_GUARD = re.compile(r"\b(?:raise|throw|assert|except|catch|panic)\b")
 _PROSE = (".md", ".rst", ".txt", ".toml")
 
 
@@ -85,16 +90,25 @@ class Pruner:
         try:
             for part in parts:
                 self._write(parts, [*dropped, part])
-                if (rank := objective.rank((await task.evaluate()).metrics)) >= bar:
+                rank = objective.rank((await task.evaluate()).metrics)
+                if rank > bar or (rank == bar and self._score_is_all(part)):
                     bar = rank
                     dropped.append(part)
         except OutOfBudget:
             pass  # what is dropped by now has been measured
         finally:
             self._write(parts, dropped)
-        return Report(
-            f"Drop {len(dropped)} of {len(parts)} parts of the change, which did not help"
+        places = ", ".join(f"{part.path}:{part.start + 1}" for part in dropped) or "nothing"
+        return Report(f"Of experiment {task.parent}'s {len(parts)} changes, drop {places}")
+
+    def _score_is_all(self, part: Part) -> bool:
+        """Not for a check on errors, nor when the goal asks for more and may have meant this."""
+        launch = self.site.launch
+        asks_more = (
+            _MORE_THAN_ONE_WISH.search(launch.goal) or launch.context or launch.additional_context
         )
+        lines = self.site.workspace.text(self.desk.commit, part.path).splitlines()
+        return not (asks_more or _GUARD.search("\n".join(lines[part.start : part.end])))
 
     def _write(self, parts: list[Part], dropped: list[Part]) -> None:
         files, changes = self.site.workspace.files(self.desk.commit), {}

@@ -42,7 +42,6 @@ async def open_workspace(
     if intake.secrets:
         say(f"Left out as secrets: {', '.join(intake.secrets)}")
     workspace, commit = await asyncio.to_thread(ExperimentWorkspace.create, root, intake.files)
-    workspace.set_branch(BASELINE_BRANCH, commit)
     remove_tree(root / STATE_DIR / "clone")
     python = await Interpreter.inspect(
         runner, active_python(), library, [*PACKAGES, *project_modules(intake.files)]
@@ -51,7 +50,13 @@ async def open_workspace(
     await asyncio.to_thread(workspace.check_out, BASELINE_BRANCH, commit)
     await _verify_imports(runner, python, root, roots, intake.files, local_repository(launch))
     journal.append(
-        Origin(commit=commit, links=intake.links, python=str(python.executable), source_roots=roots)
+        Origin(
+            commit=commit,
+            links=intake.links,
+            python=str(python.executable),
+            source_roots=roots,
+            evaluation_copy=_evaluation_copy(launch),
+        )
     )
     return workspace, python
 
@@ -66,13 +71,19 @@ async def _collect(root: Path, launch: Launch, runner: ProcessRunner, url: str |
         source = root / STATE_DIR / "clone"
         remove_tree(source)
         await clone(runner, url or launch.initial_repo, source)
-        intake.links_large_files = False
+        intake.is_local = False
     if source:
         await intake.add_repository(source)
     if launch.eval_dir:
         intake.add_evaluation(Path(launch.eval_dir))
     intake.links |= links
     return intake
+
+
+def _evaluation_copy(launch: Launch) -> str | None:
+    source = local_repository(launch)
+    inside = source and launch.eval_dir and Path(launch.eval_dir).is_relative_to(source)
+    return os.path.relpath(launch.eval_dir or "", source) if inside else None
 
 
 def _links(launch: Launch, source: Path | None) -> dict[str, str]:

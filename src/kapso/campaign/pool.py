@@ -83,6 +83,14 @@ class WorkerPool:
             except AgentFailed as error:
                 report, failure = Report(""), str(error)
                 self._count_crash(error)
+            except (AgentUnavailable, asyncio.CancelledError) as error:
+                asked = site.journal.inbox.open_for(experiment.id)
+                if asked or (
+                    isinstance(error, AgentUnavailable)
+                    and review.gather(site, desk, task.rules).changes
+                ):
+                    campaign.pause(experiment, desk, Report("Unfinished work"))
+                raise
             except TimeoutError:  # what it has done by now is scored all the same
                 report = Report("Unfinished work, stopped at the deadline")
                 if not review.gather(site, desk, task.rules).changes:

@@ -15,7 +15,6 @@ from kapso.campaign.core import Campaign
 from kapso.campaign.counsel import Counsel
 from kapso.campaign.crew import Crew
 from kapso.campaign.lab import Lab
-from kapso.campaign.machine import local_repository
 from kapso.campaign.result import describe
 from kapso.campaign.site import Site
 from kapso.campaign.toolkit import Toolkit
@@ -57,9 +56,15 @@ async def prepare(
     assignments = Assignments(site, budget, lab, rules, _briefs(site, rules), toolkit)
     auditor = Auditor(site, counsel if crew.mode.audit and not spec.criteria else None)
     campaign = Campaign(assignments, crew, _referee(site, lab), auditor)
+    budget.audits = auditor.is_on
     budget.closing_runs = partial(closing_runs, campaign)
     site.progress.say(_terms(campaign))
     site.progress.event(describe(site.history, BASELINE))
+    if (
+        "Permission denied" in site.history.results[BASELINE].diagnostics
+        and site.config.sandbox.enabled
+    ):
+        site.progress.say("If the sandbox kept it from a path, pass --allow-read or --allow-write.")
     return campaign
 
 
@@ -99,11 +104,11 @@ def _settle_target(site: Site) -> None:
 
 
 def _rules(site: Site, lab: Lab) -> EditRules:
-    launch, source = site.launch, local_repository(site.launch)
+    launch = site.launch
     own = (*lab.spec.files, *(lab.screen_spec.files if lab.screen_spec else ()))
     frozen = [path for path in own if not path.startswith(f"{EVALUATION_DIR}/")]
-    if source and launch.eval_dir and source in Path(launch.eval_dir).parents:
-        frozen.append(Path(launch.eval_dir).relative_to(source).as_posix())
+    if (copy := site.origin.evaluation_copy) and copy not in (".", EVALUATION_DIR):
+        frozen.append(copy)
     return EditRules(
         site.workspace.files(site.baseline),
         evaluator_files=frozen,

@@ -2,17 +2,25 @@
 
 import os
 import re
+from collections.abc import Container
 from pathlib import Path
 
 from kapso.journal.inbox import Inbox, Request
 from kapso.workspace.layout import STATE_DIR
 
-_ABOUT_CREDENTIALS = re.compile(r"key|token|secret|passw|passphrase|credential|login|auth", re.I)
+_ABOUT_CREDENTIALS = re.compile(
+    r"(?<![a-z])(?:(?:api)?key|token|secret"
+    r"|pass(?:word|wd|phrase)|credential|log ?in|auth)s?(?![a-z])",
+    re.I,
+)
 _NAMED_SECRET = re.compile(
     r"(?:key|token|secret|password|passphrase)\w*(?: is|\s*[:=])\s*[\"']?([^\s\"']{6,})", re.I
 )
-_WORD = re.compile(r"[^\s\"'`]{6,}")
-_VARIABLE_NAME = re.compile(r"\$?[A-Z]+(?:_[A-Z]+)+")
+_WORD = re.compile(r"[^\s\"'`:=]{6,}")
+_PLAIN_URL = re.compile(r"https?://[\w./-]+(?=\s|$)")
+_LIKE_A_PASSWORD = re.compile(r"\d.*[A-Za-z]|[A-Za-z].*\d|[!#%&*]|[A-Za-z]{20}")
+_LIKE_A_TOKEN = re.compile(r"(?=[A-Za-z]{0,15}\d)[A-Za-z\d]{16}")
+_NAME_IN_CODE = re.compile(r"\$?[A-Z]+(?:_[A-Z]+)+|[a-z]+(?:_[a-z]+)+|[\w/-]+\.[a-z]{2,7}")
 
 
 class Replies:
@@ -36,20 +44,16 @@ class Replies:
         return [
             f"Asked for {request.key} ({request.fix}). The user replied: {note or 'done'}"
             + (f"\nYour plan was: {request.next_steps}" if request.experiment == experiment else "")
-            + (
-                "\nSecrets are removed from any file that you write."
-                if _secrets(request, note)
-                else ""
-            )
+            + ("\nDo not write a secret into any file." if _secrets(request, note) else "")
             for request, note in shown
         ]
 
     def secrets(self) -> list[str]:
         return [secret for pair in self._answered() for secret in _secrets(*pair)]
 
-    def forget_secrets(self) -> None:
+    def forget_secrets(self, finished: Container[int]) -> None:
         for request, note in self._answered():
-            if _secrets(request, note):
+            if request.experiment in finished and _secrets(request, note):
                 (self._folder / str(request.id)).unlink()
 
     def _answered(self) -> list[tuple[Request, str]]:
@@ -65,19 +69,13 @@ class Replies:
 
 
 def _secrets(request: Request, note: str) -> list[str]:
-    """The parts of a note that may be a secret. Paths and the names of variables are none."""
-    expected = _ABOUT_CREDENTIALS.search(f"{request.key} {request.hit} {request.fix} {note}")
-    words = [word.strip(".,;:()<>") for word in _WORD.findall(note)]
-    words = [word.partition("=")[2] if re.match(r"\w+=[^=]", word) else word for word in words]
-    if expected:
-        found = [
-            word for word in words if not word.isalpha() or len(word) > 15 or word == note.strip()
-        ]
-    else:
-        found = [word for word in words if re.search(r"(?=[A-Za-z]*\d)[A-Za-z\d]{16}", word)]
+    """The parts of a note that may be a secret. Paths and names in code are none."""
+    expected = _ABOUT_CREDENTIALS.search(f"{request.key} {request.fix} {note}")
+    words = [word.strip(".,;()<>") for word in _WORD.findall(_PLAIN_URL.sub(" ", note))]
+    shape = _LIKE_A_PASSWORD if expected else _LIKE_A_TOKEN
+    found = [word for word in words if shape.search(word)]
+    found += [word for word in words if expected and word == note.strip()]
     found += [value.rstrip(".,;") for value in _NAMED_SECRET.findall(note)]
     return [
-        word
-        for word in found
-        if word and not _VARIABLE_NAME.fullmatch(word) and not os.path.exists(word)
+        word for word in found if not _NAME_IN_CODE.fullmatch(word) and not os.path.exists(word)
     ]

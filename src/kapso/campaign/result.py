@@ -87,6 +87,7 @@ class SolutionResult:
                     f"{number(self.holdout_score)}, from {number(facts['holdout_baseline_score'])}",
                 )
             ]
+        rows += [("Audit", facts["audit"])] if facts["audit"] else []
         cost = "cost unknown" if facts["cost_usd"] is None else f"${facts['cost_usd']:.2f}"
         spent = (
             f"{facts['iterations']} experiments, {facts['evaluations']} evaluations, "
@@ -152,6 +153,7 @@ def solution(journal: Journal, root: Path) -> SolutionResult:
         "model_judged": bool(journal.latest(EvaluatorSpec).criteria),
         "stop_detail": outcome.stop_detail,
         "evidence": verdict.note,
+        "audit": outcome.audit,
         "branch": winner.branch if winner else BASELINE_BRANCH,
         "cost_usd": journal.cost_usd,
         "model_calls": history.usage.model_calls,
@@ -210,7 +212,11 @@ def describe(history: History, experiment: int, *, best: bool = False) -> str:
         outcome = f"scored {number(result.score)}{', the best so far' if best else ''}"
         outcome += f" ({result.reason})" if result.reason else ""
     else:
-        outcome = f"{result.status} ({one_line(result.reason or '', 240)})"
+        last_words = (
+            result.diagnostics.strip().rpartition("\n")[2] if result.status == "failed" else ""
+        )
+        why = ": ".join(filter(None, [result.reason, last_words]))
+        outcome = f"{result.status} ({one_line(why, 240)})"
     return f"{name}: {outcome}" + (f". {one_line(summary)}" if summary else "")
 
 

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from pygit2.enums import FileMode
 
+from kapso.campaign.leaks import without_secrets
 from kapso.campaign.site import Site
+from kapso.evaluation.discovery import is_source
 from kapso.evaluation.rules import EditRules
 from kapso.evaluation.seeds import only_seeds_changed
 from kapso.journal.launch import Origin
@@ -25,7 +27,7 @@ _IMPORT = re.compile(rb"^(?:import|from) (\w+)", re.MULTILINE)
 class Draft:
     changes: dict[str, Entry | None]
     too_large: list[str]
-    replaced_links: list[str]
+    breaches: list[str]
     ignored: list[str]
 
 
@@ -36,10 +38,17 @@ def gather(site: Site, desk: ExperimentSession, rules: EditRules) -> Draft:
     touched = desk.touched()
     new = touched.keys() - before.keys()
     linked = {path for path in new if any(f"{path}/".startswith(f"{link}/") for link in site.links)}
-    outputs = new & set(site.journal.latest(Origin).evaluation_outputs)
+    written = touched.keys() & site.journal.latest(Origin).evaluation_outputs
+    # A checkpoint in the baseline is still an output. Source that a build step rewrites is not.
+    outputs = {path for path in written if path in new or not is_source(path)}
     dropped = linked | outputs | desk.ignored(new)
     replaced = (path for path in linked if touched[path] not in (None, site.links.get(path)))
-    draft = Draft({}, [], sorted(replaced), sorted(dropped - linked))
+    draft = Draft(
+        {},
+        [],
+        [f"{path} is read-only data, which must not change" for path in sorted(replaced)],
+        sorted(dropped - linked),
+    )
     limit = site.config.workspace.max_file_mb * 2**20
     for path in sorted(touched.keys() - dropped):
         entry, old = touched[path], before.get(path)
@@ -47,7 +56,11 @@ def gather(site: Site, desk: ExperimentSession, rules: EditRules) -> Draft:
             if entry.content.stat().st_size > max(limit, 2 * len(workspace.read(old))):
                 draft.too_large.append(path)
                 continue
-            entry = _without_secrets(site, entry, old)
+            text, was = (os.fsdecode(workspace.read(each)) for each in (entry, old))
+            masked = text if text == was else without_secrets(site, text, was)
+            entry = Entry(entry.mode, os.fsencode(masked))
+            if masked != text:
+                draft.breaches.append(f"{path} holds a secret. Read it from the environment")
         if _content(site, entry) != _content(site, old):
             draft.changes[path] = entry
     _declare_imports(site, desk.commit, draft.changes, rules)
@@ -56,8 +69,8 @@ def gather(site: Site, desk: ExperimentSession, rules: EditRules) -> Draft:
 
 def breach(site: Site, rules: EditRules, draft: Draft, parent: str, commit: str) -> str | None:
     """Why `commit` is invalid; None if it keeps the rules."""
-    if draft.replaced_links:
-        return f"{draft.replaced_links[0]} is read-only data, which must not change"
+    if draft.breaches:
+        return draft.breaches[0]
     workspace = site.workspace
     for path in workspace.changed(parent, commit):
         texts = workspace.text(parent, path), workspace.text(commit, path)
@@ -94,13 +107,6 @@ def _declare_imports(
 
 def _content(site: Site, entry: Entry | None) -> tuple[int, bytes] | None:
     return (entry.mode, site.workspace.read(entry)) if entry else None
-
-
-def _without_secrets(site: Site, entry: Entry, old: Entry | None) -> Entry:
-    """An agent holds keys, and must not put one into git."""
-    text, before = (os.fsdecode(site.workspace.read(each)) for each in (entry, old))
-    redact = site.sandbox.redact
-    return Entry(entry.mode, os.fsencode(redact(text) if redact(before) == before else text))
 
 
 def _stray_link(site: Site, commit: str, path: str) -> str | None:

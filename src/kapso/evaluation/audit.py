@@ -18,15 +18,16 @@ async def audit(
     line = str(answer.get("line") or "").lstrip("|+").strip()
     if gamed is False:
         return Audit(experiment=experiment, finding="clean", reason=reason)
-    if gamed is True and adds(diff, line):
-        return Audit(experiment=experiment, finding="gamed", reason=reason, line=line)
+    quoted = next((added for added in _added_lines(diff) if line and line in added), None)
+    if gamed is True and quoted:
+        return Audit(experiment=experiment, finding="gamed", reason=reason, line=quoted)
     return Audit(
         experiment=experiment, finding="unreadable", reason="no verdict that could be checked"
     )
 
 
-def adds(diff: str, line: str) -> bool:
-    return bool(line) and any(line in added for added in _added(diff))
+def _added_lines(diff: str) -> list[str]:
+    return [line[1:].strip() for line in _added(diff)]
 
 
 def _added(diff: str, *, headers: bool = False) -> list[str]:

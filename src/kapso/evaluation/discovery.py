@@ -164,7 +164,7 @@ class _Repository:
             return paths[:1]
         # A compiler's or a test runner's arguments, which only their names tell apart.
         others = [] if is_program else [path for path in paths if not self._is_editable(path)]
-        return [path for path in others if looks_like_evaluator(path) and _is_source(path)]
+        return [path for path in others if looks_like_evaluator(path) and is_source(path)]
 
     def _file(self, word: str, before: str, folder: str) -> str | None:
         word = (
@@ -178,7 +178,7 @@ class _Repository:
     def _is_judge(self, program: str, arguments: list[str]) -> bool:
         if self._editable:
             return not self._is_editable(program)
-        if looks_like_evaluator(program) or any(map(_is_source, arguments)):
+        if looks_like_evaluator(program) or any(map(is_source, arguments)):
             return True
         imports = imports_of(self.root / program) if program.endswith(".py") else set()
         return bool(imports & {*SOLUTION_NAMES, "kapso_referee"})
@@ -188,7 +188,7 @@ class _Repository:
         return not inside and self._editable is not None and self._editable.match_file(path)
 
 
-def _is_source(path: str) -> bool:
+def is_source(path: str) -> bool:
     return bool(_SOURCE.search(path))
 
 

@@ -1,6 +1,7 @@
 """Fixes the objective: from arguments first, then the goal's words, then a model's reading."""
 
 import math
+import re
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from string import Template
@@ -19,6 +20,7 @@ from kapso.text import json_object
 
 Ask = Callable[[str], Awaitable[str]]
 
+_TEST_RUNNER = re.compile(r"\b(?:pytest|unittest|ctest|tox|jest|(?:cargo|go|npm|make|mvn) test)\b")
 _DIRECTIONS: dict[str, Direction] = {"maximize": "maximize", "minimize": "minimize"}
 
 
@@ -67,6 +69,15 @@ def names_a_metric(goal: str) -> bool:
     name = metric_to_print(goal, None)
     known = SCORE in stem(goal) if name == SCORE else usual_direction(name)
     return bool(known) or any(wish.amount for wish in read_wishes(goal))
+
+
+def passing_as_objective(
+    goal: str, command: str | None, baseline: EvaluatorOutput
+) -> Objective | None:
+    """When tests fail and the goal names no quantity, the job is to make them pass."""
+    if baseline.failure and _TEST_RUNNER.search(command or "") and not names_a_metric(goal):
+        return Objective(metric="passed", direction="maximize", target=1, pass_fail=True)
+    return None
 
 
 def reports_the_metric(goal: str, metric: str | None, output: EvaluatorOutput) -> bool:

@@ -16,7 +16,7 @@ _MAX_METRICS = 100
 
 def measure(objective: Objective, output: EvaluatorOutput) -> Measurement:
     """A run that failed has no score, and of its metrics only `cost_usd`."""
-    readings = read_report(output.report)
+    readings = read_report(f"{objective.metric}: 1" if objective.pass_fail else output.report)
     name = _score_name(objective, readings, output.primary_metric)
     failure = output.failure or _unreadable(objective.metric, name, readings)
     metrics = _other_metrics(objective, readings)

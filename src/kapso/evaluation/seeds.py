@@ -59,22 +59,25 @@ def _masked(tokens: list[str]) -> list[str]:
     """The tokens without the literals that follow the name of a seed or a generator."""
     kept: list[str] = []
     open_brackets: int | None = None  # None: not in a seed's value.
-    for previous, token in zip(["", *tokens], tokens, strict=False):
+    for previous, token, following in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
         if open_brackets is not None and _LITERAL.fullmatch(token):
             continue
         kept.append(token)
-        if _starts_seed(token, previous):
+        if _starts_seed(token, previous, following):
             open_brackets = int(token.strip("\"'").startswith("--"))
         elif open_brackets is not None:
             open_brackets = _inside_value(token, previous, open_brackets)
     return kept
 
 
-def _starts_seed(token: str, previous: str) -> bool:
+def _starts_seed(token: str, previous: str, following: str) -> bool:
     name = token.strip("\"'")
     if len(name) > 60 or " " in name:
         return False
-    builds_generator = name != "random" and _GENERATOR.search(name.replace("_", "").lower())
+    is_called = following == "(" or name.lower() == "rng"
+    builds_generator = (
+        is_called and name != "random" and _GENERATOR.search(name.replace("_", "").lower())
+    )
     return is_seed_name(name) or bool(builds_generator) or previous.startswith("mt19937")
 
 

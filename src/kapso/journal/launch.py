@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.records import Verdict
 from kapso.record import Record
 
@@ -82,8 +83,16 @@ class Origin(Record):
     """Read-only paths that are not in git: where each appears, and where it really is."""
     python: str
     source_roots: tuple[str, ...] = ()
+    evaluation_copy: str | None = None
+    """Where the evaluation folder also lies in the repository, if it came from there."""
     evaluation_outputs: tuple[str, ...] = ()
     """What the baseline's evaluation wrote."""
+
+
+class HoldoutEvaluator(Record):
+    """As the baseline's run on the holdout refined it."""
+
+    spec: EvaluatorSpec
 
 
 class Promotion(Record):
@@ -113,4 +122,6 @@ class Outcome(Record):
     holdout_baseline_score: float | None = None
     holdout_score: float | None = None
     succeeded: bool
+    audit: str | None = None
+    """What the audit says of the winner, or why there was none."""
     seconds: float

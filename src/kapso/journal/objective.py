@@ -50,6 +50,8 @@ class Objective(Record):
     """A score equal to the target misses it."""
     exact_names: bool = False
     """The evaluator is known to print these names, so no similar name may stand in for one."""
+    pass_fail: bool = False
+    """The evaluator prints no score, and an exit status of 0 is the goal."""
     relative_to: float | None = None
     """The baseline's score, if the target is a multiple of it, as in "2x faster"."""
     note: str = ""

@@ -11,7 +11,16 @@ from kapso.errors import InputError
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.history import History
 from kapso.journal.inbox import Answered, Inbox, Pause, Request
-from kapso.journal.launch import AgentChosen, Audit, Launch, Origin, Outcome, Promotion, Tick
+from kapso.journal.launch import (
+    AgentChosen,
+    Audit,
+    HoldoutEvaluator,
+    Launch,
+    Origin,
+    Outcome,
+    Promotion,
+    Tick,
+)
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Evaluation, Experiment, Note, Result, Submission
 from kapso.record import Record
@@ -25,6 +34,7 @@ _KINDS: dict[str, type[Record]] = {
     "agent": AgentChosen,
     "origin": Origin,
     "evaluator": EvaluatorSpec,
+    "holdout_evaluator": HoldoutEvaluator,
     "objective": Objective,
     "experiment": Experiment,
     "usage": Usage,

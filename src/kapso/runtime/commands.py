@@ -1,6 +1,7 @@
 """What a command that the user wrote needs to read."""
 
 import os
+import re
 import shlex
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,8 @@ def named_paths(command: str) -> list[Path]:
     # A here-document can hold quotes that a shell accepts and shlex does not.
     with suppress(ValueError):
         for word in words:
-            named.append(os.path.expanduser(word if word[:1] in "/~" else word.partition("=")[2]))
+            path = word if word[:1] in "/~$" else word.partition("=")[2]
+            named.append(os.path.expanduser(re.sub(r"^\$\{?HOME\b\}?", "~", path)))
     paths = [Path(name) for name in named if os.path.isabs(name) and os.path.exists(name)]
     scripts = [path for path in paths if path.suffix in (".py", ".sh", ".js")]
     beside = [file for path in scripts for file in path.parent.glob(f"*{path.suffix}")]

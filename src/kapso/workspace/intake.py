@@ -27,7 +27,8 @@ class Intake:
 
     runner: ProcessRunner
     left_out: Collection[Path]
-    links_large_files: bool = True
+    is_local: bool = True
+    """The files stay where they are, so large ones and those behind links can be linked."""
     files: dict[str, Entry] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)
@@ -52,11 +53,13 @@ class Intake:
             return
         if SECRETS.match_file(path) or (not tracked and KEY_FILES.match_file(path)):
             self.secrets.append(name)
+        elif self.is_local and _leads_to_data(source, root):
+            self.links[name] = str(source.resolve())
         elif source.is_symlink():
             self.files[name] = link_entry(_portable_target(source, root))
         elif not source.is_file() or (not tracked and LITTER.match_file(path)):
             return
-        elif self.links_large_files and source.stat().st_size > LINKED_ABOVE_BYTES:
+        elif self.is_local and source.stat().st_size > LINKED_ABOVE_BYTES:
             self.links[name] = str(source)
         else:
             self.files[name] = file_entry(source)
@@ -166,6 +169,16 @@ async def _git(runner: ProcessRunner, cwd: Path, *arguments: str, into: Path | N
     if into:  # the runner keeps only the ends of long output
         argv = ["sh", "-c", 'exec "$@" > "$0"', str(into), *argv]
     return await runner.run(argv, cwd=cwd, env=env)
+
+
+def _leads_to_data(link: Path, root: Path) -> bool:
+    """A link out of the repository, but not to settings, to secrets or to a folder above it."""
+    if not link.is_symlink() or not link.exists():
+        return False
+    target = link.resolve()
+    hidden = any(part.startswith(".") and part != ".cache" for part in target.parts)
+    above = root.is_relative_to(target) or Path.home().is_relative_to(target)
+    return not (target.is_relative_to(root) or hidden or above or SECRETS.match_file(target.name))
 
 
 def _portable_target(link: Path, root: Path) -> str:

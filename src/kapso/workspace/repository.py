@@ -2,13 +2,15 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import pygit2
 from pygit2.enums import CheckoutStrategy, FileMode, FileStatus
 
+from kapso.workspace.artifacts import move
 from kapso.workspace.layout import DATA_DIR, PRIVATE_DIR, STATE_DIR
 
 BASELINE_BRANCH = "main"
@@ -115,13 +117,29 @@ class ExperimentWorkspace:
         """Put `commit` in the campaign's folder. True if edits found there went to `git stash`."""
         git = self._git
         stashed = not git.head_is_unborn and self._stash_edits()
-        git.checkout_tree(self._tree(commit), strategy=CheckoutStrategy.FORCE)  # type: ignore[no-untyped-call]
+        self._force_checkout(commit)
         reference = git.references.get(f"refs/heads/{branch}")
         if reference is None:
             self.set_branch(branch, commit)
         moved_by_user = reference is not None and str(reference.target) != commit
         git.set_head(pygit2.Oid(hex=commit) if moved_by_user else f"refs/heads/{branch}")
         return stashed
+
+    def advance_baseline(self, commit: str) -> None:
+        """While the baseline is checked out, and before the user has seen the folder."""
+        self._force_checkout(commit)
+        self.set_branch(BASELINE_BRANCH, commit)
+
+    def set_aside(self, paths: Iterable[str]) -> Path | None:
+        """Move the user's untracked files among `paths` out of the way, and say where to."""
+        tracked = self.files(str(self._git.head.target))
+        theirs = [
+            path for path in paths if path not in tracked and os.path.lexists(self.root / path)
+        ]
+        folder = self.state / "displaced" / str(time.time_ns())
+        for path in dict.fromkeys(theirs):
+            move(self.root / path, folder / path)
+        return folder if theirs else None
 
     def show_links(self, links: Files) -> None:
         """Let the delivered code find its data where the experiments did."""
@@ -131,6 +149,9 @@ class ExperimentWorkspace:
                 os.symlink(self.read(entry), link)
                 with (self.root / ".git" / "info" / "exclude").open("a") as exclude:
                     exclude.write(f"/{path}\n")
+
+    def _force_checkout(self, commit: str) -> None:
+        self._git.checkout_tree(self._tree(commit), strategy=CheckoutStrategy.FORCE)  # type: ignore[no-untyped-call]
 
     def _stash_edits(self) -> bool:
         states = self._git.status(untracked_files="no").values()

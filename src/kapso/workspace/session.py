@@ -40,7 +40,7 @@ class ExperimentSession:
         self.path = path
         self.commit = adopt
         self._workspace = workspace
-        self._extras: Files = {}
+        self._extras: Changes = {}
         self._stamps: dict[str, Stamp] = {}
         """Of each file as it was placed."""
         self._folders: set[str] = set()
@@ -52,7 +52,7 @@ class ExperimentSession:
             path.mkdir(parents=True)
             self._index = Index(str(path / _INDEX))
 
-    def reset(self, commit: str, extras: Files, baseline: str, *, idle: bool = False) -> None:
+    def reset(self, commit: str, extras: Changes, baseline: str, *, idle: bool = False) -> None:
         """Hold `commit` and `extras`, and nothing else. Only what differs is written.
 
         `idle` vouches that nothing has been added or edited since the last call of `touched`.
@@ -62,14 +62,16 @@ class ExperimentSession:
         extras = {**extras, **self._git_files(commit, baseline, extras)}
         moved = workspace.changed(self.commit, commit) if self.commit else files
         swapped = (
-            path for path in {*extras, *self._extras} if extras.get(path) != self._extras.get(path)
+            path
+            for path in {*extras, *self._extras}
+            if extras.get(path, ...) != self._extras.get(path, ...)
         )
         stale = {*moved, *swapped, *self._differing(found)}
         for path in stale:
             self._stamps.pop(path, None)
             if path in found:
                 (self.path / path).unlink(missing_ok=True)
-        wanted = {path: entry for path in stale if (entry := extras.get(path) or files.get(path))}
+        wanted = {path: entry for path in stale if (entry := extras.get(path, files.get(path)))}
         if folders != self._folders or len(wanted) < len(stale - {_INDEX}):
             self._folders = _folders_of([*self._stamps, *wanted])
             for folder in sorted(folders - self._folders, reverse=True):
@@ -135,7 +137,7 @@ class ExperimentSession:
                 self._index.add(IndexEntry(path, entry.content, FileMode(entry.mode)))
         self._index.write()
 
-    def _git_files(self, commit: str, baseline: str, extras: Files) -> Mapping[str, Entry]:
+    def _git_files(self, commit: str, baseline: str, extras: Changes) -> Mapping[str, Entry]:
         texts = {
             "HEAD": "ref: refs/heads/work",
             "refs/heads/work": commit,

@@ -12,11 +12,10 @@ from kapso.campaign.bench import Finding, LocalBench, Order
 from kapso.campaign.cluster import parcels
 from kapso.campaign.cluster.parcels import GitObject, Piece
 from kapso.campaign.cluster.plan import Plan
-from kapso.campaign.machine import Machine, _hidden
+from kapso.campaign.machine import Machine
 from kapso.journal.launch import Launch, Origin
 from kapso.runtime.gpus import VISIBLE, Gpus
 from kapso.runtime.process import ProcessRunner
-from kapso.runtime.sandbox import Sandbox
 from kapso.workspace.python import Interpreter, active_python, install_library
 from kapso.workspace.repository import ExperimentWorkspace
 from kapso.workspace.session import remove_tree
@@ -116,18 +115,11 @@ class NodeMachine(Machine):
         python: Interpreter,
     ) -> None:
         launch, origin = _mirrored(plan, inputs)
-        super().__init__(launch, origin, plan.config, workspace, runner, python, print)
-        self.baseline_commit = origin.commit
-        self.gpus = self.assigned = AssignedGpus()
         # The originals are in sight if this node is the user's machine, or mounts its disk.
         others = filter(os.path.exists, [*plan.hidden, *_files_of_ray()])
-        self.sandbox = Sandbox(
-            runner,
-            plan.config.sandbox,
-            python=python.executable,
-            hidden=[*_hidden(launch, workspace.root), *others],
-            readable=[python.library, workspace.objects, *map(Path, origin.links.values())],
-        )
+        super().__init__(launch, origin, plan.config, workspace, runner, python, print, others)
+        self.baseline_commit = origin.commit
+        self.gpus = self.assigned = AssignedGpus()
 
     @property
     def baseline(self) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kapso.campaign.arguments import private_folder
-from kapso.campaign.machine import Machine, _hidden
+from kapso.campaign.machine import Machine
 from kapso.config import Config, load_config
 from kapso.journal.launch import Launch, Origin
 
@@ -34,7 +34,7 @@ class Plan:
             launch=Launch(**machine.launch.model_dump(exclude=_STAYS_HERE)),
             origin=machine.origin,
             config=load_config().model_copy(update=sections),
-            hidden=[path.resolve() for path in _hidden(machine.launch, root)],
+            hidden=[path.resolve() for path in machine.hidden],
             variables={
                 name: os.environ[name] for name in config.sandbox.pass_env if name in os.environ
             },
