@@ -433,3 +433,10 @@ def test_noise_does_not_meet_a_target(bench):
     result = bench.evolve([value(2)], goal="accuracy > 0.9", **options)
     assert result.final_score > 0.9
     assert not result.succeeded
+
+
+def test_private_is_guarded_also_where_the_evaluation_folder_lay(bench):
+    files = value(1) | {"ev/run.py": WEIGHTED.format("private/w"), "ev/private/w": "7"}
+    peeking = {"solution.py": "VALUE = int(open('ev/private/w').read())"}
+    result = bench.evolve([peeking], files, eval_dir="repo/ev", eval_command="python ev/run.py")
+    assert statuses(result) == ["invalid"]

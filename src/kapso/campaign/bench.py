@@ -143,6 +143,8 @@ class LocalBench:
             seconds=order.seconds,
             exclusive=order.timed,
             private=private,
+            cold=order.cold,
+            timed=order.timed,
             changed=[] if order.opening else workspace.changed(order.baseline, order.commit),
             context=partial(IterationEvaluationContext, *context),
             files=workspace.files(order.commit),

@@ -110,7 +110,7 @@ class Lab:
             spec=special.get(purpose) or self.spec,
             holdout=purpose == "holdout",
             seconds=self.timeout("holdout" if purpose == "holdout" else "first"),
-            timed=objective is None or objective.timed,
+            timed=objective is None or objective.timed or objective.has_timed_constraint,
             cold=opening or purpose not in ("first", "trial", "screen"),
             opening=opening,
             keep=purpose not in ("trial", "holdout", "screen"),

@@ -63,6 +63,12 @@ class Objective(Record):
         return kind_of(self.metric, self.unit) in ("duration", "rate")
 
     @property
+    def has_timed_constraint(self) -> bool:
+        return any(
+            kind_of(each.metric, each.unit) in ("duration", "rate") for each in self.constraints
+        )
+
+    @property
     def is_duration(self) -> bool:
         """The score is a time to minimise."""
         return kind_of(self.metric, self.unit) == "duration" and self.direction == "minimize"

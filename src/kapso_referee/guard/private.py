@@ -90,7 +90,7 @@ class _Private:
         if not (path + os.sep).startswith(self._folder):
             return
         # The candidate can also leave a link where the evaluator expects its output.
-        is_direct = _LINK in named or (named + os.sep).startswith(self._folder)
+        is_direct = "private" in named.split(os.sep) or (named + os.sep).startswith(self._folder)
         if not is_direct or self._is_candidate():
             self._breach(os.path.join(_LINK, path[len(self._folder) :]))
 
