@@ -55,6 +55,7 @@ def _await_experiments(run: Run, count: int) -> None:
 def steady_rate(finished: list[float], workers: int) -> float | None:
     """Workers tend to finish together, so this counts whole rounds, from the end of the first."""
     ends = finished[workers - 1 :: workers]
+    ends = ends[2:] if len(ends) > 6 else ends  # the first rounds catch up on a slow start
     return workers * (len(ends) - 1) / (ends[-1] - ends[0]) if len(ends) > 1 else None
 
 

@@ -195,3 +195,11 @@ def test_a_full_disk_stops_the_campaign_and_it_goes_on_afterwards(bench):
     assert "Free some disk space" in complaint
     assert "Traceback" not in complaint
     assert [each["score"] for each in json.loads(done.stdout)["experiments"]] == [2, 3, 4, 5]
+
+
+def test_an_object_left_empty_by_a_power_cut_is_written_again(bench):
+    bench.evolve(STEPS, max_iterations=1)
+    name = git(write(bench.folder / "next", STEPS[1]), "hash-object", "solution.py")
+    write(bench.out / ".git/objects", {f"{name[:2]}/{name[2:]}": ""})
+    assert bench.resume(STEPS, max_iterations=2).final_score == 3
+    git(bench.out, "fsck")

@@ -88,12 +88,13 @@ class Campaign:
         pause = self.site.journal.inbox.pauses.get(experiment.id)
         return pause.commit if pause else self.site.commit_of(experiment.parent)
 
-    def pause(self, experiment: Experiment, desk: ExperimentSession, report: Report) -> None:
+    async def pause(self, experiment: Experiment, desk: ExperimentSession, report: Report) -> None:
         """Keep the work of an agent that waits for the user."""
         _, commit, idea = self._commit(experiment, desk, report)
+        await self.site.workspace.flush()
         self.site.journal.append(Pause(experiment=experiment.id, commit=commit, idea=idea))
 
-    def submit(
+    async def submit(
         self,
         experiment: Experiment,
         desk: ExperimentSession,
@@ -103,6 +104,7 @@ class Campaign:
         """Commit the agent's work. What cannot be scored gets its result here and now."""
         site, workspace = self.site, self.site.workspace
         draft, commit, summary = self._commit(experiment, desk, report)
+        await workspace.flush()
         parent = site.commit_of(experiment.parent)
         claims, notes = read_report(
             site.sandbox.redact(report.text), partial(workspace.content_id, commit)

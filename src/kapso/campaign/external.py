@@ -74,7 +74,7 @@ async def submit(folder: StrPath, id_: int, summary: str) -> dict[str, Any]:
         experiment, history = _open_experiment(campaign, id_), campaign.history
         if id_ not in history.submissions:
             report = Report(summary.strip().partition("\n")[0], text=summary)
-            campaign.submit(experiment, _desk(campaign, experiment), report)
+            await campaign.submit(experiment, _desk(campaign, experiment), report)
         await campaign.tell(experiment)
         campaign.release(experiment)
         remove_tree(_worktree(campaign, experiment))

@@ -31,9 +31,9 @@ async def open_workspace(
         if missing := [real for real in origin.links.values() if not Path(real).exists()]:
             raise InputError(f"This campaign reads {missing[0]}, which is gone. Put it back.")
         executable = Path(origin.python) if Path(origin.python).exists() else active_python()
-        return ExperimentWorkspace(root), await Interpreter.inspect(
-            runner, executable, library, PACKAGES
-        )
+        workspace = ExperimentWorkspace(root)
+        workspace.discard_torn_files()
+        return workspace, await Interpreter.inspect(runner, executable, library, PACKAGES)
 
     if not shutil.which("git"):
         raise InputError("Kapso needs git, which is not on PATH. Install it.")

@@ -89,7 +89,7 @@ class WorkerPool:
                     isinstance(error, AgentUnavailable)
                     and review.gather(site, desk, task.rules).changes
                 ):
-                    campaign.pause(experiment, desk, Report("Unfinished work"))
+                    await campaign.pause(experiment, desk, Report("Unfinished work"))
                 raise
             except TimeoutError:  # what it has done by now is scored all the same
                 report = Report("Unfinished work, stopped at the deadline")
@@ -98,9 +98,9 @@ class WorkerPool:
                         raise OutOfBudget(campaign.budget.exhausted("time").detail) from None
                     failure = f"the agent changed nothing within its {minutes:g} minutes"
             if site.journal.inbox.open_for(experiment.id):
-                campaign.pause(experiment, desk, report)
+                await campaign.pause(experiment, desk, report)
             else:
-                campaign.submit(experiment, desk, report, failure)
+                await campaign.submit(experiment, desk, report, failure)
 
     async def _run_agent(
         self, experiment: Experiment, desk: ExperimentSession, task: Task

@@ -44,7 +44,9 @@ async def prepare(
     counsel = Counsel(site, budget, crew.counsel) if crew.counsel else None
     examiner = Examiner(site, budget, counsel, callback, remote)
     if BASELINE not in site.history.results:
-        examiner.freeze(await _opening(examiner, crew))
+        opening = await _opening(examiner, crew)
+        await site.workspace.flush()
+        examiner.freeze(opening)
     spec = site.journal.latest(EvaluatorSpec)
     lab = examiner.lab(spec)
     await examiner.add_holdout(lab)

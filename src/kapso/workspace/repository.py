@@ -1,9 +1,11 @@
 """The campaign's own git repository. It is written in-process, so no hook or filter ever runs."""
 
+import asyncio
 import os
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,8 +34,7 @@ Changes = Mapping[str, Entry | None]
 
 
 class ExperimentWorkspace:
-    def __init__(self, root: Path, *, durable: bool = True) -> None:
-        pygit2.settings.enable_fsync_gitdir(durable)
+    def __init__(self, root: Path) -> None:
         self.root = root
         self.state = root / STATE_DIR
         self.objects = root / ".git" / "objects"
@@ -41,6 +42,7 @@ class ExperimentWorkspace:
         for stale in [*root.glob(".git/*.lock"), *root.glob(".git/refs/**/*.lock")]:
             stale.unlink()
         self._git = pygit2.Repository(str(root))
+        self._unflushed: set[Path] = set()
         self._listings: dict[str, Files] = {}
 
     @classmethod
@@ -54,19 +56,22 @@ class ExperimentWorkspace:
         info.mkdir(exist_ok=True)
         (info / "attributes").write_text("* -text -ident -filter\n")
         (info / "exclude").write_text(f"/{STATE_DIR}/\n/{DATA_DIR}\n/{PRIVATE_DIR}\n")
-        # Syncing each file of a large baseline would take minutes.
-        commit = cls(root, durable=False).commit(None, files, "Baseline")
+        # Not flushed: that would take minutes for a large one, and the kernel soon does it.
+        commit = cls(root).commit(None, files, "Baseline")
         return cls(root), commit
 
     def commit(self, parent: str | None, changes: Changes, message: str) -> str:
         if parent and not changes:
             return parent
         stored = {
-            path: entry and Entry(entry.mode, self._store(entry)) for path, entry in changes.items()
+            path: entry and Entry(entry.mode, self._noted(self._store(entry)))
+            for path, entry in changes.items()
         }
-        tree = self._updated(self._tree(parent) if parent else None, stored).write()
+        tree = self._noted(self._updated(self._tree(parent) if parent else None, stored).write())
         parents = [pygit2.Oid(hex=parent)] if parent else []
-        commit = str(self._git.create_commit(None, _author(), _author(), message, tree, parents))
+        commit = str(
+            self._noted(self._git.create_commit(None, _author(), _author(), message, tree, parents))
+        )
         files = {**(self.files(parent) if parent else {}), **stored}
         self._remember(commit, {path: entry for path, entry in files.items() if entry})
         return commit
@@ -79,6 +84,21 @@ class ExperimentWorkspace:
 
     def set_branch(self, name: str, commit: str) -> None:
         self._git.references.create(f"refs/heads/{name}", commit, force=True)
+        self._unflushed.add(self.root / ".git" / "refs" / "heads" / name)
+
+    async def flush(self) -> None:
+        """Make what is committed so far survive a power cut, without holding up other work."""
+        paths = set(self._unflushed)
+        await asyncio.to_thread(_sync, [*paths, *{path.parent for path in paths}])
+        self._unflushed -= paths
+
+    def discard_torn_files(self) -> None:
+        """A power cut can leave an unflushed object empty, and git would never write it again."""
+        git = self.root / ".git"
+        for folder in [*self.objects.glob("??"), *git.glob("refs/heads/kapso")]:
+            for item in os.scandir(folder):
+                if not item.stat().st_size:
+                    os.unlink(item)
 
     def tree_id(self, commit: str) -> str:
         return str(self._tree(commit).id)
@@ -160,6 +180,11 @@ class ExperimentWorkspace:
             self._git.stash(_author(), "Edits found before delivery")
         return edited
 
+    def _noted(self, oid: pygit2.Oid) -> pygit2.Oid:
+        name = str(oid)
+        self._unflushed.add(self.objects / f"{name[:2]}/{name[2:]}")
+        return oid
+
     def _remember(self, commit: str, files: Files) -> Files:
         self._listings[commit] = files
         if len(self._listings) > _LISTINGS_KEPT:
@@ -186,9 +211,10 @@ class ExperimentWorkspace:
                 continue
             old = tree[name] if tree is not None and name in tree else None
             folder = self._updated(old if isinstance(old, pygit2.Tree) else None, inner)
-            builder.insert(name, folder.write(), FileMode.TREE) if len(folder) else builder.remove(
-                name
-            )
+            if len(folder):
+                builder.insert(name, self._noted(folder.write()), FileMode.TREE)
+            else:
+                builder.remove(name)
         return builder
 
     def _store(self, entry: Entry) -> pygit2.Oid:
@@ -210,6 +236,16 @@ def link_entry(target: Path | str) -> Entry:
 
 def text_entry(text: str) -> Entry:
     return Entry(FileMode.BLOB, text.encode())
+
+
+def _sync(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with suppress(FileNotFoundError):  # the object is in a pack
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 def _author() -> pygit2.Signature:
