@@ -28,7 +28,7 @@ PARTS: dict[str, dict[str, Any]] = {
         "tasks": ["trivial"],
         "workers": 32,
         "latency": 2,
-        "seconds": 16,
+        "seconds": 40,
     },
 }
 DEFAULTS = {"seconds": 10, "parallel": 1}

@@ -8,7 +8,8 @@ from kapso.journal.launch import Audit
 from kapso.journal.records import BASELINE, Result
 from kapso.text import one_line
 
-EXPERIMENTS_PER_SPOT_CHECK = 6
+FIRST_SPOT_CHECK = 16
+SPOT_CHECK_GROWTH = 2
 
 
 class Auditor:
@@ -22,9 +23,9 @@ class Auditor:
         self._audits = site.journal.audits
 
     def is_due(self) -> bool:
-        """A cheat in the lead would be every later experiment's parent, so look now and then."""
-        history = self._site.history
-        return len(self._audits) < len(history.experiments) // EXPERIMENTS_PER_SPOT_CHECK
+        """A cheat in the lead would be every later experiment's parent, so look at growing gaps."""
+        due_at = FIRST_SPOT_CHECK * SPOT_CHECK_GROWTH ** len(self._audits)
+        return self.is_on and len(self._site.history.experiments) >= due_at
 
     async def clears(self, experiment: int) -> bool:
         """False if the experiment games the evaluator; it is then invalid."""

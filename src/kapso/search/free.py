@@ -12,6 +12,8 @@ FEWEST_TRIALS = 5
 AGENT_RUNS_PER_STUDY = 2
 """A study may cost as much as this many agent runs, so a slow or paid evaluator gets few trials."""
 FEWEST_EXPERIMENTS_TO_PRUNE = 8
+NEGLIGIBLE = 0.002
+"""As a share of the whole gain over the baseline."""
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,18 @@ class FreeOperators:
         tuned = {each.parent for each in self._known() if each.operator == "tune"}
         untuned = (id_ for id_ in (situation.history.best, *self._promising()) if id_ not in tuned)
         parent = next(
-            (id_ for id_ in untuned if self._is_scored(id_) and situation.can_tune(id_)), None
+            (id_ for id_ in untuned if self._is_news(id_) and situation.can_tune(id_)), None
         )
         return None if parent is None else Proposal(parent, "tune", trials=trials)
+
+    def _is_news(self, id_: int) -> bool:
+        """A change that hardly moved the score leaves the tuner nothing that it has not seen."""
+        history = self.situation.history
+        score, start = history.results[id_].score, history.results[BASELINE].score
+        if score is None or id_ == BASELINE:
+            return score is not None
+        before = history.results[history.change_base(id_)].score
+        return before is None or abs(score - before) > NEGLIGIBLE * abs(score - (start or 0))
 
     def _promising(self) -> list[int]:
         """New structures that lost to a tuned best, but beat what that was before its tuning."""
