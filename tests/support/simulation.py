@@ -4,15 +4,13 @@ import math
 import random
 from dataclasses import dataclass
 
-from kapso.config import EvaluationSettings
+from kapso.config import load_config
 from kapso.evaluation.referee import Referee
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Evaluation, Measurement
 
-SETTINGS = EvaluationSettings(
-    timeout_seconds=None, slow_seconds=60, max_repeats=30, max_slow_repeats=3
-)
+SETTINGS = load_config().evaluation
 LOSS = Objective(metric="loss", direction="minimize")
 LEVEL = 100.0
 

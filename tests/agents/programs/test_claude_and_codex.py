@@ -33,7 +33,7 @@ def prefixed(rig, model):
 
 
 def test_a_campaign_without_network_commits_the_edit_and_no_key(rig, bench):
-    work = f"echo 'VALUE = 2  # {KEY}' > solution.py; git status --short"
+    work = f"echo 'VALUE = 2' > solution.py; echo {KEY} > .env; git status --short"
     rig.say(*rig.harness.shell(work), last="Double the value")
     options = {"coding_agent": rig.harness.name, "model": prefixed(rig, rig.harness.model)}
     config = rig.config(sandbox={"network": False})

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.model_server import Answer
 from tests.support.programs import harness, open_rig
-from tests.support.projects import PROJECT, git, kapso, write
+from tests.support.projects import PROJECT, kapso, write
 
 SECRET = "Xy7-pq93-Lm42-zz81"
 REQUEST = {
@@ -57,6 +57,7 @@ def test_a_pause_and_its_reply_cross_processes_and_the_secret_stays_out(rig, ben
     rig.say(
         *shell(f"test -f half.txt && echo 'VALUE = 42  # {SECRET}' | tee solution.py"),
         *mcp("evaluate", {}),
+        *shell("echo 'VALUE = 42' > solution.py"),
         *mcp("leave_note", {"text": f"Log in with {SECRET}"}),
         last=f"Use {SECRET}\nFACT(login): It takes {SECRET} [solution.py]",
     )
@@ -70,7 +71,7 @@ def test_a_pause_and_its_reply_cross_processes_and_the_secret_stays_out(rig, ben
     assert not [path for path in files if SECRET.encode() in path.read_bytes()]
     assert SECRET.encode() not in git_objects(bench.out)
     assert SECRET not in done.stdout + done.stderr
-    assert git(bench.out, "show", "HEAD:solution.py") == "VALUE = 42  # [redacted]"
+    assert "holds a secret" in rig.requests[-1].text
     assert kapso("inbox", "reply", bench.out, 1).returncode == 2
 
 
