@@ -28,7 +28,7 @@ def recalled(history, number, **blobs):
     [
         "FACT(hot spots): x[0] is slow [a.py, src/b.py]",
         "- **FACT (Hot-Spots):** x[0] is slow [`a.py:12`, ./src/b.py#L3, gone.py].\r",
-        "`FACT(hot_spots): x[0] is slow [/tmp/work/a.py, /tmp/work/src/b.py]`",
+        "`FACT(hot_spots): x[0] is slow [/tmp/tree/a.py, /tmp/tree/src/b.py]`",
         "\ufeffFACT(hot spots): x[0] is slow [a.py] [src/b.py]",
         "FACT(hot spots): x[0] is slow [a.py; src/b.py]",
     ],
