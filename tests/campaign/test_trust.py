@@ -440,3 +440,15 @@ def test_private_is_guarded_also_where_the_evaluation_folder_lay(bench):
     peeking = {"solution.py": "VALUE = int(open('ev/private/w').read())"}
     result = bench.evolve([peeking], files, eval_dir="repo/ev", eval_command="python ev/run.py")
     assert statuses(result) == ["invalid"]
+
+
+def test_a_machine_that_got_quicker_does_not_meet_a_relative_target(bench):
+    chance, runs = random.Random(0), itertools.count()
+
+    def evaluator(context):
+        machine = 3 if next(runs) < 4 else 1
+        return {"seconds": machine * (0.8 if context.iteration else 1) * chance.gauss(1, 0.01)}
+
+    result = bench.evolve([value(2)], goal="Make it 2x faster", iteration_evaluator=evaluator)
+    assert result.final_score < result.metadata["target"]
+    assert (result.improved, result.succeeded) == (True, False)

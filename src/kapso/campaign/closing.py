@@ -38,7 +38,9 @@ def _outcome(campaign: Campaign, stop: Stop, verdict: Verdict) -> Outcome:
     if objective.target is None:
         succeeded = bool(verdict.improved) and objective.feasible(verdict.metrics)
     else:
-        succeeded = objective.met(verdict.metrics)
+        # "2x faster" must also hold against the baseline's runs from beside the winner's.
+        targets = (objective, objective.rebased(verdict.baseline_score))
+        succeeded = all(target.met(verdict.metrics) for target in targets)
         if succeeded and not _is_more_than_luck(campaign, stop, verdict):
             note = f"{verdict.note} The target is within the noise, so it is not confirmed."
             succeeded, verdict = False, verdict.model_copy(update={"note": note})

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from kapso.agents.base import Adviser
 from kapso.campaign.assignments import Assignments
 from kapso.campaign.auditor import Auditor
 from kapso.campaign.authoring import Author
@@ -149,6 +150,8 @@ def _terms(campaign: Campaign) -> str:
             f", {config.agents.deadline_minutes:g} minutes for an agent, {crew.workers} at a time"
         )
     network = "with" if config.sandbox.network else "without"
+    online = not config.sandbox.network and isinstance(crew.agent, Adviser)
+    network += " network, except for the agent's program" if online else " network"
     rows = [
         ("Objective", campaign.objective.describe()),
         *(("Criterion", text) for text in campaign.lab.spec.criteria),
@@ -156,6 +159,6 @@ def _terms(campaign: Campaign) -> str:
         ("", each),
         ("Protected", ", ".join(dict.fromkeys(rules.protected()))),
         ("Python", campaign.site.journal.latest(Origin).python),
-        ("Sandbox", f"on, {network} network" if config.sandbox.enabled else "off"),
+        ("Sandbox", f"on, {network}" if config.sandbox.enabled else "off"),
     ]
     return table(rows)
