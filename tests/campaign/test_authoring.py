@@ -60,6 +60,7 @@ def test_the_iris_example_runs_as_written(serve):
             "only returns None",
         ),
         (f"undefined_name\n{SOUND}", "undefined_name"),
+        (f"{SOUND}\nprint([y for y in later])", "uses later, which"),
         ("def broken(:", "SyntaxError"),
     ],
 )

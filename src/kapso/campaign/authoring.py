@@ -1,6 +1,8 @@
 """With no evaluator, an agent writes one. It is frozen once it has shown that it can say no."""
 
+import builtins
 import re
+import symtable
 from functools import partial
 from typing import NoReturn
 
@@ -110,8 +112,12 @@ class Author:
         if spec is None or spec.script is None:
             raise InputError(f"There is no {EVALUATION_DIR}/evaluate.py.")
         opening = await self._examiner.open(commit, spec, TIMEOUT_SECONDS_WITHOUT_BASELINE)
+        source = self._site.workspace.text(commit, spec.script)
+        # With no working solution yet, the lines after its call have never run.
+        if spec.script.endswith(".py") and (names := _undefined_names(source)):
+            raise InputError(f"It uses {', '.join(names)}, which it never defines.")
         files = self._site.workspace.files(commit)
-        called = _CANDIDATE.findall(self._site.workspace.text(commit, spec.script))
+        called = _CANDIDATE.findall(source)
         called += [f"{name}.py" for name in _ABSENT.findall(opening.measurement.diagnostics)]
         own = [path for path in files if not path.startswith(f"{EVALUATION_DIR}/")]
         modules = {*called, *(path for path in own if path.endswith(".py"))} or {"main.py"}
@@ -138,6 +144,19 @@ class Author:
                 f"It scores {what} at {run.score:g}. It must exit with an error instead."
             )
         return run
+
+
+def _undefined_names(source: str) -> list[str]:
+    try:
+        tables = [symtable.symtable(source, "evaluator", "exec")]
+    except SyntaxError:  # it may be written for a newer Python than ours
+        return []
+    for table in tables:
+        tables += table.get_children()
+    shared = [each for table in tables for each in table.get_symbols() if each.is_global()]
+    defined = {each.get_name() for each in shared if each.is_assigned() or each.is_imported()}
+    unknown = {each.get_name() for each in shared} - defined - set(dir(builtins))
+    return [] if "import *" in source else sorted(name for name in unknown if name[:2] != "__")
 
 
 async def _nothing_to_score_with() -> NoReturn:
