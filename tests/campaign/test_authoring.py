@@ -22,8 +22,8 @@ def predict(inputs):
     forest = RandomForestClassifier(20, random_state=0).fit(inputs["train_x"], inputs["train_y"])
     return forest.predict(inputs["test_x"])
 """
-SOUND = "from kapso_referee import candidate\nprint('score:', float(candidate('main.py').f()))"
-SOLUTION = "def f(): return 3"
+SOUND = "from kapso_referee import candidate\nprint('score:', len(candidate('main.py').f()))"
+SOLUTION = "def f(): return [1, 2, 3]"
 
 
 def reply(path, code):
@@ -61,6 +61,7 @@ def test_the_iris_example_runs_as_written(serve):
         ),
         (f"undefined_name\n{SOUND}", "undefined_name"),
         (f"{SOUND}\nprint([y for y in later])", "uses later, which"),
+        (SOUND.replace("len(", "float("), "takes the solution's word"),
         ("def broken(:", "SyntaxError"),
     ],
 )
@@ -72,7 +73,7 @@ def test_an_unsound_evaluator_is_sent_back(serve, unsound, complaint):
 
 
 def test_the_evaluator_is_frozen_once_it_is_written(serve):
-    first = evaluator(SOUND) + "\n" + reply("main.py", "def f(): return 8")
+    first = evaluator(SOUND) + "\n" + reply("main.py", "def f(): return [1] * 8")
     serve([first, evaluator("print('score: 99')"), reply("main.py", SOLUTION)])
     result = Kapso().evolve("Maximize the score", mode="MINIMAL", max_iterations=2)
     assert (result.baseline_score, statuses(result)) == (None, ["invalid", "scored"])
@@ -81,7 +82,7 @@ def test_the_evaluator_is_frozen_once_it_is_written(serve):
 def test_an_evaluator_may_import_a_module_that_is_yet_to_be_written(serve):
     serve(
         [
-            evaluator("from answer import f\nprint('score:', float(f()))"),
+            evaluator("from answer import f\nprint('score:', len(f()))"),
             reply("answer.py", SOLUTION),
         ]
     )

@@ -47,12 +47,10 @@ def test_a_model_judges_against_criteria_that_are_fixed_once(bench, serve):
     ("goal", "calls_before"), [("Get the parser working", 1), ("Maximize accuracy", 0)]
 )
 def test_what_a_program_can_score_gets_an_evaluator(bench, serve, goal, calls_before):
-    code = (
-        "from kapso_referee import candidate\nprint('accuracy:', float(candidate('main.py').f()))"
-    )
+    code = "from kapso_referee import candidate\nprint('accuracy:', len(candidate('main.py').f()))"
     replies = [
         f"kapso_evaluation/evaluate.py\n```python\n{code}\n```",
-        "main.py\n```python\ndef f(): return 1\n```",
+        "main.py\n```python\ndef f(): return [1]\n```",
     ]
     serve(['{"criteria": []}'] * calls_before + replies)
     result = Kapso().evolve(goal, mode="MINIMAL", max_iterations=1)

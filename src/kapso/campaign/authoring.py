@@ -1,6 +1,7 @@
 """With no evaluator, an agent writes one. It is frozen once it has shown that it can say no."""
 
 import builtins
+import math
 import re
 import symtable
 from functools import partial
@@ -34,6 +35,7 @@ def __getattr__(name):
     print({_CALLED!r}, file=sys.stderr, flush=True)
     return lambda *args, **kwargs: None
 """
+_BOAST = 0.8642
 _CANDIDATE = re.compile(r"""candidate\(\s*["'](\w[\w/-]*\.py)["']""")
 _ABSENT = re.compile(r"No module named '(\w+)'")
 _OWN_BUG = re.compile(r"^(?:Name|Attribute|Type|Import)Error: .*\Z", re.MULTILINE)
@@ -129,13 +131,21 @@ class Author:
         reached = opening.measurement.score is not None or _CALLED in run.diagnostics
         if not reached and (called or _OWN_BUG.search(run.diagnostics)):
             raise InputError(f"It fails before it calls the solution:\n{run.diagnostics[-1500:]}")
+        if _CANDIDATE.search(source):
+            boasting = text_entry(_BROKEN.replace(": None", f": {_BOAST}"))
+            run = await self._run(opening, empty | dict.fromkeys(modules, boasting))
+            if run.score is not None and math.isclose(run.score, _BOAST, rel_tol=1e-2):
+                raise InputError("It takes the solution's word for the score. It must compute it.")
         return opening
 
-    async def _must_reject(self, opening: Opening, what: str, changes: Changes) -> Measurement:
-        objective, lab = opening.objective, opening.lab
+    async def _run(self, opening: Opening, changes: Changes) -> Measurement:
+        lab = opening.lab
         lab.opening_seconds = max(CHECK_SECONDS, 2 * opening.measurement.seconds)
-        commit = self._site.workspace.commit(opening.commit, changes, what)
-        run = measure(objective, (await lab.run(commit, BASELINE, "trial")).output)
+        commit = self._site.workspace.commit(opening.commit, changes, "Try the evaluator")
+        return measure(opening.objective, (await lab.run(commit, BASELINE, "trial")).output)
+
+    async def _must_reject(self, opening: Opening, what: str, changes: Changes) -> Measurement:
+        objective, run = opening.objective, await self._run(opening, changes)
         no_credit = (
             run.score == 0 and objective.direction == "maximize" and not objective.met(run.metrics)
         )
