@@ -17,10 +17,10 @@ from benchmarks.compare.suite import Task, chores, suite
 
 SEARCHERS = ["kapso", "openevolve", "gepa", "greedy", "sampling"]
 RACERS = ["kapso-minimal", "openevolve-default", "openevolve-in-process", "gepa", "leeroo-kapso"]
-SIMULATED = {"seeds": [0, 1, 2, 3, 4], "workers": 2, "latency": 1.0, "seconds": 20, "parallel": 12}
+SIMULATED = {"seeds": [0, 1, 2, 3, 4], "workers": 2, "latency": 1.0, "seconds": 20, "parallel": 10}
 PARTS: dict[str, dict[str, Any]] = {
     "search": {**SIMULATED, "engines": SEARCHERS, "tasks": ["development", "held-out"]},
-    "ablation": {**SIMULATED, "engines": list(ABLATIONS), "tasks": ["development"], "parallel": 5},
+    "ablation": {**SIMULATED, "engines": list(ABLATIONS), "tasks": ["development"], "parallel": 8},
     "real": {"engines": SEARCHERS, "tasks": ["sorting", "binpacking"], "seeds": [0], "workers": 1},
     "throughput": {"engines": RACERS, "tasks": list(chores()), "workers": 4, "latency": 0},
     "scale": {
