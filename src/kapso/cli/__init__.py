@@ -27,9 +27,10 @@ def kapso() -> None:
 
 
 def main() -> None:
-    for stop in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
-            signal.signal(stop, signal.default_int_handler)
+    # A script's background job starts with SIGINT ignored, yet should stop when it is sent one.
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    for stop in (signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])):
+        signal.signal(stop, signal.default_int_handler)
     try:
         app(prog_name="kapso")
     except KapsoError as error:
