@@ -91,7 +91,7 @@ def stored(tmp_path):
     [
         ("UPDATE events SET kind = 'other'", "damaged"),
         ("UPDATE events SET body = '{'", "damaged"),
-        ("PRAGMA user_version = 3", "newer Kapso"),
+        ("PRAGMA user_version = 4", "newer Kapso"),
     ],
 )
 def test_what_cannot_be_read_is_refused(stored, statement, complaint, read_only):
@@ -100,7 +100,7 @@ def test_what_cannot_be_read_is_refused(stored, statement, complaint, read_only)
         Journal(stored, read_only=read_only)
 
 
-def test_version_1_becomes_2_only_when_it_is_written_to(stored):
+def test_version_1_is_upgraded_only_when_it_is_written_to(stored):
     alter(stored, "PRAGMA user_version = 1")
     before = fingerprint(stored.parent)
     with closing(Journal(stored, read_only=True)) as journal:
@@ -109,7 +109,7 @@ def test_version_1_becomes_2_only_when_it_is_written_to(stored):
     with closing(Journal(stored)) as journal:
         assert alter(stored, "PRAGMA user_version") == (1,)
         journal.append(Promotion(experiment=2))
-    assert alter(stored, "PRAGMA user_version") == (2,)
+    assert alter(stored, "PRAGMA user_version") == (3,)
 
 
 def test_a_reader_sees_what_a_killed_writer_left_and_does_not_fold_it_in(stored, tmp_path):

@@ -40,4 +40,4 @@ def test_it_opens_whole_and_reading_leaves_its_version(campaign):
 def test_it_goes_on_in_the_present_format(campaign):
     result = Kapso().evolve(output_path=campaign, resume=True, max_iterations=4)
 
-    assert (scores(result), result.final_score, version(campaign)) == ([11, None, 13, 14], 14, 2)
+    assert (scores(result), result.final_score, version(campaign)) == ([11, None, 13, 14], 14, 3)

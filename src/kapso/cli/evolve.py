@@ -48,6 +48,9 @@ def evolve(
     ] = None,
     editable: Annotated[Texts, task(metavar="GLOB", about="Only these files may change.")] = None,
     protect: Annotated[Texts, task(metavar="GLOB", about="These files must not change.")] = None,
+    tune: Annotated[
+        Texts, task(metavar="GLOB", about="The tuner may change the constants of this name.")
+    ] = None,
     config: Annotated[
         Text, task(metavar="FILE", about="YAML laid over the packaged config.")
     ] = None,
@@ -80,6 +83,9 @@ def evolve(
     maximize: Annotated[bool, scoring("--maximize", about="Higher is better.")] = False,
     minimize: Annotated[bool, scoring("--minimize", about="Lower is better.")] = False,
     target: Annotated[float | None, scoring(metavar="X", about="Stop at this score.")] = None,
+    constraint: Annotated[
+        Texts, scoring(metavar="RULE", about="Such as 'p99_ms < 50' or 'accuracy >= baseline'.")
+    ] = None,
     max_iterations: Annotated[
         int | None, budget("-i", "--iterations", metavar="N", about="Experiments; by default 10.")
     ] = None,

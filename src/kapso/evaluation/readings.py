@@ -72,6 +72,8 @@ class Reading:
     """It hardly looks like a metric, so it counts only when it is asked for by name."""
     unnamed: bool = False
     """A number alone on its line."""
+    boolean: bool = False
+    """It was printed as true or false."""
 
 
 def plain(text: str) -> str:
@@ -134,7 +136,7 @@ def _read_json(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, Read
         for key, inner in value.items():
             yield from _read_json(inner, (*path, key[:200]))
     elif isinstance(value, bool | float):
-        yield name, Reading(float(value), casual=isinstance(value, bool))
+        yield name, Reading(float(value), casual=(flag := isinstance(value, bool)), boolean=flag)
     elif value is None and path:
         yield name, Reading(math.nan)
     elif isinstance(value, str) and (reading := _reading(_VALUE.fullmatch(value))):
@@ -187,7 +189,7 @@ def _reading(match: re.Match[str] | None) -> Reading | None:
         return None
     if word := match["word"]:
         truth = {"true": 1.0, "false": 0.0}.get(word.lower())
-        return Reading(math.nan) if truth is None else Reading(truth, casual=True)
+        return Reading(math.nan) if truth is None else Reading(truth, casual=True, boolean=True)
     if clock := match["clock"]:
         parts = reversed(re.findall(r"[\d.]+", clock + " 0" * clock.endswith(("m", "min"))))
         return Reading(tidy(sum(float(part) * 60**i for i, part in enumerate(parts))), "s")

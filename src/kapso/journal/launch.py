@@ -38,8 +38,10 @@ class Launch(Record):
     metric: str | None = None
     direction: Literal["maximize", "minimize"] | None = None
     target: float | None = None
+    constraint: tuple[str, ...] = ()
     editable: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()
+    tune: tuple[str, ...] = ()
     link: tuple[str, ...] = ()
 
     max_iterations: PositiveInt | None = None

@@ -32,8 +32,8 @@ from kapso.journal.references import BankPinned, Consulted, Hint
 from kapso.record import Record
 from kapso.runtime.usage import Usage
 
-FORMAT_VERSION = 2
-"""Version 2 only adds kinds and fields, so a file of version 1 is read as it is."""
+FORMAT_VERSION = 3
+"""Each version only adds kinds and fields, so an older file is read as it is."""
 
 # These names are stored: a class may be renamed, its key may not.
 _KINDS: dict[str, type[Record]] = {

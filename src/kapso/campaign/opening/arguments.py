@@ -21,7 +21,10 @@ from kapso.workspace.patterns import leads_to_data
 NO_CLUSTER = "off"
 
 _FOLDERS = ("initial_repo", "eval_dir", "data_dir", "holdout_dir")
-_LISTS = ("context", "editable", "protect", "link", "pass_env", "allow_read", "allow_write", "hide")
+_LISTS = (
+    "context", "constraint", "editable", "protect", "tune", "link", "pass_env", "allow_read",
+    "allow_write", "hide",
+)  # fmt: skip
 # Changing one of these would change what the scores on record mean.
 _FIXED = (
     "goal",
@@ -32,6 +35,7 @@ _FIXED = (
     "metric",
     "direction",
     "target",
+    "constraint",
     "editable",
     "protect",
     "link",
