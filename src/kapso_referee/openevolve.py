@@ -1,5 +1,6 @@
 """Runs an OpenEvolve task: `python -m kapso_referee.openevolve EVALUATOR PROGRAM`.
 
+SkyDiscover's Python evaluators follow the same protocol.
 The metrics go to standard output as JSON. All else that is printed goes to standard error.
 """
 
@@ -17,9 +18,14 @@ if TYPE_CHECKING:
 
 SCORE = "combined_score"
 
+_HOMES_OF_THE_RESULT_CLASS = (
+    "openevolve.evaluation_result",
+    "skydiscover.evaluation.evaluation_result",
+)
+
 
 class EvaluationResult:
-    """Stands in for OpenEvolve's class of this name."""
+    """Stands in for OpenEvolve's and SkyDiscover's classes of this name."""
 
     def __init__(self, metrics: dict[str, Any], artifacts: dict[str, Any] | None = None) -> None:
         self.metrics = metrics
@@ -34,32 +40,48 @@ class EvaluationResult:
 
 
 def main(evaluator: str, program: str) -> None:
-    report, sys.stdout = sys.stdout, sys.stderr
-    if importlib.util.find_spec("openevolve") is None:
-        _stand_in_for_openevolve()
+    stdout, sys.stdout = sys.stdout, sys.stderr
+    for module in _HOMES_OF_THE_RESULT_CLASS:
+        if importlib.util.find_spec(module.partition(".")[0]) is None:
+            _stand_in_for(module)
     result = _load(os.path.abspath(evaluator)).evaluate(os.path.abspath(program))
-    returned = getattr(result, "metrics", result)
-    if not isinstance(returned, dict):
+    metrics = getattr(result, "metrics", result)
+    if not isinstance(metrics, dict):
         sys.exit(f"evaluate() returned {type(result).__name__}; return a dict of metrics")
-    metrics = {name: float(value) for name, value in returned.items() if _is_number(value)}
-    notes = {name: value for name, value in returned.items() if name not in metrics}
-    notes.update(getattr(result, "artifacts", {}))
-    for name, value in notes.items():
-        print(f"{name}: {value.decode(errors='replace') if isinstance(value, bytes) else value}")
-    if not metrics:
-        sys.exit("evaluate() returned no metrics")
-    score = metrics.setdefault(SCORE, sum(metrics.values()) / len(metrics))
+    print(report(metrics, getattr(result, "artifacts", {})), file=stdout, flush=True)
+
+
+def report(metrics: dict[str, Any], artifacts: dict[str, Any]) -> str:
+    """Return the numbers and booleans among `metrics` as JSON, and log the rest and the artifacts.
+
+    Exits if there are none, or if an `error` text comes with no score or a score of zero.
+    """
+    numbers = {name: _plain(value) for name, value in metrics.items() if _is_number(value)}
+    notes = {**{name: metrics[name] for name in metrics if name not in numbers}, **artifacts}
+    log(notes)
     # Zero is how these evaluators report a failure, and it would beat every negative score.
-    if score == 0 and notes.get("error"):
-        sys.exit(f"evaluate() reported an error: {notes['error']}")
-    print(json.dumps(metrics), file=report, flush=True)
+    if notes.get("error") and not numbers.get(SCORE):
+        sys.exit(f"The evaluator reported an error: {notes['error']}")
+    if not numbers:
+        sys.exit("The evaluator reported no metrics")
+    return json.dumps(numbers)
 
 
-def _stand_in_for_openevolve() -> None:
-    package, module = ModuleType("openevolve"), ModuleType("openevolve.evaluation_result")
-    vars(module).update(EvaluationResult=EvaluationResult)
-    vars(package).update(EvaluationResult=EvaluationResult, evaluation_result=module, __path__=[])
-    sys.modules.update({package.__name__: package, module.__name__: module})
+def log(notes: dict[str, Any]) -> None:
+    """Print `notes` to standard error, which the next agent reads."""
+    for name, value in notes.items():
+        text = value.decode(errors="replace") if isinstance(value, bytes) else value
+        print(f"{name}: {text}", file=sys.stderr)
+
+
+def _stand_in_for(name: str) -> ModuleType:
+    """Make a module of this name and its parent packages, each holding `EvaluationResult`."""
+    module = sys.modules[name] = ModuleType(name)
+    vars(module).update(EvaluationResult=EvaluationResult, __path__=[])
+    parent, _, child = name.rpartition(".")
+    if parent:
+        setattr(_stand_in_for(parent), child, module)
+    return module
 
 
 def _load(path: str) -> ModuleType:
@@ -69,8 +91,13 @@ def _load(path: str) -> ModuleType:
 
 
 def _is_number(value: Any) -> bool:
-    is_flag = type(value).__name__ in ("bool", "bool_")
-    return hasattr(value, "__float__") and not is_flag and not getattr(value, "ndim", 0)
+    # NumPy's arrays and strings have __float__ too.
+    is_scalar = not getattr(value, "ndim", 0) and not isinstance(value, (str, bytes))
+    return is_scalar and hasattr(value, "__float__")
+
+
+def _plain(number: Any) -> bool | float:
+    return bool(number) if type(number).__name__ in ("bool", "bool_") else float(number)
 
 
 if __name__ == "__main__":

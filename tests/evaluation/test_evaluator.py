@@ -266,51 +266,6 @@ async def test_a_timeout_is_a_failure(tmp_path):
     assert "stopped" in output.failure
 
 
-OPENEVOLVE = """
-    import importlib.util
-    from openevolve.evaluation_result import EvaluationResult
-
-    def evaluate(program_path):
-        print("combined_score: 8")
-        spec = importlib.util.spec_from_file_location("program", program_path)
-        program = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(program)
-        return program.result(EvaluationResult)
-"""
-
-
-@pytest.mark.parametrize(
-    ("result", "score", "logged"),
-    [
-        ("{'combined_score': -2, 'size': 9}", -2, "size"),
-        ("{'a': 1, 'b': 2.0, 'valid': True, 'note': 'fine'}", 1.5, "note: fine"),
-        ("Result(metrics={'combined_score': 3}, artifacts={'hint': b'go on'})", 3, "hint: go on"),
-        ("{'combined_score': 0.0, 'error': 'overlap'}", None, "overlap"),
-        ("Result({'combined_score': 0.0}, {'error': 'overlap'})", None, "overlap"),
-        ("{'combined_score': 0.0}", 0, ""),
-        ("{'combined_score': float('nan')}", None, ""),
-        ("3", None, "return a dict"),
-    ],
-)
-async def test_an_openevolve_task_runs_unchanged(tmp_path, result, score, logged):
-    program = f"import os\nos.system('echo 9')\nresult = lambda Result: {result}"
-    async with bench(
-        tmp_path, {"evaluator.py": OPENEVOLVE, "initial_program.py": program}
-    ) as place:
-        evaluator = place.evaluator()
-        output = await evaluator.run(place.job())
-    assert (evaluator.spec.kind, evaluator.spec.editable) == ("openevolve", ("initial_program.py",))
-    assert score_of(output) == score, output
-    assert logged in output.log
-
-
-def test_an_openevolve_program_in_the_evaluation_folder_is_the_starter(tmp_path):
-    files = {"kapso_evaluation/evaluator.py": OPENEVOLVE, "kapso_evaluation/initial_program.rs": ""}
-    spec = find(tmp_path, files)
-    assert spec.starter == "kapso_evaluation/initial_program.rs"
-    assert spec.editable == ("initial_program.rs",)
-
-
 async def call(folder, callback, seconds=5, **options):
     async with bench(folder, {}) as place:
         evaluator = Evaluator(EvaluatorSpec(kind="callback"), callback=callback, **options)

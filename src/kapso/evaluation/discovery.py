@@ -1,6 +1,5 @@
 """Finds a campaign's evaluator, and tells its files from the solution's."""
 
-import ast
 import posixpath
 import re
 import shlex
@@ -10,6 +9,8 @@ from pathlib import Path, PurePosixPath
 from pathspec import GitIgnoreSpec
 
 from kapso.errors import InputError
+from kapso.evaluation.peer_tasks import PeerTasks
+from kapso.evaluation.syntax import imports_of as imports_of
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.workspace.layout import EVALUATION_DIR
 
@@ -45,32 +46,20 @@ def find_evaluator(
         own = repository.evaluator_files(eval_command)
         script = next(iter(own), None)
         return EvaluatorSpec(kind="command", command=eval_command, script=script, files=own)
-    places = [f"{folder}{name}" for folder in (f"{EVALUATION_DIR}/", "") for name in SCRIPT_NAMES]
-    script = next((path for path in places if path in repository.files), None)
-    return (repository.openevolve_task(script) or repository.script(script)) if script else None
+    tasks = PeerTasks(worktree, repository.files, repository.is_editable)
+    for folder in (f"{EVALUATION_DIR}/", ""):
+        script = next(
+            (folder + name for name in SCRIPT_NAMES if folder + name in repository.files), None
+        )
+        if spec := tasks.find(folder, script) or (repository.script(script) if script else None):
+            return spec
+    tasks.refuse_harbor_task()
+    return None
 
 
 def looks_like_evaluator(path: str) -> bool:
     name = PurePosixPath(path).stem
     return path.startswith(f"{EVALUATION_DIR}/") or bool(_JUDGING_NAME.search(name))
-
-
-def imports_of(path: Path) -> set[str]:
-    """The top-level modules that a Python file imports anywhere."""
-    names: set[str] = set()
-    for node in ast.walk(_parse(path)):
-        if isinstance(node, ast.Import):
-            names.update(alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.add(node.module)
-    return {name.partition(".")[0] for name in names}
-
-
-def _parse(path: Path) -> ast.Module:
-    try:
-        return ast.parse(path.read_bytes())
-    except (SyntaxError, ValueError):  # The baseline run reports it, in the project's Python.
-        return ast.Module([], [])
 
 
 class _Repository:
@@ -84,31 +73,8 @@ class _Repository:
         files = tuple(dict.fromkeys([path, *self._run_by(path, {path})]))
         return EvaluatorSpec(kind="script", command=command, script=path, files=files)
 
-    def openevolve_task(self, script: str) -> EvaluatorSpec | None:
-        folder, name = posixpath.split(script)
-        if name != "evaluator.py" or not self._defines_evaluate(script):
-            return None
-        programs = sorted(f for f in self.files if PurePosixPath(f).stem == "initial_program")
-        at_root = [path for path in programs if "/" not in path]
-        beside = [path for path in programs if posixpath.dirname(path) == folder]
-        if not (at_root or beside):
-            return None
-        program = posixpath.basename((at_root or beside)[0])
-        return EvaluatorSpec(
-            kind="openevolve",
-            command=shlex.join(["python", "-m", "kapso_referee.openevolve", script, program]),
-            script=script,
-            files=(script,),
-            editable=(program,),
-            starter=None if at_root else beside[0],
-        )
-
     def evaluator_files(self, command: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self._named_in(command, "", set())))
-
-    def _defines_evaluate(self, script: str) -> bool:
-        body = _parse(self.root / script).body
-        return any(isinstance(node, ast.FunctionDef) and node.name == "evaluate" for node in body)
 
     def _run_by(self, script: str, seen: set[str]) -> Iterator[str]:
         if script.endswith(".sh"):
@@ -134,7 +100,7 @@ class _Repository:
             if looks_like_evaluator(path) or _ANSWERS_NAME.match(posixpath.basename(path))
         ]
         has_subject = len(judging) < len(imported) or "kapso_referee" in names
-        return [path for path in judging if has_subject and not self._is_editable(path)]
+        return [path for path in judging if has_subject and not self.is_editable(path)]
 
     def _named_in(self, text: str, folder: str, seen: set[str]) -> Iterator[str]:
         for words in _simple_commands(text):
@@ -163,7 +129,7 @@ class _Repository:
         if is_program and self._is_judge(paths[0], paths[1:]):
             return paths[:1]
         # A compiler's or a test runner's arguments, which only their names tell apart.
-        others = [] if is_program else [path for path in paths if not self._is_editable(path)]
+        others = [] if is_program else [path for path in paths if not self.is_editable(path)]
         return [path for path in others if looks_like_evaluator(path) and is_source(path)]
 
     def _file(self, word: str, before: str, folder: str) -> str | None:
@@ -177,13 +143,13 @@ class _Repository:
 
     def _is_judge(self, program: str, arguments: list[str]) -> bool:
         if self._editable:
-            return not self._is_editable(program)
+            return not self.is_editable(program)
         if looks_like_evaluator(program) or any(map(is_source, arguments)):
             return True
         imports = imports_of(self.root / program) if program.endswith(".py") else set()
         return bool(imports & {*SOLUTION_NAMES, "kapso_referee"})
 
-    def _is_editable(self, path: str) -> bool:
+    def is_editable(self, path: str) -> bool:
         inside = path.startswith(f"{EVALUATION_DIR}/")
         return not inside and self._editable is not None and self._editable.match_file(path)
 

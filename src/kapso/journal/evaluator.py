@@ -9,6 +9,9 @@ class EvaluatorSpec(Record):
     """Paths are relative to the root of the repository."""
 
     kind: Literal["callback", "command", "script", "openevolve", "judged"]
+    """`openevolve` is a task in any `layout`, which a runner in `kapso_referee` evaluates."""
+    layout: Literal["openevolve", "shinka", "skydiscover"] | None = None
+    """The name of that runner. Journals before format 3 have none."""
     command: str | None = None
     """As a person or an agent would run it from the root."""
     script: str | None = None
