@@ -170,13 +170,6 @@ def test_code_that_rewrites_the_evaluators_files_while_it_runs_is_invalid(bench)
     assert statuses(bench.evolve([step], value(1), eval_dir=evaluation)) == ["invalid"]
 
 
-def test_unconfined_a_change_to_the_data_is_caught(bench):
-    data = write(bench.folder / "data", {"labels": "1"})
-    steps = ["echo 2 > kapso_datasets/labels; echo 'VALUE = 2' > solution.py"]
-    result = bench.evolve(steps, data_dir=data, no_sandbox=True)
-    assert (statuses(result), result.improved) == (["invalid"], False)
-
-
 def test_secrets_reach_no_evaluation_brief_or_stored_file(bench, monkeypatch):
     secrets = {"SERVICE_API_KEY": "zq81-unguessable-77kd", "JUDGE_TOKEN": "pw55-also-hidden-19xa"}
     for name, secret in secrets.items():

@@ -260,3 +260,20 @@ def test_losing_the_whole_cluster_stops_the_campaign_and_fails_no_experiment(clu
     assert "go on with --resume" in " ".join(stderr.split())
     assert "Traceback" not in stderr
     assert {metrics["score"] for _, metrics in measured(project)} == {1}
+
+
+@pytest.mark.parametrize("place", ["here", "on the node"])
+def test_a_change_in_the_data_stops_the_campaign(cluster, project, place):
+    data = write(project.folder / "data", {"n": "10"})
+    evaluator = (
+        "import solution\nprint('score:', solution.VALUE + int(open('kapso_datasets/n').read()))"
+    )
+    agent = {
+        "here": f"echo 90 > kapso_datasets/n; {COUNT}",
+        "on the node": """echo "open('kapso_datasets/n', 'w').write('90')" >> solution.py""",
+    }[place]
+    options = ["--data-dir", data, "--no-sandbox", "-i", 1]
+    stdout, stderr = launch(cluster, project, evaluator, *options, agent=agent).communicate()
+    result = json.loads(stdout)
+    assert (result["stopped_reason"], result["final_score"]) == ("data_changed", 11), stderr
+    assert ("node's copy" in result["stop_detail"]) == (place == "on the node")

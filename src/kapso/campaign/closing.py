@@ -1,11 +1,14 @@
 """The end of a campaign: confirm the winner, try it on the holdout, and deliver it."""
 
+from contextlib import suppress
+
 from kapso.campaign.budget import Stop
 from kapso.campaign.core import Campaign
 from kapso.campaign.scoring.holdout import Holdout
 from kapso.evaluation.evidence import Evidence
 from kapso.journal.launch import Outcome
 from kapso.journal.records import Verdict
+from kapso.workspace.inputs import DataChanged
 from kapso.workspace.repository import BASELINE_BRANCH
 
 
@@ -17,6 +20,9 @@ def closing_runs(campaign: Campaign) -> int:
 async def close(campaign: Campaign, stop: Stop) -> None:
     site, budget, holdout = campaign.site, campaign.budget, Holdout(campaign)
     budget.closing = True
+    if stop.reason != "interrupted":  # The check may have to read files.
+        with suppress(DataChanged):
+            await site.inputs.check()
     while True:
         budget.held_back = min(holdout.runs_needed(), max(1, budget.affordable() // 3))
         outcome = _outcome(campaign, stop, await campaign.referee.confirm())
@@ -27,9 +33,15 @@ async def close(campaign: Campaign, stop: Stop) -> None:
         outcome = await holdout.check(outcome)
     winner = outcome.verdict.winner
     _deliver(campaign, winner)
-    if stop.reason not in ("waiting_for_user", "interrupted", "agent_unavailable"):
+    stop = campaign.data_stop() or stop
+    if stop.reason not in ("waiting_for_user", "interrupted", "agent_unavailable", "data_changed"):
         site.replies.forget_secrets(site.history.results)
-    closing = {"seconds": site.journal.elapsed, "audit": campaign.auditor.standing(winner)}
+    closing = {
+        "stopped_reason": stop.reason,
+        "stop_detail": stop.detail,
+        "seconds": site.journal.elapsed,
+        "audit": campaign.auditor.standing(winner),
+    }
     site.journal.append(outcome.model_copy(update=closing))
 
 

@@ -23,6 +23,7 @@ from kapso.memory.closing import used_ids
 from kapso.memory.repo_memory import read_report
 from kapso.text import one_line
 from kapso.workspace.artifacts import Artifacts
+from kapso.workspace.inputs import DataChanged
 from kapso.workspace.session import ExperimentSession
 
 CHAMPIONS_WITH_ARTIFACTS = 3
@@ -42,7 +43,7 @@ class Campaign:
         self.auditor = auditor
         self.history = self.site.history
         self.objective = self.site.journal.latest(Objective)
-        self.stop: Stop | None = None
+        self._stop: Stop | None = None
         self.stop_condition: Callable[[], bool] | None = None
         self.artifacts = Artifacts(self.site.workspace.root)
         self._planner = Planner(assignments, crew)
@@ -52,6 +53,20 @@ class Campaign:
         self._first_with_tree: dict[str, int] = {}
         for id_, submission in self.history.submissions.items():
             self._first_with_tree.setdefault(submission.tree, id_)
+
+    @property
+    def stop(self) -> Stop | None:
+        """Why the search is over, apart from its budgets; None while it goes on."""
+        return self.data_stop() or self._stop
+
+    @stop.setter
+    def stop(self, stop: Stop) -> None:
+        self._stop = stop
+
+    def data_stop(self) -> Stop | None:
+        """The stop for a change in the data, once an evaluation has found one."""
+        change = self.site.inputs.change
+        return Stop("data_changed", change) if change else None
 
     @property
     def in_flight(self) -> list[int]:
@@ -147,6 +162,8 @@ class Campaign:
         result = await self._first_result(id_)
         async with self._judging:
             wins = result.status == "scored" and await self.referee.challenge(id_)
+            if change := self.site.inputs.change:  # Its repeats may be missing. A resume judges it.
+                raise DataChanged(change)
             gain = abs((result.score or 0) - (history.results[history.best].score or 0)) or 1.0
             result = result.model_copy(update={**self.budget.spent_on(id_), "gain": gain * wins})
             if result.status == "scored" and not wins:

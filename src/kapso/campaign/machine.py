@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from kapso.campaign.opening.arguments import private_folder, withheld
+from kapso.campaign.opening.arguments import withheld
 from kapso.config import Config
 from kapso.errors import InputError
 from kapso.journal.launch import Launch, Origin
@@ -18,12 +18,15 @@ from kapso.runtime.redaction import engine_secrets
 from kapso.runtime.sandbox import Sandbox, Shell
 from kapso.workspace import requirements
 from kapso.workspace.environments import Environments
+from kapso.workspace.inputs import Inputs
 from kapso.workspace.intake import is_url
-from kapso.workspace.layout import RUNS_FOLDER
+from kapso.workspace.layout import RUNS_FOLDER, STATE_DIR
 from kapso.workspace.packages import PACKAGES
 from kapso.workspace.python import Interpreter
 from kapso.workspace.repository import Changes, ExperimentWorkspace, link_entry
 from kapso.workspace.session import ExperimentSession, remove_tree
+
+INPUTS_FILE = f"{STATE_DIR}/inputs.json"
 
 
 class Machine:
@@ -63,7 +66,7 @@ class Machine:
         self._declared = lru_cache(maxsize=16)(self._requirements)
         self._idle: dict[str, list[tuple[ExperimentSession, bool]]] = {}
         self._made = 0
-        self._data_stamps = self._stamp_data()
+        self.inputs = Inputs(input_roots(launch, origin), workspace.root / INPUTS_FILE)
         self.clear_worktrees()
 
     @property
@@ -144,24 +147,39 @@ class Machine:
         )
 
     def changed_data(self) -> str | None:
-        """A read-only file that has changed since the start. Only unconfined code can do that."""
-        changed = self._data_stamps ^ self._stamp_data()
-        return min(changed)[0] if changed else None
+        """The change that `inputs` has found, if any."""
+        return self.inputs.change
+
+    def writable_data(self) -> list[Path]:
+        """The parts of the linked data that the user lets code write to."""
+        allowed = (Path(path).expanduser().resolve() for path in self.config.sandbox.allow_write)
+        return [
+            path for path in allowed if any(map(path.is_relative_to, self.origin.links.values()))
+        ]
+
+    def unwatched(self) -> list[Path]:
+        """What may change in the data without changing a score: it is hidden, or the code's own."""
+        roots = input_roots(self.launch, self.origin).values()
+        return [*(path for path in self.hidden if path not in roots), *self.writable_data()]
 
     def clear_worktrees(self) -> None:
         self._idle.clear()
         remove_tree(self.workspace.state / "worktrees")
 
-    def _stamp_data(self) -> set[tuple[str, int]]:
-        if self.config.sandbox.enabled:
-            return set()
-        places = [*map(Path, self.origin.links.values()), private_folder(self.launch.eval_dir)]
-        files = [file for place in places if place for file in (place, *place.rglob("*"))]
-        kept = (file for file in files if file.is_file() and file.suffix != ".pyc")
-        return {(str(file), file.stat().st_mtime_ns) for file in kept}
-
     def _requirements(self, commit: str) -> tuple[str, ...]:
         return requirements.declared(partial(self.workspace.text, commit))
+
+
+def input_roots(launch: Launch, origin: Origin) -> dict[str, Path]:
+    """All that evaluations read from outside git, under names that stay when a folder moves."""
+    linked = dict.fromkeys(path for _, path in sorted(origin.links.items()))
+    roots = {f"link {number}": Path(path) for number, path in enumerate(linked)}
+    if launch.eval_dir:
+        roots["private"] = Path(launch.eval_dir, "private")
+    if launch.holdout_dir:
+        roots["holdout"] = Path(launch.holdout_dir)
+        roots["holdout's private"] = Path(launch.holdout_dir, "private")
+    return roots
 
 
 def local_repository(launch: Launch) -> Path | None:

@@ -121,6 +121,8 @@ class SolutionResult:
             ]
         if reason in ("goal_achieved", "finished"):
             return []
+        if reason == "data_changed":
+            return [("To go on", f"kapso evolve --resume -o {folder}, once the data is back")]
         flags = [
             flag for words, flag in _RESUME_FLAGS.items() if words in self.metadata["stop_detail"]
         ]

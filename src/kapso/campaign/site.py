@@ -1,6 +1,7 @@
 """The machine that holds the campaign: its journal, its progress and the user's replies."""
 
 import random
+from pathlib import Path
 
 from kapso.campaign.machine import Machine
 from kapso.campaign.progress import Progress
@@ -25,9 +26,8 @@ class Site(Machine):
         python: Interpreter,
         progress: Progress,
     ) -> None:
-        launch, origin = journal.latest(Launch), journal.latest(Origin)
-        if (cloned := workspace.root / CLONED_EVALUATION).exists() and not launch.eval_dir:
-            launch = launch.model_copy(update={"eval_dir": str(cloned)})
+        launch = with_cloned_evaluation(journal.latest(Launch), workspace.root)
+        origin = journal.latest(Origin)
         super().__init__(launch, origin, config, workspace, runner, python, progress.say)
         self.journal = journal
         self.history = journal.history
@@ -52,3 +52,10 @@ class Site(Machine):
         path.parent.mkdir(exist_ok=True)
         with path.open("a", encoding="utf-8", errors="replace") as file:
             print(self.sandbox.redact(line), file=file)
+
+
+def with_cloned_evaluation(launch: Launch, root: Path) -> Launch:
+    """Set `eval_dir` to where the campaign keeps the `private/` of a cloned repository, if any."""
+    if (cloned := root / CLONED_EVALUATION).exists() and not launch.eval_dir:
+        return launch.model_copy(update={"eval_dir": str(cloned)})
+    return launch

@@ -15,6 +15,7 @@ StopReason = Literal[
     "waiting_for_user",
     "interrupted",
     "agent_unavailable",
+    "data_changed",
     "finished",
 ]
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import pygit2
@@ -11,11 +12,12 @@ import pygit2
 from kapso.campaign.cluster import parcels
 from kapso.campaign.cluster.parcels import GitObject, Piece
 from kapso.campaign.cluster.plan import Plan
-from kapso.campaign.machine import Machine
+from kapso.campaign.machine import Machine, input_roots
 from kapso.campaign.scoring.bench import Finding, LocalBench, Order
 from kapso.journal.launch import Launch, Origin
 from kapso.runtime.gpus import VISIBLE, Gpus
 from kapso.runtime.process import ProcessRunner
+from kapso.workspace.inputs import DataChanged, Inputs
 from kapso.workspace.python import Interpreter, active_python, install_library
 from kapso.workspace.repository import ExperimentWorkspace
 from kapso.workspace.session import remove_tree
@@ -51,6 +53,9 @@ class Node:
         self._machine = NodeMachine(self._plan, self._inputs, self._workspace, self._runner, python)
         await self._machine.sandbox.self_check()
         self._bench = LocalBench(self._machine)
+        # Only unconfined code can change the node's copy.
+        self._copy = Inputs({} if self._plan.config.sandbox.enabled else self._machine.roots)
+        await self._copy.record(self._machine.unwatched())
 
     async def run(self, number: int, order: Order, gpus: list[str]) -> Finding | None:
         if number in self._dropped:  # Calls can overtake each other.
@@ -82,7 +87,13 @@ class Node:
         await self._runner.__aexit__()
 
     async def _evaluate(self, number: int, order: Order) -> Finding:
-        finding = await self._bench.run(order)
+        try:
+            finding = await self._copy.unchanged_during(partial(self._bench.run, order))
+        except DataChanged:
+            raise DataChanged(
+                "Unconfined code has written to the node's copy of the data. Your own files are "
+                "sent again when you go on."
+            ) from None
         folder = self._folder / f"output-{number}"
         # Set aside at once, since another run of the same experiment would replace them.
         if (kept := self._workspace.state / "artifacts" / str(order.node.id)).exists():
@@ -118,6 +129,7 @@ class NodeMachine(Machine):
         # The originals are in sight if this node is the user's machine, or mounts its disk.
         others = filter(os.path.exists, [*plan.hidden, *_files_of_ray()])
         super().__init__(launch, origin, plan.config, workspace, runner, python, print, others)
+        self.roots = input_roots(launch, origin)
         self.baseline_commit = origin.commit
         self.gpus = self.assigned = AssignedGpus()
 

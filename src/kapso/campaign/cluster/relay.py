@@ -18,6 +18,7 @@ from kapso.campaign.cluster.seats import Seat, Seats
 from kapso.campaign.scoring.bench import Finding, Order
 from kapso.errors import InputError, KapsoError
 from kapso.evaluation.output import EvaluatorOutput
+from kapso.workspace.inputs import DataChanged
 from kapso.workspace.layout import STATE_DIR
 from kapso.workspace.session import remove_tree
 
@@ -75,7 +76,7 @@ class Relay:
         try:
             await self._nodes[id_].open()
         except KapsoError as error:
-            if order.opening or not self._seats.fitting() - {id_}:
+            if isinstance(error, DataChanged) or order.opening or not self._seats.fitting() - {id_}:
                 raise
             if id_ not in self._seats.barred:
                 self._seats.barred.add(id_)

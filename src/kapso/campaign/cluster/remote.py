@@ -18,8 +18,10 @@ from kapso.campaign.cluster import parcels
 from kapso.campaign.cluster.link import Delivery
 from kapso.campaign.cluster.node import Node
 from kapso.campaign.cluster.plan import Plan
+from kapso.campaign.machine import INPUTS_FILE, input_roots
 from kapso.campaign.scoring.bench import Finding, Order
 from kapso.errors import InputError, KapsoError
+from kapso.workspace.inputs import DataChanged, Inputs
 
 DISTRIBUTION = "kapso-engine"
 SECONDS_FOR_A_NODE_TO_DIE = 2
@@ -88,7 +90,14 @@ class RemoteNode:
         await self._answer(self._actor.begin.remote(plan))
         strays: dict[str, Path] = {}
         pieces = parcels.inputs(plan.inputs(), plan.hidden, lambda link: strays.update(last=link))
+        recorded = Inputs(input_roots(plan.launch, plan.origin)).load(plan.root / INPUTS_FILE)
+        before = await recorded.check()
         sent = await self._send(self._actor.take_inputs, parcels.parcels(pieces))
+        if await recorded.check() != before:
+            self._say(
+                f"The data was written to as it went to {self.name}, so that copy is dropped."
+            )
+            raise NodeLost
         await self._answer(self._actor.open.remote())
         self._say(f"Ray node {self.name} is ready, with {sent / 1e6:,.1f} MB of data.")
         if strays:
@@ -121,7 +130,7 @@ class RemoteNode:
             cause = error.cause
             if isinstance(cause, RayError):
                 raise NodeLost from error
-            kind = InputError if isinstance(cause, InputError) else KapsoError
+            kind = next((k for k in (InputError, DataChanged) if isinstance(cause, k)), KapsoError)
             text = str(cause) if isinstance(cause, KapsoError | OSError) else repr(cause)
             raise kind(f"On Ray node {self.name}: {text}") from None
         except RayError as error:

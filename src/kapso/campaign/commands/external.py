@@ -93,9 +93,10 @@ async def submit(folder: StrPath, id_: int, summary: str) -> dict[str, Any]:
 async def finish(folder: StrPath) -> SolutionResult:
     root = existing(folder)
     with reading(root) as journal:
-        if journal.find(Outcome):
+        outcome = journal.find(Outcome)
+        if outcome and outcome.stopped_reason != "data_changed":
             return solution(journal, root)
-    async with _opened(root) as campaign:
+    async with _opened(root, only_closes=True) as campaign:
         for id_ in campaign.in_flight:  # their worktrees stay, in case the campaign goes on
             campaign.release(campaign.history.experiments[id_])
         await campaign.check_target()
@@ -106,7 +107,7 @@ async def finish(folder: StrPath) -> SolutionResult:
 
 @asynccontextmanager
 async def _opened(
-    folder: StrPath, open_library: OpenLibrary | None = None
+    folder: StrPath, open_library: OpenLibrary | None = None, *, only_closes: bool = False
 ) -> AsyncIterator[Campaign]:
     root = existing(folder)
     with reading(root) as journal:
@@ -117,7 +118,7 @@ async def _opened(
             root,
             journal,
             journal.latest(Launch),
-            Caller(Console(quiet=True), open_library=open_library),
+            Caller(Console(quiet=True), open_library=open_library, only_closes=only_closes),
         ) as campaign:
             for experiment in campaign.unfinished():
                 if _worktree(campaign, experiment).exists():

@@ -16,6 +16,7 @@ from kapso.campaign.counsel import Counsel
 from kapso.campaign.library import Library, OpenLibrary
 from kapso.campaign.opening.arguments import settings_of
 from kapso.campaign.opening.crew import hire
+from kapso.campaign.opening.inputs import refuse_changed_inputs, watch_inputs
 from kapso.campaign.opening.origin import open_workspace
 from kapso.campaign.opening.preparation import prepare
 from kapso.campaign.progress import Progress
@@ -46,6 +47,8 @@ class Caller:
     """The repository's address as it was given, with any credentials."""
     open_library: OpenLibrary | None = None
     stop_condition: Callable[[], bool] | None = None
+    only_closes: bool = False
+    """It only delivers what is established, which it may also do after the data has changed."""
 
 
 @asynccontextmanager
@@ -59,6 +62,8 @@ async def conduct(
             f"A campaign cannot run in {printable(str(root))}, whose path has a colon or bytes "
             "that are not UTF-8. Name another folder with -o, or move the campaign."
         )
+    if not caller.only_closes:
+        await refuse_changed_inputs(root, journal, launch)
     async with AsyncExitStack() as stack:
         stack.enter_context(console.live())
         runner = await stack.enter_async_context(ProcessRunner(config.limits))
@@ -86,6 +91,7 @@ async def conduct(
             root, journal, runner, caller.url, library.starter_repository, progress.say
         )
         site = Site(journal, config, workspace, runner, python, progress)
+        await watch_inputs(site)
         remote = None
         if launch.ray:
             from kapso.campaign.cluster import ray_bench

@@ -1,6 +1,7 @@
 """The holdout never chooses the winner. It only says whether the gain is general."""
 
 import math
+from contextlib import suppress
 
 from kapso.campaign.core import Campaign
 from kapso.evaluation import stats
@@ -8,6 +9,7 @@ from kapso.evaluation.evidence import Evidence
 from kapso.journal.launch import Outcome
 from kapso.journal.objective import Metrics
 from kapso.journal.records import BASELINE
+from kapso.workspace.inputs import DataChanged
 
 NOISY_RUNS = 6
 STEADY_RUNS = 2
@@ -33,7 +35,8 @@ class Holdout:
     async def check(self, outcome: Outcome) -> Outcome:
         verdict, objective = outcome.verdict, self._objective
         if verdict.winner != BASELINE:
-            await self._run(verdict.winner)
+            with suppress(DataChanged):
+                await self._run(verdict.winner)
         before, after = self._metrics(BASELINE) or {}, self._metrics(verdict.winner)
         holds, note = self._finding(verdict.winner, before, after)
         improved = verdict.improved and holds if holds is not False else False
@@ -58,6 +61,8 @@ class Holdout:
         self, winner: int, before: Metrics, after: Metrics | None
     ) -> tuple[bool | None, str]:
         lab, rank = self._campaign.lab, self._objective.rank
+        if after is None and self._campaign.site.inputs.change:
+            return None, "The data changed before the holdout could be run."
         if after is None:
             return None, "The budget did not cover the holdout."
         if winner == BASELINE:

@@ -14,7 +14,9 @@ from kapso.evaluation.scores import measure
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.launch import Origin
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE, Evaluation, Experiment, Measurement, Purpose
+from kapso.journal.records import BASELINE, Evaluation, Experiment, Measurement, Purpose, Result
+from kapso.workspace.artifacts import Artifacts
+from kapso.workspace.inputs import DataChanged
 from kapso.workspace.repository import BASELINE_BRANCH
 
 TIMEOUT_FACTOR = 10
@@ -66,7 +68,11 @@ class Lab:
         *,
         opening: bool = False,
     ) -> Finding:
-        """A run that the time budget cuts short says nothing about the code: `OutOfBudget`."""
+        """Evaluate the commit, without recording the run.
+
+        Raises `OutOfBudget` if the time budget cuts it short, and `DataChanged` if the data is not
+        what the other scores were measured on. Neither says anything about the code.
+        """
         order = self._order(commit, experiment, purpose, opening=opening)
         seconds = (
             self._budget.seconds_left()
@@ -77,7 +83,7 @@ class Lab:
         )
         try:
             async with asyncio.timeout(seconds):
-                return await self._bench.run(order)
+                return await self._run_on_recorded_data(order)
         except TimeoutError:
             raise OutOfBudget("the time budget ended during an evaluation") from None
 
@@ -96,6 +102,36 @@ class Lab:
         else:
             least = MIN_TIMEOUT_SECONDS
         return max(least, math.ceil(TIMEOUT_FACTOR * first.seconds))
+
+    async def _run_on_recorded_data(self, order: Order) -> Finding:
+        inputs, has_started = self._site.inputs, False
+
+        async def run() -> Finding:
+            nonlocal has_started
+            has_started = True
+            return await self._bench.run(order)
+
+        try:
+            return await inputs.unchanged_during(run)
+        except DataChanged as error:
+            inputs.change = str(error)  # A Ray node may have been the one to find it.
+            if has_started:
+                self._discard(order)
+            raise
+
+    def _discard(self, order: Order) -> None:
+        """Drop what a run wrote while the data changed, such as weights trained on the new data.
+
+        Code that changes the data itself would stop every resume, so it gets only one more try.
+        """
+        site, id_ = self._site, order.node.id
+        if not order.keep:
+            return
+        Artifacts(site.workspace.root).keep(id_, site.workspace.root, ())
+        is_unconfined = not site.config.sandbox.enabled or order.spec.kind == "callback"
+        if id_ != BASELINE and is_unconfined and site.inputs.interrupted(id_):
+            reason = "the data changed twice while its code ran unconfined"
+            self._journal.append(Result(experiment=id_, status="invalid", reason=reason))
 
     def _order(
         self, commit: str, id_: int, purpose: Purpose | Literal["screen"], *, opening: bool
