@@ -201,10 +201,10 @@ async def test_an_evaluator_folder_runs_without_docker(tmp_path, value, metrics,
     assert logged in output.log
 
 
-async def test_a_module_that_an_evaluator_folder_lacks_is_named(tmp_path):
-    async with place_for(tmp_path, SKYDISCOVER | {"evaluator/judge.py": "import absent"}) as place:
-        with pytest.raises(InputError, match="absent"):
-            await place.evaluator().baseline(place.job())
+def test_a_module_that_an_evaluator_folder_lacks_is_named(bench):
+    files = SKYDISCOVER | {"evaluator/judge.py": "import absent"}
+    with pytest.raises(InputError, match="needs the module absent"):
+        bench.evolve([{}], files, goal="Maximize combined_score")
 
 
 @pytest.mark.parametrize("option", ["initial_repo", "eval_dir"])
