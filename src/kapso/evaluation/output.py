@@ -6,7 +6,10 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class EvaluatorOutput:
     report: str = ""
-    """The evaluator's own text, and the only place where a score is looked for."""
+    """The evaluator's own text, and the only place where a score is looked for.
+
+    Read it with `read_report`: the text of a long one lacks its middle, and its readings do not.
+    """
     log: str = ""
     """Everything printed, the report included, for the next agent to read."""
     failure: str | None = None

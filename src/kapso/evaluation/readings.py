@@ -3,12 +3,14 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Self
 
 from kapso.journal.units import FRACTION, tidy, unit_named
 
 SCORE = "score"
+BLOCK_CHARACTERS = 16 * 2**20
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])?")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufeff]")
@@ -76,6 +78,28 @@ class Reading:
     """It was printed as true or false."""
 
 
+class LongReport(str):
+    """The start and end of a long output, together with the readings of all of it.
+
+    Text made from it is an ordinary string again, so give `read_report` the report itself.
+    """
+
+    readings: dict[str, Reading]
+
+    @classmethod
+    def of(cls, excerpt: str, readings: dict[str, Reading]) -> Self:
+        report = cls(excerpt)
+        report.readings = readings
+        return report
+
+
+class TooLong(Exception):
+    """An output cannot be read in bounded memory."""
+
+    def __init__(self, why: str = "") -> None:
+        super().__init__(why or f"it printed a line or object of over {BLOCK_CHARACTERS >> 20} MB")
+
+
 def plain(text: str) -> str:
     """What a terminal would have left on the screen, without colours."""
     lines = _ESCAPES.sub("", text).split("\n")
@@ -84,48 +108,67 @@ def plain(text: str) -> str:
 
 def read_report(report: str) -> dict[str, Reading]:
     """The last value printed under each name."""
+    if isinstance(report, LongReport):
+        return dict(report.readings)
     readings: dict[str, Reading] = {}
-    for name, reading in _scan(report):
-        earlier = readings.get(name)
-        if earlier is None or _firmness(reading) >= _firmness(earlier):
-            readings[name] = reading
+    for block in blocks(without_codes(report).splitlines(), math.inf):
+        for name, reading in read_block(block):
+            earlier = readings.get(name)
+            if earlier is None or firmness(reading) >= firmness(earlier):
+                readings[name] = reading
+    return with_marked_score(readings)
+
+
+def with_marked_score(readings: dict[str, Reading]) -> dict[str, Reading]:
+    """Let a value printed as `__score__` take the place of `score`."""
     if marked := readings.pop("__score__", None):
         readings[SCORE] = marked
     return readings
 
 
-def _firmness(reading: Reading) -> int:
+def firmness(reading: Reading) -> int:
+    """How much it looks like a metric. A later reading replaces only one that is no firmer."""
     return 0 if reading.unnamed else 1 if reading.casual else 2
 
 
-def _scan(report: str) -> Iterator[tuple[str, Reading]]:
-    text = _CONTROLS.sub("", _ESCAPES.sub("", report))
-    for block in _blocks(text.splitlines()):
-        start, end = block.find("{"), block.rfind("}") + 1
-        try:
-            document = json.loads(block[start:end], parse_int=float) if 0 <= start < end else None
-        except (ValueError, RecursionError):
-            document = None
-        if document is not None:
-            block = f"{block[:start]}\n{block[end:]}"
-        for line in block.splitlines():
-            yield from _read_line(line.strip())
+def without_codes(text: str) -> str:
+    """Remove terminal codes and control characters."""
+    return _CONTROLS.sub("", _ESCAPES.sub("", text))
+
+
+def read_block(block: str) -> Iterator[tuple[str, Reading]]:
+    """Yield each name and its reading in one of the texts that `blocks` yields."""
+    start, end = block.find("{"), block.rfind("}") + 1
+    try:
+        document = json.loads(block[start:end], parse_int=float) if 0 <= start < end else None
+    except (ValueError, RecursionError):
+        document = None
+    if document is not None:
+        block = f"{block[:start]}\n{block[end:]}"
+    for line in block.splitlines():
+        yield from _read_line(line.strip())
+    if document is not None:
         yield from _read_json(document, ())
 
 
-def _blocks(lines: list[str]) -> Iterator[str]:
-    """Single lines, except that an indented JSON object stays together."""
+def blocks(lines: Iterable[str], limit: float = BLOCK_CHARACTERS) -> Iterator[str]:
+    """Yield single lines, except that an indented JSON object, up to `limit`, stays together."""
     block: list[str] = []
+    size = 0
     for line in lines:
         if block and (line[:1] in ' \t"}'):
             block.append(line)
+            if (size := size + len(line) + 1) > limit:
+                raise TooLong
             if line[:1] != "}":
                 continue
             line = ""
         if block:
             yield "\n".join(block)
-        block = [line] if line.endswith("{") else []
-        if line and not block:
+            block, size = [], 0
+        if line.endswith("{"):
+            block = [line]
+        elif line:
             yield line
     yield "\n".join(block)
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 import psutil
 
@@ -123,12 +123,14 @@ class ProcessRunner:
         confinement: Confinement | None = None,
         scratch: Scratch | None = None,
         standby: Standby | None = None,
+        copy_stdout: IO[bytes] | None = None,
     ) -> Exit:
         """Runs `argv` with exactly `env`. On any return or exception, its whole tree is gone.
 
         `on_line` gets each line of stdout without its end; what it raises ends the command and is
         raised here. While an `exclusive` command runs, busy ones are paused and new ones wait.
         With `standby`, status 0 means that the command is ready for `fork`, and it stays.
+        The result holds only the start and end of a long output; `copy_stdout` gets all of it.
         """
         request = Request(
             argv=[os.fspath(word) for word in argv],
@@ -140,12 +142,19 @@ class ProcessRunner:
             confinement=confinement,
             scratch=scratch,
         )
+        order = _Order(request, stdin, on_line, copy_stdout, keeps=standby)
         if standby:
             self._standbys = [*(each for each in self._standbys if each.is_open), standby]
-        return await self._in_turn(_Order(request, stdin, on_line, keeps=standby), exclusive)
+        return await self._in_turn(order, exclusive)
 
     async def fork(
-        self, standby: Standby, *, env: Mapping[str, str], seconds: float | None, exclusive: bool
+        self,
+        standby: Standby,
+        *,
+        env: Mapping[str, str],
+        seconds: float | None,
+        exclusive: bool,
+        copy_stdout: IO[bytes] | None = None,
     ) -> Exit:
         """Runs a fork of a standby command as `run` would a new one. `env` holds only changes.
 
@@ -161,7 +170,9 @@ class ProcessRunner:
             confinement=None,
             scratch=None,
         )
-        return await self._in_turn(_Order(request, forks=standby), exclusive)
+        return await self._in_turn(
+            _Order(request, copy_stdout=copy_stdout, forks=standby), exclusive
+        )
 
     async def _in_turn(self, order: "_Order", exclusive: bool) -> Exit:
         async with self._turn:
@@ -179,7 +190,7 @@ class ProcessRunner:
 
     async def _run(self, order: "_Order") -> Exit:
         warden = self._live_warden()
-        command = _Command(order.request, order.stdin, order.on_line, self._limits.output_mb)
+        command = _Command(order, self._limits.output_mb)
         self._running.add(command)
         try:
             command.start((order.forks or warden).control, order.keeps)
@@ -202,6 +213,7 @@ class _Order:
     request: Request
     stdin: str = ""
     on_line: Callable[[str], None] | None = None
+    copy_stdout: IO[bytes] | None = None
     keeps: Standby | None = None
     forks: Standby | None = None
 
@@ -235,15 +247,13 @@ class _Warden:
 class _Command:
     """The engine's side of one command: its pipes, and the link to its keeper."""
 
-    def __init__(
-        self, request: Request, stdin: str, on_line: Callable[[str], None] | None, output_mb: float
-    ) -> None:
-        self._request, self._output_mb = request, output_mb
+    def __init__(self, order: _Order, output_mb: float) -> None:
+        self._request, self._copy, self._output_mb = order.request, order.copy_stdout, output_mb
         self._loop = asyncio.get_running_loop()
         self.gone: asyncio.Future[None] = self._loop.create_future()
         self._link, self._far_link = socket.socketpair()
-        self._lines = Lines(on_line) if on_line else None
-        self._stdin = Feed(stdin)
+        self._lines = Lines(order.on_line) if order.on_line else None
+        self._stdin = Feed(order.stdin)
         self._stdout, self._stderr = Capture(self._on_stdout), Capture(self._on_output)
         self._heard = b""
         self._news = asyncio.Event()
@@ -324,6 +334,8 @@ class _Command:
     def _on_stdout(self, data: bytes) -> None:
         self._on_output(data)
         try:
+            if self._copy and not self._failure:
+                self._copy.write(data)
             if self._lines and not self._failure:
                 self._lines.add(data)
         except Exception as error:  # noqa: BLE001 - `exit` raises it, once the tree is gone.

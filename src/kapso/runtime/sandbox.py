@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import IO
 
 from kapso.config import SandboxSettings
 from kapso.errors import InputError
@@ -193,8 +194,12 @@ class Shell:
         on_line: Callable[[str], None] | None = None,
         exclusive: bool = False,
         standby: Standby | None = None,
+        copy_stdout: IO[bytes] | None = None,
     ) -> Exit:
-        """Runs a program, or a string through `sh`. `online` overrides `--no-network`."""
+        """Runs a program, or a string through `sh`. `online` overrides `--no-network`.
+
+        What `copy_stdout` gets is not redacted.
+        """
         sandbox, redact = self.sandbox, self.sandbox.redact
         shell = replace(
             self, read=[*self.read, *read], write=[*self.write, *write], env={**self.env, **env}
@@ -212,15 +217,24 @@ class Shell:
             confinement=confinement,
             scratch=scratch,
             standby=standby,
+            copy_stdout=copy_stdout,
         )
         return self._redacted(ended)
 
     async def fork(
-        self, standby: Standby, *, env: Mapping[str, str], seconds: float | None, exclusive: bool
+        self,
+        standby: Standby,
+        *,
+        env: Mapping[str, str],
+        seconds: float | None,
+        exclusive: bool,
+        copy_stdout: IO[bytes] | None = None,
     ) -> Exit:
         """Runs a fork of the command that `run` left on `standby`, in that one's confinement."""
         runner = self.sandbox.runner
-        ended = await runner.fork(standby, env=env, seconds=seconds, exclusive=exclusive)
+        ended = await runner.fork(
+            standby, env=env, seconds=seconds, exclusive=exclusive, copy_stdout=copy_stdout
+        )
         return self._redacted(ended)
 
     def _redacted(self, ended: Exit) -> Exit:
