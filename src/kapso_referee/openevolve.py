@@ -10,7 +10,7 @@ import importlib.util
 import json
 import os
 import sys
-from types import ModuleType
+from types import CoroutineType, ModuleType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,6 +45,10 @@ def main(evaluator: str, program: str) -> None:
         if importlib.util.find_spec(module.partition(".")[0]) is None:
             _stand_in_for(module)
     result = _load(os.path.abspath(evaluator)).evaluate(os.path.abspath(program))
+    if isinstance(result, CoroutineType):
+        import asyncio
+
+        result = asyncio.run(result)
     metrics = getattr(result, "metrics", result)
     if not isinstance(metrics, dict):
         sys.exit(f"evaluate() returned {type(result).__name__}; return a dict of metrics")

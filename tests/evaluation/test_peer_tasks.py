@@ -128,6 +128,16 @@ async def test_skydiscovers_python_evaluator_runs_without_its_package(tmp_path):
     assert found == {"combined_score": 4}
 
 
+@pytest.mark.parametrize(
+    "evaluator", [OPENEVOLVE.replace("def ", "async def "), "from shared import evaluate"]
+)
+async def test_evaluate_may_be_a_coroutine_or_imported(tmp_path, evaluator):
+    program = "result = lambda _: {'combined_score': 4}"
+    files = {"evaluator.py": evaluator, "shared.py": OPENEVOLVE, "initial_program.py": program}
+    found, _ = await run(tmp_path, files)
+    assert found == {"combined_score": 4}
+
+
 async def test_shinkas_public_metrics_are_printed_and_its_private_ones_are_not(tmp_path):
     found, output = await run(tmp_path, SHINKA)
     assert found == {"combined_score": 1, "size": 3, "tidy": True}

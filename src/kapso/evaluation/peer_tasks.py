@@ -61,10 +61,7 @@ class PeerTasks:
             _needs_docker("it is a Harbor task, whose tests run in environment/Dockerfile's image")
 
     def _openevolve(self, folder: str, script: str) -> EvaluatorSpec | None:
-        if script != f"{folder}evaluator.py":
-            return None
-        body = parse(self.root / script).body
-        if not any(isinstance(node, ast.FunctionDef) and node.name == "evaluate" for node in body):
+        if script != f"{folder}evaluator.py" or "evaluate" not in _functions(self.root / script):
             return None
         program = self._program(folder, "initial_program", "initial_prompt")
         return _spec("openevolve", script, program, []) if program else None
@@ -152,6 +149,14 @@ def _spec(
         editable=(name,),
         starter=program if program.startswith(f"{EVALUATION_DIR}/") else None,
     )
+
+
+def _functions(script: Path) -> set[str]:
+    """Return the names that the script defines as functions, or imports from other modules."""
+    body = parse(script).body
+    defined = {n.name for n in body if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)}
+    imported = (alias for node in body if isinstance(node, ast.ImportFrom) for alias in node.names)
+    return defined | {alias.asname or alias.name for alias in imported}
 
 
 def _options(script: Path) -> set[str]:
