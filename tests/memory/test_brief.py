@@ -223,8 +223,9 @@ def test_the_brief_for_an_evaluator(tmp_path, plain):
 
     text = brief.page(8000, plain=plain).text
 
-    for expected in ["Make it fast", 'candidate("main.py")', "predict(", "accuracy:"]:
+    for expected in ["Make it fast", 'candidate("main.py")', "accuracy:"]:
         assert expected in text
+    assert ("solve(" if plain else "predict(") in text
     assert "It scored an empty solution." in text
     assert ("always 1" in text) != plain
     assert len(text) < (1000 if plain else 2000)
