@@ -102,7 +102,6 @@ class Inputs:
 
 
 def solution(score):
-    """With no number in it, which would bring in the tuner and its many trials."""
     return f"VALUE = len({'x' * score!r})\n"
 
 

@@ -61,6 +61,7 @@ def solve(root: Path, bank: Path, family: str, task: int, options: str) -> Run:
         output_path=folder / "out",
         metric=kind.metric,
         target=target(family, task),
+        tune=["*"],
         workers=1,
         seed=task,
         quiet=True,

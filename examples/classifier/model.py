@@ -10,9 +10,12 @@ def classify(train_images, train_labels, images):
     model = make_pipeline(
         PCA(
             n_components=20,  # kapso: 4..64
-            whiten=False,
+            whiten=False,  # kapso: False | True
             random_state=0,
         ),
-        SVC(C=1.0, gamma=0.05),
+        SVC(
+            C=1.0,  # kapso: 0.1..100 log
+            gamma=0.05,  # kapso: 0.005..1 log
+        ),
     )
     return model.fit(train_images, train_labels).predict(images)

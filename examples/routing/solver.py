@@ -3,11 +3,11 @@
 import math
 import random
 
-START_TEMPERATURE = 100.0
-COOLING = 0.999
-MAX_REMOVED = 5
-SKIP_PROBABILITY = 0.05
-LARGEST_FIRST = False
+START_TEMPERATURE = 100.0  # kapso: 1..1000 log
+COOLING = 0.999  # kapso: 0.99..1
+MAX_REMOVED = 5  # kapso: 1..40
+SKIP_PROBABILITY = 0.05  # kapso: 0..0.3
+LARGEST_FIRST = False  # kapso: False | True
 
 
 def solve(places, demands, capacity, steps):

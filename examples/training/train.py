@@ -10,10 +10,10 @@ LEARNING_RATE = 0.03  # kapso: 0.001..0.3 log
 MOMENTUM = 0.9  # kapso: 0..0.99
 BATCH_SIZE = 32  # kapso: 16..512 log
 STEPS = 1500  # kapso: 500..6000 log
-FEATURES, CLASSES = 16, 5  # kapso: fixed
+FEATURES, CLASSES = 16, 5
 
 torch.manual_seed(0)
-torch.set_num_threads(1)  # kapso: fixed
+torch.set_num_threads(1)
 network = nn.Sequential(
     nn.Linear(FEATURES, WIDTH),
     nn.ReLU(),

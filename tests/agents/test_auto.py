@@ -111,7 +111,10 @@ def test_an_offline_campaign_is_tuned_and_says_why(keyless, bench, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     options = ["--initial-repo", write(bench.repo, PROJECT), "-i", "1", "--max-evaluations", "12"]
     command = [*KAPSO, "evolve", "-g", "Maximize the score", "--json", *options]
-    done = subprocess.run(command, capture_output=True, text=True)
+    refused = subprocess.run(command, capture_output=True, text=True)
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert "--tune VALUE" in refused.stderr
+    done = subprocess.run([*command, "--tune", "VALUE"], capture_output=True, text=True)
     assert json.loads(done.stdout)["experiments"][0]["agent"] == "tuner"
     assert "out of reach" in " ".join(done.stderr.split())
 

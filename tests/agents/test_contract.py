@@ -15,7 +15,10 @@ from tests.support.tasks import open_task, read_files, scripted_setup
 
 pytestmark = pytest.mark.anyio
 
-FILES = {"main.py": "X = 1.5\n", "evaluate.py": "import main\nprint('score:', main.X * 1.0)\n"}
+FILES = {
+    "main.py": "X = 1.5  # kapso: 0..9\n",
+    "evaluate.py": "import main\nprint('score:', main.X * 1.0)\n",
+}
 
 
 def model(request):
@@ -27,7 +30,7 @@ def model(request):
 
 
 def score(worktree):
-    return float((worktree / "main.py").read_text().partition("=")[2])
+    return float((worktree / "main.py").read_text().split()[2])
 
 
 def task_on(folder, number=1):

@@ -85,7 +85,7 @@ def test_an_outside_agent_gets_hints_and_can_be_stopped(bench):
 
 
 def test_the_user_hears_that_the_tuner_cannot_read(bench):
-    bench.evolve([], coding_agent="tuner", max_iterations=1, max_evaluations=4)
+    bench.evolve([], coding_agent="tuner", tune="VALUE", max_iterations=1, max_evaluations=4)
     assert "cannot read it" in kapso("steer", bench.out, "Go up").stdout
 
 

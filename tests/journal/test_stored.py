@@ -1,4 +1,4 @@
-"""A campaign that Kapso 0.1.0 stored."""
+"""Campaigns that earlier releases stored."""
 
 import json
 import sqlite3
@@ -9,16 +9,21 @@ from pathlib import Path
 import pytest
 
 from kapso import Kapso
+from kapso.workspace.stored import reading
 from tests.support.projects import kapso, scores, statuses
 
-STORED = Path(__file__).parent.parent / "stored/campaign-v1.tar.gz"
+STORED = Path(__file__).parent.parent / "stored"
+
+
+def unpack(name, folder):
+    with tarfile.open(STORED / name) as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "campaign"
 
 
 @pytest.fixture
 def campaign(bench):
-    with tarfile.open(STORED) as archive:
-        archive.extractall(bench.folder, filter="data")
-    return bench.folder / "campaign"
+    return unpack("campaign-v1.tar.gz", bench.folder)
 
 
 def version(campaign):
@@ -41,3 +46,21 @@ def test_it_goes_on_in_the_present_format(campaign):
     result = Kapso().evolve(output_path=campaign, resume=True, max_iterations=4)
 
     assert (scores(result), result.final_score, version(campaign)) == ([11, None, 13, 14], 14, 3)
+
+
+def test_a_tuner_that_guessed_its_constants_goes_on_with_its_study(bench):
+    """It has two experiments on the undeclared X, Y and STEPS, from before `--tune` existed."""
+    campaign = unpack("tuner-v2.tar.gz", bench.folder)
+    before = Kapso().evolve(output_path=campaign, resume=True)
+    assert version(campaign) == 2
+
+    for experiments in (3, 4):
+        limits = {"max_iterations": experiments, "max_evaluations": 10 * experiments}
+        result = Kapso().evolve(output_path=campaign, resume=True, **limits)
+
+    with reading(campaign) as journal:
+        memos = [journal.history.submissions[id_].memo["tuner"] for id_ in (1, 2, 3, 4)]
+    points = [str(point) for memo in memos for point, _ in memo["trials"]]
+    assert len({(memo["origin"], memo["space"]) for memo in memos}) == 1
+    assert len(set(points)) == len(points) > 25
+    assert result.final_score < before.final_score

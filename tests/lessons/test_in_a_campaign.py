@@ -17,6 +17,7 @@ def evolve(school):
             school.folder / name, {"model.py": MODEL, "evaluate.py": EVALUATOR.format(rate, size)}
         )
         options = {"coding_agent": "tuner", "max_iterations": 1, "max_evaluations": 60} | options
+        options.setdefault("tune", "*")
         result = Kapso(bank=school.bank).evolve(
             "Minimize the loss",
             initial_repo=repo,
@@ -55,6 +56,17 @@ def test_false_values_cost_one_trial_and_get_no_credit_for_the_search(school, ev
         ("against", "tried", pytest.approx(trials[0]))
     ]
     assert (result.succeeded, len(lesson.cards_created)) == (True, 1)
+
+
+@pytest.mark.parametrize(("tune", "tuned"), [(None, False), ("STEP_RATE", True)])
+def test_a_card_does_not_permit_the_tuner_to_change_a_constant(school, evolve, tune, tuned):
+    school.learn(school.campaign(code=MODEL, goal="Minimize the loss").end())
+    school.plant("ours", "---\nvalues: {STEP_RATE: 0.02, WINDOW_SIZE: 20}\n---\n# Ours\n")
+    register_agent("scripted")(lambda setup: ScriptedAgent([{"notes.py": "pass\n"}]))
+    result, history = evolve("a", 0.02, 20, coding_agent="scripted", max_iterations=2, tune=tune)
+    assert any(each.agent == "tuner" for each in history.experiments.values()) == tuned
+    assert result.improved == tuned
+    assert "WINDOW_SIZE = 4\n" in (school.folder / "a-out/model.py").read_text()
 
 
 @pytest.mark.parametrize(("iterations", "agents"), [(5, ["tuner"]), (1, ["scripted"])])

@@ -104,7 +104,7 @@ def test_a_new_structure_is_tuned_without_an_agent(bench):
         "evaluate.py": "import solution\nprint('score:', -abs(solution.f() - 3))",
         "solution.py": "f = int\n",
     }
-    structure = {"solution.py": "RATE = 1.0\n\ndef f():\n    return RATE\n"}
+    structure = {"solution.py": "RATE = 1.0  # kapso: 0..9\n\ndef f():\n    return RATE\n"}
     result = evolve(bench, [structure, {}, {}], ["tune"], files)
     assert column(result, "agent")[:2] == ["scripted", "tuner"]
     assert result.final_score == pytest.approx(0, abs=0.1)
@@ -112,7 +112,7 @@ def test_a_new_structure_is_tuned_without_an_agent(bench):
 
 def test_a_paid_evaluator_is_not_flooded_with_trials(bench):
     files = PROJECT | {"evaluate.py": PROJECT["evaluate.py"] + "print('cost_usd: 0.5')"}
-    result = evolve(bench, [value(n) for n in range(2, 8)], ["tune"], files)
+    result = evolve(bench, [value(n) for n in range(2, 8)], ["tune"], files, tune="VALUE")
     assert column(result, "agent") == ["scripted"] * 6
 
 

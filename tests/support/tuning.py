@@ -42,6 +42,7 @@ class Bench:
     score: object
     objective: Objective | None = LOSS
     budget: int = 10_000
+    tune: tuple = ("*",)
     history: History = field(default_factory=History)
     tried: list = field(default_factory=list)
 
@@ -86,6 +87,7 @@ class Bench:
                 evaluate=evaluate,
                 evaluations=evaluations,
                 announce=lambda _: None,
+                tune=self.tune,
             )
         )
         self.trees[number] = self._read(worktree)

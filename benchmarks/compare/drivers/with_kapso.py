@@ -20,6 +20,7 @@ def run(job: Job) -> None:
         "config": "config.yaml",
         "allow-write": job.path("log"),
         "metric": "score",
+        "tune": "*",  # the simulated proposer declares nothing
         "model": MODEL,
         "mode": job.settings["mode"],
         "workers": job.workers,

@@ -61,6 +61,8 @@ class Task:
     """Appends a line to the experiment's transcript, without secrets."""
     dollars: float | None = None
     """This experiment's share of what is left of the cost budget."""
+    tune: Sequence[str] = ()
+    """Globs over the names of the constants that the tuner may change without a declaration."""
 
 
 @dataclass(frozen=True)

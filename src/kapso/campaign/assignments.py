@@ -11,6 +11,7 @@ from kapso.campaign.budget import Budget
 from kapso.campaign.commands.steering import take_hints
 from kapso.campaign.library import Library
 from kapso.campaign.meter import CampaignMeter
+from kapso.campaign.opening.crew import runs_tuner
 from kapso.campaign.scoring import review
 from kapso.campaign.scoring.lab import Lab
 from kapso.campaign.site import Site
@@ -18,6 +19,7 @@ from kapso.campaign.toolkit import Researching, ToolAccess, Toolkit
 from kapso.errors import InputError, OutOfBudget
 from kapso.evaluation.rules import EditRules
 from kapso.journal.inbox import Request
+from kapso.journal.launch import AgentChosen
 from kapso.journal.objective import Objective
 from kapso.journal.records import Experiment, Measurement, Note
 from kapso.memory.brief import Brief
@@ -85,6 +87,7 @@ class Assignments:
             serve_tools=partial(toolkit.serve, tools) if toolkit else nullcontext,
             transcribe=partial(site.transcribe, experiment.id),
             dollars=self.budget.dollars_for_one(),
+            tune=site.launch.tune,
         )
 
     def brief(self, experiment: Experiment, desk: ExperimentSession) -> Brief:
@@ -102,6 +105,8 @@ class Assignments:
             advice=experiment.advice,
             consult=partial(self.library.consult, experiment),
             answers=site.replies.for_brief(experiment.id),
+            invites_ranges=not spec.criteria
+            and runs_tuner(site.journal.latest(AgentChosen), site.config.mode(site.launch.mode)),
         )
 
     async def trial(self, experiment: Experiment, desk: ExperimentSession) -> Measurement:

@@ -4,49 +4,72 @@ from functools import cached_property
 from random import Random
 
 from kapso.campaign.assignments import Assignments
-from kapso.campaign.opening.crew import Crew
+from kapso.campaign.opening.crew import TUNER, Crew
 from kapso.campaign.operators import merge_changes, parts_of
+from kapso.campaign.tunable import Tunables
 from kapso.evaluation.evidence import Evidence
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.objective import Objective
 from kapso.journal.records import Experiment
 from kapso.search.base import Proposal, Situation
-from kapso.workspace.repository import Entry
 
-OPERATOR_AGENTS = {"tune": "tuner", "merge": "merge", "prune": "prune"}
+OPERATOR_AGENTS = {"tune": TUNER, "merge": "merge", "prune": "prune"}
 
 
 class Planner:
     def __init__(self, assignments: Assignments, crew: Crew) -> None:
         site = assignments.site
         self._assignments = assignments
-        self._rules = assignments.rules
-        self._has_knobs = False
-        self._looked_at: set[int] = set()
-        self._files_seen: set[tuple[str, Entry]] = set()
         self._site = site
         self._history = site.history
         self._budget = assignments.budget
         self._crew = crew
         self._objective = site.journal.latest(Objective)
+        self._tunables = Tunables(site, assignments.rules)
+        self._tunables.check_and_announce(crew)
 
     def next(self, *, goal_achieved: bool = False) -> Experiment | None:
         id_ = len(self._history.experiments) + 1
         proposal = self._crew.strategy.propose(self._situation(id_, goal_achieved))
         if proposal is None or (goal_achieved and proposal.operator != "prune"):
             return None
+        if (agent := self._agent(proposal)) is None:
+            return None
+        # Whoever works on the code next can mend a declaration that keeps the tuner out.
+        problem = self._tunables.problems.get(proposal.parent)
         return Experiment(
             id=id_,
             parent=proposal.parent,
             branch=self._branch(id_, proposal),
-            agent=OPERATOR_AGENTS.get(proposal.operator)
-            or proposal.agent
-            or self._crew.chosen.agent,
+            agent=agent,
             operator=proposal.operator,
-            advice=proposal.advice,
+            advice="\n".join(filter(None, [proposal.advice, problem])),
             merged=proposal.merged,
             trials=proposal.trials,
         )
+
+    def _agent(self, proposal: Proposal) -> str | None:
+        """Name who runs the proposal. A tuner with nothing to try gives way to another agent."""
+        if operator := OPERATOR_AGENTS.get(proposal.operator):
+            return operator
+        agent = proposal.agent or self._crew.chosen.agent
+        if agent != TUNER or self._has_points_left(proposal.parent):
+            return agent
+        other = next((name for name in self._crew.agents if name != TUNER), None)
+        if other is None and not self._budget.in_flight:
+            self._site.progress.event("The tuner finds no values left to try.")
+        return other
+
+    def _has_points_left(self, experiment: int) -> bool:
+        """Say whether a new study is sure of a trial, even if those in flight use all theirs."""
+        budget, usual = self._budget, self._site.config.agents.tuner.evaluations
+        if not self._tunables.can_tune(experiment):
+            return False
+        studies = [id_ for id_ in budget.in_flight if self._history.experiments[id_].agent == TUNER]
+        taken = len(self._history.evaluations) + sum(
+            1 + (budget.trials_for(id_) or usual) for id_ in studies
+        )
+        return not studies or taken < self._tunables.combinations(experiment)
 
     def _situation(self, id_: int, goal_achieved: bool) -> Situation:
         site, budget = self._site, self._budget
@@ -59,13 +82,14 @@ class Planner:
             experiments_left=budget.experiments_left(),
             evaluations_left=budget.affordable(),
             seconds_per_dollar=budget.seconds_per_dollar(),
-            can_tune=self._can_tune,
+            can_tune=lambda id_: self._has_operators and self._tunables.can_tune(id_),
             can_merge=lambda onto, other: (
                 self._has_operators and bool(merge_changes(site, onto, other))
             ),
             prunable_parts=self._prunable_parts,
             has_learned_values=lambda: self._has_learned_values,
             goal_achieved=goal_achieved,
+            declares_more=self._tunables.declares_more,
         )
 
     @cached_property
@@ -73,24 +97,6 @@ class Planner:
         """Not for an agent outside, nor where each evaluation is a model's call."""
         judged = bool(self._site.journal.latest(EvaluatorSpec).criteria)
         return bool(self._crew.agents) and not judged
-
-    def _can_tune(self, experiment: int) -> bool:
-        """Looking takes a while in a large repository, so stop once some constants are found."""
-        if self._has_operators and not self._has_knobs and experiment not in self._looked_at:
-            self._looked_at.add(experiment)
-            self._has_knobs = self._finds_knobs(self._site.commit_of(experiment))
-        return self._has_knobs
-
-    def _finds_knobs(self, commit: str) -> bool:
-        """In the files that are new. A find needs the rest too, which may show it to be a seed."""
-        from kapso.agents.tuner.discovery import has_knobs
-
-        site, files = self._site, self._site.workspace.files(commit)
-        new = [path for path, entry in files.items() if (path, entry) not in self._files_seen]
-        self._files_seen.update((path, files[path]) for path in new)
-        looks = [new] if len(new) == len(files) else [new, list(files)]
-        with site.worktree("bench", commit, {}) as bench:
-            return all(has_knobs(bench.path, each, self._rules, site.launch.goal) for each in looks)
 
     @cached_property
     def _has_learned_values(self) -> bool:

@@ -78,6 +78,9 @@ class Journal:
         self.audits: dict[int, Audit] = {}
         self.model_cost = 0.0
         self.evaluation_cost = 0.0
+        self.earlier_launch: Launch | None = None
+        """The launch that the latest resume replaced."""
+        self._earlier_outcome: Outcome | None = None
         self._latest: dict[type[Record], Record] = {}
         self._earlier_seconds = self._recorded_seconds = 0.0
         self._opened = time.monotonic()
@@ -139,6 +142,10 @@ class Journal:
         elif any(isinstance(record, _SYNCED_SOON) for record in records):
             self._syncer.request()
 
+    def withdraw_resume(self) -> None:
+        """Put back the launch and the outcome that a resume replaced, when it is refused."""
+        self.append(*filter(None, [self.earlier_launch, self._earlier_outcome]))
+
     def find(self, kind: type[R]) -> R | None:
         """The latest record of this kind, if any."""
         return cast(R | None, self._latest.get(kind))
@@ -180,9 +187,18 @@ class Journal:
         for _, elapsed, record in self.events():
             self._fold(record)
             self._earlier_seconds = self._recorded_seconds = elapsed
+        self._keep_tuner_permission()
+
+    def _keep_tuner_permission(self) -> None:
+        """Before version 3, to choose the tuner was to let it change all that it found."""
+        launch, chosen = self.find(Launch), self.find(AgentChosen)
+        if launch and chosen and chosen.agent == "tuner" and "tune" not in launch.model_fields_set:
+            self._latest[Launch] = launch.model_copy(update={"tune": ("*",)})
 
     def _fold(self, record: Record) -> None:  # noqa: C901  a case for each kind
         history = self.history
+        if isinstance(record, Launch):
+            self.earlier_launch, self._earlier_outcome = self.find(Launch), self.find(Outcome)
         self._latest[type(record)] = record
         match record:
             case Experiment():

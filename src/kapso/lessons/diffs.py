@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pygit2
 from pygit2.enums import RepositoryOpenFlag
 
-from kapso.agents.tuner.discovery import find_knobs
+from kapso.agents.tuner.discovery import EVERYTHING, find_knobs
 from kapso.agents.tuner.warm import lasting_names
 from kapso.errors import AgentUnavailable
 from kapso.evaluation.rules import EditRules
@@ -86,7 +86,7 @@ class Diffs:
         """All but the file's constants, and their values, as the tuner finds them."""
         text = _text(content)
         try:
-            knobs = find_knobs({path: text}, EditRules(), self._goal)
+            knobs = find_knobs({path: text}, EditRules(), self._goal, [EVERYTHING])
         except AgentUnavailable:  # a declaration that cannot be followed
             knobs = []
         constants = [knob.constant for knob in knobs]

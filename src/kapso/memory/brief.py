@@ -67,6 +67,8 @@ class Brief:
     hints: Sequence[str] = ()
     consult: Callable[["Brief"], Sequence[Reference]] | None = None
     advice: str = ""
+    invites_ranges: bool = False
+    """The tuner takes part, so the agent is asked to declare constants. A small model is not."""
     wanted_metric: str | None = None
     """Set when the job is to write the evaluator."""
     rejected: str | None = None

@@ -46,6 +46,7 @@ class ContextManager:
         answers: Sequence[str] = (),
         advice: str = "",
         consult: Callable[[Brief], Sequence[Reference]] | None = None,
+        invites_ranges: bool = False,
     ) -> Brief:
         """`evaluator` is the command that scores, and `evaluator_file` its script.
 
@@ -68,6 +69,7 @@ class ContextManager:
             advice=advice,
             hints=[hint.text for hint in self._history.hints],
             consult=consult,
+            invites_ranges=invites_ranges,
         )
 
     def evaluator_brief(

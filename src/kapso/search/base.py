@@ -27,7 +27,7 @@ class Situation:
     seconds_per_dollar: float
     """What a dollar is worth in time, going by the budgets."""
     can_tune: Callable[[int], bool]
-    """Whether that experiment's code may have constants to tune."""
+    """Whether that experiment's code has constants that the tuner may change, and values to try."""
     can_merge: Callable[[int, int], bool]
     """Whether the second experiment's change applies cleanly to the first, and is new."""
     prunable_parts: Callable[[], int]
@@ -36,6 +36,8 @@ class Situation:
     """Whether earlier campaigns left values for this code's constants, for the tuner to try."""
     goal_achieved: bool = False
     """The search is over, and only a `prune` is still welcome."""
+    declares_more: Callable[[int], bool] = lambda experiment: False
+    """Whether that experiment declared a constant or a range that the code before it lacked."""
 
 
 @dataclass(frozen=True)

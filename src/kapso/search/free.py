@@ -1,7 +1,8 @@
 """When to spend an experiment on an operator that costs no tokens: tune, merge or prune."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from kapso.journal.records import BASELINE, Experiment
 from kapso.search.bandit import FREE_OPERATORS, Bandit
@@ -90,11 +91,25 @@ class FreeOperators:
         if "tune" not in self.allowed or trials < FEWEST_TRIALS or running:
             return None
         tuned = {each.parent for each in self._known() if each.operator == "tune"}
-        untuned = (id_ for id_ in (situation.history.best, *self._promising()) if id_ not in tuned)
-        parent = next(
-            (id_ for id_ in untuned if self._is_news(id_) and situation.can_tune(id_)), None
-        )
+        news = filter(self._is_news, (situation.history.best, *self._promising()))
+        untuned = (id_ for id_ in chain(news, self._invitations()) if id_ not in tuned)
+        parent = next(filter(situation.can_tune, untuned), None)
         return None if parent is None else Proposal(parent, "tune", trials=trials)
+
+    def _invitations(self) -> Iterator[int]:
+        """Yield recent experiments that declared ranges, which alone need not move the score.
+
+        One that scores worse than the best counts only while the best has nothing to tune.
+        """
+        situation, best = self.situation, self.situation.history.best
+        newest = (
+            each for each, _ in self.bandit.recent[:10] if each.operator not in FREE_OPERATORS
+        )
+        scored = [each.id for each in newest if self._is_scored(each.id)]
+        for id_ in sorted(scored, key=self._rank, reverse=True):
+            outdone = self._beats(best, id_) and situation.can_tune(best)
+            if not outdone and situation.declares_more(id_):
+                yield id_
 
     def _is_news(self, id_: int) -> bool:
         """A change that hardly moved the score leaves the tuner nothing that it has not seen."""

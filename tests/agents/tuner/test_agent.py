@@ -55,6 +55,13 @@ async def test_it_spends_its_share(bench, share, spent):
     assert bench.trees[1] != bench.trees[0]
 
 
+async def test_with_no_budget_for_a_trial_it_submits_a_new_point(bench):
+    bench.budget = 0
+    report = await bench.experiment(5)
+    assert report.summary.startswith("Try X 1.0 → ")
+    assert bench.trees[1] != bench.trees[0]
+
+
 async def test_the_best_point_is_left_when_the_budget_ends(bench):
     bench.budget = 9
     report = await bench.experiment(50)

@@ -15,8 +15,8 @@ from kapso.evaluation.rules import EditRules
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
 
-def knobs(files, goal="", **rules):
-    return find_knobs(files, EditRules(files, evaluator_files=["evaluate.py"], **rules), goal)
+def knobs(files, goal="", tune=("*",), **rules):
+    return find_knobs(files, EditRules(files, evaluator_files=["evaluate.py"], **rules), goal, tune)
 
 
 def found(path, text):
@@ -207,6 +207,32 @@ def test_any_declaration_is_followed_or_explained(declaration, path):
         constants = []
         assert str(error).startswith(f"{path}:1: ")  # noqa: PT017
     assert all(axis_for(constant).position(constant.value) == 0 for constant in constants)
+
+
+@pytest.mark.parametrize(
+    ("tune", "names"),
+    [
+        ([], {"TILE"}),
+        (["RATE"], {"TILE", "RATE"}),
+        (["rate"], {"TILE"}),
+        (["RATE*", "net.*"], {"TILE", "RATE", "RATE_DECAY", "net.sizes[0]", "net.sizes[1]"}),
+        (["net.sizes[1]"], {"TILE", "net.sizes[1]"}),
+        (["", "a.py:*", "half", "SEED", "G"], {"TILE"}),
+        (["*"], {"TILE", "RATE", "RATE_DECAY", "net.sizes[0]", "net.sizes[1]", "a.py:6"}),
+    ],
+)
+def test_only_what_is_declared_or_named_is_a_knob(tune, names):
+    source = (
+        "TILE = 8  # kapso: 1..64\nRATE = 0.1\nRATE_DECAY = 0.9\nSEED = 4\n"
+        "G = 9.81  # kapso: fixed\nhalf = G * 0.5\n"
+    )
+    files = {"a.py": source, "b.json": '{"net": {"sizes": [8, 4]}}'}
+    assert {knob.label for knob in knobs(files, tune=tune)} == names
+
+
+def test_a_named_constant_is_not_crowded_out_by_likelier_ones():
+    source = "".join(f"N{n} = 5\n" for n in range(MOST_KNOBS)) + "def f(depth=3): ..."
+    assert [knob.label for knob in knobs({"a.py": source}, tune=["depth"])] == ["depth"]
 
 
 def test_only_evolve_blocks_are_searched():

@@ -14,7 +14,7 @@ SHUFFLE = False
 
 def suggested(values):
     texts = {"model.py": CODE}
-    knobs = find_knobs(texts, EditRules(texts), "")
+    knobs = find_knobs(texts, EditRules(texts), "", ["*"])
     names = lasting_names(knobs, texts)
     trials = Trials([axis_for(knob.constant) for knob in knobs], FAILED)
     found = suggestions([Reference("card", "id", "", "", {"values": [values]})], names, trials)

@@ -1,4 +1,4 @@
-"""The agent that needs no model: it finds the constants in the code and searches them."""
+"""The agent that needs no model: it searches the constants that it is permitted to change."""
 
 from kapso.agents.tuner.agent import TunerAgent
 

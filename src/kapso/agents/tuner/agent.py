@@ -24,8 +24,8 @@ _NO_EVALUATOR = (
     "pass --eval-command, or use a model (--model)."
 )
 _NO_KNOBS = (
-    "The tuner found no constants to search in the editable files. Mark one with a comment such "
-    "as `# kapso: 1..64`, or use a model (--model)."
+    "The tuner has no constants that it may change in the editable files. Declare one with a "
+    "comment such as `# kapso: 1..64`, or name it with --tune."
 )
 
 
@@ -52,7 +52,7 @@ class TunerAgent:
             raise AgentUnavailable(_NO_KNOBS)
         search = _Search(task, task.objective, code, self._study(task, task.objective, code))
         budget = self._evaluations if task.evaluations is None else task.evaluations
-        return await search.within(budget) if budget else search.untested()
+        return await search.within(budget)
 
     def _study(self, task: Task, objective: Objective, code: TunedCode) -> Study:
         shared, history = self._latest, task.history
@@ -86,15 +86,17 @@ class _Search:
                 self._task.announce(f"trial {len(self._tried) + 1} of {budget}")
                 if point is None or await self._reaches_target(point):
                     break
+        if not self._tried:  # the run that scores the experiment is then its one trial
+            return self._untested()
         best, inherited, ranks = self._trials.best, self._code.inherited, self._trials.ranks
         count = f"{len(self._tried)} trial{'s' * (len(self._tried) != 1)}"
         if ranks[best] <= ranks.get(inherited, FAILED):
             return self._leave(inherited, f"No better values in {count}")
         if best in self._trials.submitted:  # by another worker; a copy would waste this experiment
-            return self.untested()
+            return self._untested()
         return self._leave(best, f"Tune {self._code.describe(best)} ({count})")
 
-    def untested(self) -> Report:
+    def _untested(self) -> Report:
         point = self._study.ask(self._random)
         if point is None:
             return self._leave(self._code.inherited, "No values are left to try")
@@ -131,6 +133,8 @@ class _Search:
             trials=worth_keeping(self._tried, self._trials),
             point=point,
             edits=self._code.write(point),
+            tune=tuple(self._task.tune),
+            exhausted=self._code.is_finite and self._study.ask(self._random) is None,
         )
         tried = self._lessons_tried
         stored = memo.stored() | ({MEMO_KEY: tried} if tried else {})

@@ -1,6 +1,7 @@
 """The code that is being tuned: writes points into the worktree."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -56,11 +57,16 @@ class TunedCode:
         more = len(changes) - _MOST_DESCRIBED
         return ", ".join(changes[:_MOST_DESCRIBED]) + (f" and {more} more" if more > 0 else "")
 
+    @property
+    def is_finite(self) -> bool:
+        """Whether a study could try every point."""
+        return all(knob.constant.count_values() < math.inf for knob in self.knobs)
+
     def names(self) -> list[str]:
         return lasting_names(self.knobs, self._texts)
 
     def _find_knobs(self, texts: dict[str, str], task: Task) -> None:
-        self.knobs = find_knobs(texts, task.rules, task.brief.goal)
+        self.knobs = find_knobs(texts, task.rules, task.brief.goal, task.tune)
         self.space = hashlib.sha256(repr(self.knobs).encode()).hexdigest()[:12]
 
     def _edits(self, point: Point) -> tuple[Edit, ...]:

@@ -1,5 +1,6 @@
 """A constant in a file's text, and how another value is written in its place."""
 
+import math
 import re
 from dataclasses import dataclass
 from enum import IntEnum
@@ -33,6 +34,8 @@ class Bounds:
 
 @dataclass(frozen=True)
 class Constant:
+    """Its `repr` is stored as a digest (`Memo.space`): a new field must have `repr=False`."""
+
     start: int
     end: int
     name: str
@@ -41,6 +44,12 @@ class Constant:
     role: Role
     choices: tuple[str, ...] = ()
     bounds: Bounds | None = None
+
+    def count_values(self) -> float:
+        """Count the values that it can take: infinitely many for a float or a guessed range."""
+        if self.bounds and isinstance(self.value, int):
+            return float(self.bounds.high - self.bounds.low + 1)
+        return float(len(self.choices)) or math.inf
 
 
 def constant_at(text: str, start: int, end: int, name: str, role: Role) -> Constant | None:

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from kapso.agents.tuner.constants import Bounds, Constant, Role, read_number
 from kapso.errors import AgentUnavailable
 
+MARK = "kapso:"
+
 _COMMENT = re.compile(r"(?:<!--|//|/\*|\(\*|--|[#;%!])[ \t]{0,8}kapso:")
 _COMMENT_END = re.compile(r"\*/|\*\)|-->|\s(?:#|//|--)\s")
 _STRING = r""""(?:\\.|[^"\\])*"|'[^']*'"""
@@ -48,7 +50,7 @@ def read_declarations(path: str, text: str) -> Declarations:
 
 def _comments(path: str, text: str) -> Iterator[tuple[int, str, range]]:
     """Each declaration with the code that it is about: before it, or else on the next line."""
-    if "kapso:" not in text:
+    if MARK not in text:
         return
     commented = _python_comment_lines(text) if path.endswith(".py") else None
     lines = list(re.finditer(r"^.*$", f"{text}\n", re.MULTILINE))

@@ -1,8 +1,9 @@
-"""Chooses the knobs: the constants of a repository that are most worth searching."""
+"""Finds the constants of a repository, and chooses the knobs: those that the tuner may change."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from pathspec import GitIgnoreSpec
@@ -11,10 +12,10 @@ from kapso.agents.tuner.constants import Constant, Role, own_words, vocabulary, 
 from kapso.agents.tuner.declarations import read_declarations
 from kapso.agents.tuner.python_source import PythonSource
 from kapso.agents.tuner.settings_files import json_constants, toml_constants, yaml_constants
-from kapso.errors import AgentUnavailable
 from kapso.evaluation.rules import EditRules
 from kapso.evaluation.seeds import is_seed_name
 
+EVERYTHING = "*"
 MOST_KNOBS = 64  # and every declared one
 _MOST_PARSED_FILES = 150
 _LARGEST_FILE_BYTES = 300_000
@@ -50,39 +51,78 @@ _EVOLVE_BLOCK = re.compile(r"EVOLVE-BLOCK-START[^\n]*\n|EVOLVE-BLOCK-END")
 
 @dataclass(frozen=True)
 class Knob:
+    """Its `repr` is stored as a digest (`Memo.space`): a new field must have `repr=False`."""
+
     path: str
     line: int
     constant: Constant
 
     @property
+    def name(self) -> str:
+        """What `--tune` matches. A number inside an expression has no name of its own."""
+        return "" if self.constant.role is Role.INLINE else self.constant.name
+
+    @property
     def label(self) -> str:
-        if self.constant.role is Role.INLINE or not self.constant.name:
-            return f"{self.path}:{self.line}"
-        return self.constant.name
+        return self.name or f"{self.path}:{self.line}"
+
+    @property
+    def is_declared(self) -> bool:
+        return self.constant.role is Role.DECLARED
+
+    def matches(self, glob: str) -> bool:
+        """Brackets stand for themselves, since names such as `layers[0]` have them."""
+        if not self.name:
+            return glob == EVERYTHING
+        return fnmatchcase(self.name, glob.replace("[", "[[]"))
 
 
 def read_texts(root: Path, files: Sequence[str]) -> dict[str, str]:
-    """The small UTF-8 files, with their line ends and byte order mark."""
+    """Read those of `files` that may hold constants."""
     texts = {}
     for path in files:
         file = root / path
-        if path.endswith(_PROSE) or file.is_symlink() or not file.is_file():
+        if file.is_symlink() or not file.is_file() or file.stat().st_size > _LARGEST_FILE_BYTES:
             continue
-        if file.stat().st_size <= _LARGEST_FILE_BYTES:
-            try:
-                texts[path] = file.read_bytes().decode()
-            except UnicodeDecodeError:
-                continue
+        if (text := source_text(path, file.read_bytes())) is not None:
+            texts[path] = text
     return texts
 
 
-def find_knobs(texts: Mapping[str, str], rules: EditRules, goal: str) -> list[Knob]:
-    """The likeliest first. Offsets count from after a byte order mark."""
+def source_text(path: str, content: bytes) -> str | None:
+    """Decode a small UTF-8 file that is not prose, keeping line ends and byte order mark."""
+    if path.endswith(_PROSE) or len(content) > _LARGEST_FILE_BYTES:
+        return None
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def find_knobs(
+    texts: Mapping[str, str], rules: EditRules, goal: str, tune: Sequence[str]
+) -> list[Knob]:
+    """Find the constants that are declared or match a glob in `tune`, the likeliest first."""
+    return permitted(find_candidates(texts, rules, goal, undeclared=bool(tune)), tune)
+
+
+def permitted(candidates: Sequence[Knob], tune: Sequence[str]) -> list[Knob]:
+    knobs = [knob for knob in candidates if knob.is_declared or any(map(knob.matches, tune))]
+    return knobs[: max(sum(knob.is_declared for knob in knobs), MOST_KNOBS)]
+
+
+def find_candidates(
+    texts: Mapping[str, str], rules: EditRules, goal: str, *, undeclared: bool = True
+) -> list[Knob]:
+    """Find all that could be permitted, the likeliest first. Offsets skip a byte order mark.
+
+    Raises `AgentUnavailable` for a declaration that cannot be followed.
+    """
     texts = {path: text.removeprefix("\ufeff") for path, text in sorted(texts.items())}
     goal_words = set(words(goal))
     relevance = _relevance(texts, rules, goal)
     editable = sorted((p for p in texts if not rules.refusal(p)), key=lambda p: -relevance[p])
-    found = _undeclared(texts, editable)
+    found = _undeclared(texts, editable) if undeclared else {}
     knobs = [k for path in editable for k in _knobs_in(path, texts[path], found.get(path, []))]
 
     def priority(knob: Knob) -> float:
@@ -90,17 +130,7 @@ def find_knobs(texts: Mapping[str, str], rules: EditRules, goal: str) -> list[Kn
         named_in_goal = bool(name) and name <= goal_words
         return knob.constant.role + relevance[knob.path] + 4 * named_in_goal
 
-    knobs.sort(key=priority, reverse=True)
-    declared = sum(knob.constant.role is Role.DECLARED for knob in knobs)
-    return knobs[: max(declared, MOST_KNOBS)]
-
-
-def has_knobs(root: Path, files: Sequence[str], rules: EditRules, goal: str) -> bool:
-    """True also for a malformed declaration, which the tuner's run then reports."""
-    try:
-        return bool(find_knobs(read_texts(root, files), rules, goal))
-    except AgentUnavailable:
-        return True
+    return sorted(knobs, key=priority, reverse=True)
 
 
 def _relevance(texts: Mapping[str, str], rules: EditRules, goal: str) -> dict[str, float]:

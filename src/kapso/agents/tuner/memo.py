@@ -5,6 +5,7 @@ import sys
 
 from pydantic import JsonValue, ValidationError
 
+from kapso.agents.tuner.discovery import EVERYTHING
 from kapso.agents.tuner.trials import Point, Rank, Trials
 from kapso.journal.history import History
 from kapso.record import Record
@@ -30,6 +31,10 @@ class Memo(Record):
     """What was left in the worktree."""
     edits: tuple[Edit, ...]
     """The same as text, so that a child can get the origin's code back."""
+    tune: tuple[str, ...] = (EVERYTHING,)
+    """The `--tune` globs at the time. Before they existed, the tuner searched all that it found."""
+    exhausted: bool = False
+    """The study found no point left to try."""
 
     def stored(self) -> dict[str, JsonValue]:
         return {"tuner": self.model_dump(mode="json")}

@@ -13,6 +13,7 @@ from kapso.runtime.process import ProcessRunner
 from kapso.search.base import SearchStrategy, SearchStrategyFactory
 
 EXTERNAL = "external"
+TUNER = "tuner"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,25 @@ class Crew:
     @property
     def agent(self) -> CodingAgentInterface | None:
         return self.agents.get(self.chosen.agent)
+
+    @property
+    def tunes_alone(self) -> bool:
+        return list(self.agents) == [TUNER]
+
+    @property
+    def runs_tuner(self) -> bool:
+        return runs_tuner(self.chosen, self.mode)
+
+
+def runs_tuner(chosen: AgentChosen, mode: Mode) -> bool:
+    """Say whether the tuner can get a turn, as an agent or as the `tune` operator."""
+    if chosen.agent == EXTERNAL:
+        return False
+    if TUNER in (chosen.agent, *(other.type for other in mode.other_agents)):
+        return True
+    strategy = mode.search_strategy
+    operators = strategy.params.get("operators")
+    return strategy.type != "linear" and (not isinstance(operators, list) or "tune" in operators)
 
 
 def hire(
@@ -60,7 +80,7 @@ def hire(
         models=[client for _, client in engaged.values() if client],
         counsel=agent if isinstance(agent, Adviser) else model,
         strategy=_strategy(
-            StrategyChoice(type="linear") if list(engaged) == ["tuner"] else mode.search_strategy
+            StrategyChoice(type="linear") if list(engaged) == [TUNER] else mode.search_strategy
         ),
         workers=launch.workers or mode.workers,
         mode=mode,

@@ -1,0 +1,154 @@
+"""Finds what the tuner may change in each experiment's code, and refuses a launch with nothing."""
+
+import math
+import shlex
+from collections.abc import Sequence
+
+from pygit2.enums import FileMode
+
+from kapso.agents.auto import HOW_TO_GET_A_MODEL
+from kapso.agents.tuner.declarations import MARK
+from kapso.agents.tuner.discovery import (
+    EVERYTHING,
+    Knob,
+    find_candidates,
+    find_knobs,
+    permitted,
+    source_text,
+)
+from kapso.agents.tuner.memo import memo_of
+from kapso.campaign.opening.crew import Crew
+from kapso.campaign.site import Site
+from kapso.errors import AgentUnavailable, InputError
+from kapso.evaluation.rules import EditRules
+from kapso.report.text import table
+from kapso.text import one_line, printable
+from kapso.workspace.repository import Entry
+
+_MOST_LISTED = 20
+_HOW_TO_DECLARE = "declare a range in the code, as in `DEPTH = 4  # kapso: 1..64`"
+
+
+class Tunables:
+    """The constants that have a `kapso:` comment or match a `--tune` glob."""
+
+    def __init__(self, site: Site, rules: EditRules) -> None:
+        self._site, self._rules, self._history = site, rules, site.history
+        self._goal, self._tune = site.launch.goal, site.launch.tune
+        self._knobs: dict[int, list[Knob]] = {}
+        self._unmarked: set[Entry] = set()
+        self._exhausted: set[int] = set()
+        self._memos_read: set[int] = set()
+        self.problems: dict[int, str] = {}
+        """By experiment: why a declaration in its code cannot be followed."""
+
+    def check(self, crew: Crew, commit: str) -> None:
+        """Raise `InputError` if a glob matches nothing, or a lone tuner has nothing to change."""
+        earlier, begun = self._site.journal.earlier_launch, bool(self._history.experiments)
+        # An agent may have renamed what a glob matched, which must not keep a resume from going on.
+        accepted = earlier.tune if earlier and begun else ()
+        globs = [glob for glob in self._tune if glob not in accepted]
+        if not globs and (begun or not crew.tunes_alone):
+            return
+        try:
+            candidates = find_candidates(self._texts(commit), self._rules, self._goal)
+        except AgentUnavailable as error:
+            raise InputError(str(error)) from None
+        for glob in globs:
+            # An agent may yet write the constants that `*` stands for.
+            if glob != EVERYTHING and not any(knob.matches(glob) for knob in candidates):
+                cause = f"--tune {shlex.quote(glob)} matches no constant in the editable files."
+                raise InputError(f"{cause}\n{_remedy(candidates)}")
+        if crew.tunes_alone and not permitted(candidates, self._tune):
+            raise InputError(
+                "The tuner has nothing that it may change: it needs a `kapso:` comment or --tune.\n"
+                f"{_remedy(candidates)}\n"
+                f"To have a model edit the code instead, {HOW_TO_GET_A_MODEL}."
+            )
+
+    def check_and_announce(self, crew: Crew) -> None:
+        """Check the best code of an open campaign, and tell the user what the tuner may change."""
+        site, best = self._site, self._history.best
+        try:
+            self.check(crew, site.commit_of(best))
+        except InputError:
+            site.journal.withdraw_resume()
+            raise
+        if not crew.runs_tuner:
+            if self._tune:
+                site.progress.say("--tune has no effect: this mode or agent runs no tuner.")
+        elif knobs := self.knobs(best):
+            labels = one_line(", ".join(knob.label for knob in knobs), 300)
+            site.progress.say(table([("Tunable", labels)]))
+
+    def knobs(self, experiment: int) -> list[Knob]:
+        """List what a study of this experiment's code would search."""
+        origin = self._origin(experiment)
+        if origin not in self._knobs:
+            texts = self._texts(self._site.commit_of(origin), marked_only=not self._tune)
+            try:
+                self._knobs[origin] = find_knobs(texts, self._rules, self._goal, self._tune)
+            except AgentUnavailable as error:
+                self._knobs[origin], self.problems[origin] = [], str(error)
+                self._site.progress.notice(f"Experiment {origin} cannot be tuned. {error}")
+        return self._knobs[origin]
+
+    def can_tune(self, experiment: int) -> bool:
+        """Say whether a study of this experiment's code has anything to try."""
+        for id_ in self._history.submissions.keys() - self._memos_read:
+            self._memos_read.add(id_)
+            memo = memo_of(self._history, id_)
+            if memo and memo.exhausted and memo.tune == self._tune:
+                self._exhausted |= {memo.origin, self._history.experiments[id_].parent}
+        return self._origin(experiment) not in self._exhausted and bool(self.knobs(experiment))
+
+    def declares_more(self, experiment: int) -> bool:
+        """Say whether it declares a constant or a range that the code before its idea did not."""
+        now, before = (
+            {
+                (knob.path, knob.constant.name, knob.constant.bounds, knob.constant.choices)
+                for knob in self.knobs(id_)
+                if knob.is_declared
+            }
+            for id_ in (experiment, self._history.change_base(experiment))
+        )
+        return bool(now - before)
+
+    def combinations(self, experiment: int) -> float:
+        """Count the points that a study could try. A float or a guessed range gives infinity."""
+        return math.prod(knob.constant.count_values() for knob in self.knobs(experiment))
+
+    def _origin(self, experiment: int) -> int:
+        """The tuner goes on with the study of the code that its own work began from."""
+        memo = memo_of(self._history, experiment)
+        return memo.origin if memo and memo.tune == self._tune else experiment
+
+    def _texts(self, commit: str, *, marked_only: bool = False) -> dict[str, str]:
+        """With `marked_only`, a file without a declaration is read just once in the campaign."""
+        workspace, texts = self._site.workspace, {}
+        for path, entry in workspace.files(commit).items():
+            if entry.mode == FileMode.LINK or (marked_only and entry in self._unmarked):
+                continue
+            content = workspace.read(entry)
+            if marked_only and MARK.encode() not in content:
+                self._unmarked.add(entry)
+            elif (text := source_text(path, content)) is not None:
+                texts[path] = text
+        return texts
+
+
+def _remedy(candidates: Sequence[Knob]) -> str:
+    """List the constants that `--tune` could name, and say how to permit them."""
+    if not candidates:
+        return f"No constant was found in Python, JSON, YAML or TOML, so {_HOW_TO_DECLARE}."
+    named = [knob for knob in candidates if knob.name][:_MOST_LISTED]
+    lines = [f"  {k.name} = {k.constant.value}  ({k.path}:{k.line})" for k in named]
+    if more := len(candidates) - len(named):
+        lines.append(f"  {more} {'more' if named else 'without a name'}")
+    one = f"--tune {shlex.quote(named[0].name)} for one, or " if named else ""
+    listing = printable("\n".join(lines))
+    return (
+        f"Candidates:\n{listing}\n"
+        "The tuner keeps any value that scores better, so permit only those that are safe to "
+        f"change. Pass {one}--tune '{EVERYTHING}' for all, or {_HOW_TO_DECLARE}."
+    )
