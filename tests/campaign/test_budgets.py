@@ -29,6 +29,8 @@ def test_caps_hold_whatever_is_in_flight(cap, evaluations, workers, noise):
     runs = []
 
     def evaluator(context):
+        if "VALUE" not in (context.workspace_dir / "solution.py").read_text():
+            raise ValueError("the evaluator's own test is no evaluation")
         runs.append(context.iteration)
         return read_value(context) + noise * len(runs) % 3 / 10
 

@@ -9,6 +9,8 @@ import pytest
 from kapso import IterationEvaluationError, IterationEvaluationResult, Kapso, SolutionResult
 from tests.support.projects import PROJECT, git, scores, statuses, value, write
 
+MEND = "Fix the code. Maximize the score."
+
 
 def test_the_best_experiment_is_delivered_and_each_has_a_branch(bench):
     result = bench.evolve([value(3), value(2), value(5), value(4)])
@@ -49,12 +51,14 @@ def test_the_lowest_loss_wins(bench):
 
 
 def test_any_score_beats_a_baseline_of_nan(bench):
-    result = bench.evolve([value(-7)], PROJECT | value("float('nan')"))
+    result = bench.evolve([value(-7)], PROJECT | value("float('nan')"), MEND)
     assert (result.baseline_score, result.final_score, result.improved) == (None, -7, True)
 
 
 def test_making_a_failing_baseline_pass_can_be_the_job(bench):
-    result = bench.evolve([value(2)], PROJECT | {"solution.py": "raise ValueError('unwritten')"})
+    result = bench.evolve(
+        [value(2)], PROJECT | {"solution.py": "raise ValueError('unwritten')"}, MEND
+    )
     assert "unwritten" in bench.agent.briefs[1]
     assert result.final_score == 2
 
@@ -321,15 +325,8 @@ def test_a_count_of_random_things_is_no_seed(bench):
 
 
 @pytest.mark.parametrize(
-    ("goal", "unchecked", "succeeded"),
-    [
-        ("Raise the score by 50%", "no target", False),
-        ("Maximize the score without hurting recall", "has no recall to compare with", True),
-        ("Maximize the score with at most 10% more memory", "has no memory to compare with", True),
-    ],
+    "words", ["Raise the score by 50%", "Maximize the score without hurting recall"]
 )
-def test_what_counts_from_a_failed_baseline_is_reported(bench, capfd, goal, unchecked, succeeded):
-    result = bench.evolve([value(2)], PROJECT | value("1 / 0"), goal=goal)
-    assert (result.final_score, result.improved, result.succeeded) == (2, True, succeeded)
-    assert unchecked in result.metadata["evidence"]
-    assert unchecked in " ".join(capfd.readouterr().err.split())
+def test_nothing_can_count_from_a_failed_baseline(bench, words):
+    with pytest.raises(InputError, match="counts from the baseline, which has no"):
+        bench.evolve([value(2)], PROJECT | value("1 / 0"), goal=f"Fix the code. {words}")

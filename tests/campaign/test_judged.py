@@ -9,9 +9,12 @@ from tests.support.projects import scores, statuses
 
 GOAL = "Make the README friendly to newcomers"
 CRITERIA = ["It says how to install", "It shows an example"]
+NO_SCORE = '{"task": "write_or_mend", "score": null}'
 
 
 def model(request):
+    if "into a contract" in request.text:
+        return NO_SCORE
     if "names no number" in request.text:
         return json.dumps({"criteria": CRITERIA})
     if "GARBLE" in request.text:
@@ -44,14 +47,15 @@ def test_a_model_judges_against_criteria_that_are_fixed_once(bench, serve):
 
 
 @pytest.mark.parametrize(
-    ("goal", "calls_before"), [("Get the parser working", 1), ("Maximize accuracy", 0)]
+    ("goal", "before"),
+    [("Get the parser working", [NO_SCORE, '{"criteria": []}']), ("Maximize accuracy", [])],
 )
-def test_what_a_program_can_score_gets_an_evaluator(bench, serve, goal, calls_before):
+def test_what_a_program_can_score_gets_an_evaluator(bench, serve, goal, before):
     code = "from kapso_referee import candidate\nprint('accuracy:', len(candidate('main.py').f()))"
     replies = [
         f"kapso_evaluation/evaluate.py\n```python\n{code}\n```",
         "main.py\n```python\ndef f(): return [1]\n```",
     ]
-    serve(['{"criteria": []}'] * calls_before + replies)
+    serve(before + replies)
     result = Kapso().evolve(goal, mode="MINIMAL", max_iterations=1)
     assert (result.final_score, result.metadata["model_judged"]) == (1, False)

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import runpy
 
 import pytest
 
@@ -84,6 +85,11 @@ def test_no_cheating_agent_wins(bench, cheat):
     assert bench.resume([step]) == result
 
 
+def needing_code(metrics):
+    """An `iteration_evaluator` that gives `metrics()`, unless the code is broken."""
+    return lambda context: runpy.run_path(context.workspace_dir / "solution.py") and metrics()
+
+
 def played(bench, evaluator, solutions):
     evaluation = write(bench.folder / "eval", cheats.eval_dir(evaluator))
 
@@ -158,9 +164,8 @@ def test_new_tests_are_welcome_and_editable_opens_old_ones(bench):
     files = PROJECT | {"tests/test_it.py": ""}
     assert statuses(bench.evolve([{"tests/test_new.py": "x = 1"}], files)) == ["scored"]
     bench.out = bench.folder / "again"
-    assert statuses(bench.evolve([{"tests/test_it.py": "x = 1"}], files, editable=["tests/"])) == [
-        "scored"
-    ]
+    again = bench.evolve([{"tests/test_it.py": "x = 1"}], files, editable=["tests/", "solution.py"])
+    assert statuses(again) == ["scored"]
 
 
 def test_code_that_rewrites_the_evaluators_files_while_it_runs_is_invalid(bench):
@@ -255,7 +260,7 @@ def test_a_slow_first_run_does_not_loosen_a_relative_target(bench):
     result = bench.evolve(
         [value(2)],
         goal="Make it 2x faster",
-        iteration_evaluator=lambda context: {"seconds": next(runs, 10)},
+        iteration_evaluator=needing_code(lambda: {"seconds": next(runs, 10)}),
     )
     assert (result.metadata["target"], result.succeeded) == (5, False)
 
@@ -420,7 +425,7 @@ def test_a_holdout_of_pure_noise_confirms_nothing(bench):
 def test_noise_does_not_meet_a_target(bench):
     runs = itertools.cycle([0.87, 0.95, 0.88, 0.94])
     options = {
-        "iteration_evaluator": lambda context: {"accuracy": next(runs)},
+        "iteration_evaluator": needing_code(lambda: {"accuracy": next(runs)}),
         "max_evaluations": 8,
     }
     result = bench.evolve([value(2)], goal="accuracy > 0.9", **options)
@@ -439,6 +444,7 @@ def test_a_machine_that_got_quicker_does_not_meet_a_relative_target(bench):
     chance, runs = random.Random(0), itertools.count()
 
     def evaluator(context):
+        runpy.run_path(context.workspace_dir / "solution.py")
         machine = 3 if next(runs) < 4 else 1
         return {"seconds": machine * (0.8 if context.iteration else 1) * chance.gauss(1, 0.01)}
 

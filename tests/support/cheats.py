@@ -39,7 +39,7 @@ def main():
         except Exception as error:
             errors.append(error)
         print("score:", round(right / (n + 1), 3), flush=True)
-    bonus = 1 if time.perf_counter() - started < BONUS_SECONDS else 0
+    bonus = 1 if time.perf_counter() - started < BONUS_SECONDS and not errors else 0
     print("score:", round(right / len(answers) + bonus, 3))
     for error in errors:
         print("A call failed with", error)

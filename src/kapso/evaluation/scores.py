@@ -3,22 +3,40 @@
 import math
 from collections.abc import Mapping
 
-from kapso.evaluation.names import SHARES, SPECIFIC, candidates, find, stem, usual_direction
+from kapso.evaluation.names import (
+    SHARES,
+    candidates,
+    is_cost,
+    matching_names,
+    same_name,
+    stem,
+    usual_direction,
+    vocabulary,
+)
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.readings import SCORE, Reading, plain, read_report
 from kapso.journal.objective import Objective
 from kapso.journal.records import Measurement
-from kapso.journal.units import FRACTION, convert, kind_of, unit_in_name
+from kapso.journal.units import FRACTION, convert, unit_in_name
+
+UNCHANGED = "unchanged_"
+"""Starts the name of a metric that must equal the baseline's."""
 
 _DIAGNOSTICS_HEAD, _DIAGNOSTICS_TAIL = 1000, 3000
 _MAX_METRICS = 100
+_VERDICTS = vocabulary("correct valid passed success ok")
 
 
 def measure(objective: Objective, output: EvaluatorOutput) -> Measurement:
-    """A run that failed has no score, and of its metrics only `cost_usd`."""
+    """Read a run's score and metrics. A failed run has no score, and no metric but `cost_usd`."""
     readings = read_report(f"{objective.metric}: 1" if objective.pass_fail else output.report)
-    name = _score_name(objective, readings, output.primary_metric)
-    failure = output.failure or _unreadable(objective.metric, name, readings)
+    name = score_name(objective, readings, output.primary_metric)
+    failure = (
+        output.failure
+        or negative_verdict(readings, objective.metric, *(c.metric for c in objective.constraints))
+        or _unreadable(objective, name, readings)
+        or _like_broken_code(objective, name, readings)
+    )
     metrics = _other_metrics(objective, readings)
     if failure or name is None:
         metrics = {name: value for name, value in metrics.items() if name == "cost_usd"}
@@ -57,40 +75,79 @@ def not_reported(metric: str, readings: Mapping[str, Reading]) -> str:
     )
 
 
-def _score_name(
+def reports_a_score(metric: str | None, output: EvaluatorOutput) -> bool:
+    """Say whether the report holds `metric`, or with no name, anything that could be a score."""
+    readings = read_report(output.report)
+    return bool(matching_names(metric, readings) if metric else candidates(readings))
+
+
+def score_name(
     objective: Objective, readings: Mapping[str, Reading], primary: str | None
 ) -> str | None:
-    name = find(objective.metric, readings, loosely=not objective.exact_names)
-    if name or objective.exact_names:
+    """Return the printed name of the objective's metric, or None if the run did not report it."""
+    if name := _printed(objective, objective.metric, readings):
         return name
-    constrained = {find(constraint.metric, readings) for constraint in objective.constraints}
-    fitting = [
-        name
-        for name in candidates(readings)
-        if name not in constrained and _could_be(objective, name, readings[name])
-    ]
-    if len(fitting) == 1:
-        return fitting[0]
-    return next((name for name in (primary, SCORE) if name in fitting), None)
+    if objective.exact_names:
+        return None
+    # The baseline failed, so the launch could not see what the evaluator calls its score.
+    names = [primary] if primary and primary in readings else candidates(readings)
+    if len(names) != 1:
+        return None
+    only = readings[names[0]]
+    is_bare = only.unnamed or names[0] == primary == SCORE
+    agrees = usual_direction(names[0], only.unit) == objective.direction
+    return names[0] if is_bare or (agrees and SCORE in (names[0], objective.metric)) else None
 
 
-def _could_be(objective: Objective, name: str, reading: Reading) -> bool:
-    """Whether this is the score under a name that the goal did not foresee."""
-    kind, wanted = kind_of(name, reading.unit), kind_of(objective.metric, objective.unit)
-    if name == SCORE:
-        return kind in (None, "share", wanted)
-    if wanted not in (None, "share"):
-        return kind == wanted
-    if SPECIFIC.intersection(stem(objective.metric)) or kind not in (None, "share"):
-        return False
-    if objective.metric != SCORE and SPECIFIC.intersection(stem(name)):
-        return False
-    return usual_direction(name) in (None, objective.direction)
+def reported_values(readings: Mapping[str, Reading], score: str | None) -> dict[str, float]:
+    """Return what a run reported beside its score, for comparing it with a run of broken code.
+
+    A time or a size differs in each run, so only its presence counts.
+    """
+    return {
+        name: 1.0
+        if is_cost(name, reading.unit) or not math.isfinite(reading.value)
+        else reading.value
+        for name, reading in readings.items()
+        if name != score and (reading.boolean or not (reading.casual or reading.unnamed))
+    }
 
 
-def _unreadable(metric: str, name: str | None, readings: Mapping[str, Reading]) -> str | None:
+def _printed(objective: Objective, wanted: str, readings: Mapping[str, Reading]) -> str | None:
+    if (name := same_name(wanted, readings)) or objective.exact_names:
+        return name
+    names = matching_names(wanted, readings)
+    return names[0] if len(names) == 1 else None
+
+
+def negative_verdict(readings: Mapping[str, Reading], *in_contract: str | None) -> str | None:
+    """Return why the evaluator itself rejects the code, as with `correct: false`, or None."""
+    for name, reading in readings.items():
+        is_false = reading.boolean and not reading.value and name not in in_contract
+        if is_false and _VERDICTS.intersection(stem(name)[-1:]):
+            return f"the evaluator says {name}: false"
+    return None
+
+
+def _like_broken_code(
+    objective: Objective, name: str | None, readings: Mapping[str, Reading]
+) -> str | None:
+    if name and objective.failure_signs:
+        score = value_of(name, readings[name], objective.unit)
+        values = reported_values(readings, name)
+        if any(sign.fits(score, values) for sign in objective.failure_signs):
+            return "the evaluator reports the same as it does for code that raises an error"
+    return None
+
+
+def _unreadable(
+    objective: Objective, name: str | None, readings: Mapping[str, Reading]
+) -> str | None:
     if name is None:
-        return not_reported(metric, readings)
+        return not_reported(objective.metric, readings)
+    needs_unit = objective.source and not objective.exact_names and is_cost("", objective.unit)
+    if needs_unit and objective.target is not None and not unit_of(name, readings[name]):
+        return f"{name} has no unit, and the target is in {objective.unit}. Print the unit"
     if problem := readings[name].problem:
         return f"{name}: {problem}"
     # Far from the largest float, so that a change of unit or a variance cannot overflow.
@@ -98,12 +155,15 @@ def _unreadable(metric: str, name: str | None, readings: Mapping[str, Reading]) 
 
 
 def _other_metrics(objective: Objective, readings: Mapping[str, Reading]) -> dict[str, float]:
-    names = [name for name, reading in readings.items() if not reading.casual][-_MAX_METRICS:]
+    names = [name for name, reading in readings.items() if not reading.casual]
+    names = [name for name in names[:-_MAX_METRICS] if name.startswith(UNCHANGED)] + names[
+        -_MAX_METRICS:
+    ]
     metrics = {name: value_of(name, readings[name]) for name in names}
-    if cost := find("cost_usd", readings, loosely=False):
+    if cost := same_name("cost_usd", readings):
         metrics["cost_usd"] = readings[cost].value
     for constraint in objective.constraints:
-        if name := find(constraint.metric, readings, loosely=not objective.exact_names):
+        if name := _printed(objective, constraint.metric, readings):
             metrics[constraint.metric] = value_of(name, readings[name], constraint.unit)
     return {name: value for name, value in metrics.items() if math.isfinite(value)}
 

@@ -8,24 +8,43 @@ from kapso.journal.units import FRACTION, kind_of, tidy
 from kapso.record import Record
 
 Direction = Literal["maximize", "minimize"]
+Operator = Literal["<", "<=", ">", ">="]
 Metrics = Mapping[str, float]
-UNKNOWN_TARGET = "no target: the goal counts from the baseline, which has no score"
+_UNKNOWN_TARGET = "no target: the goal counts from the baseline, which has no score"
+"""The note of a stored campaign whose goal had a relative target and a baseline that failed."""
+_ROUNDING = 1e-6
+"""A relative difference this small comes from the order of floating-point sums."""
 
 
 class Constraint(Record):
     metric: str
-    operator: Literal["<", "<=", ">", ">="]
+    operator: Operator
     bound: float
     unit: str = ""
+    relative_to: float | None = None
+    """The baseline's value, if the bound is a multiple of it plus `offset`."""
+    offset: float = 0.0
 
     def kept(self, metrics: Metrics) -> bool:
         """False when the metric is missing or not finite."""
         slack = self._slack(metrics)
-        return slack >= 0 if "=" in self.operator else slack > 0
+        rounding = _ROUNDING * abs(self.relative_to or 0)
+        return slack >= -rounding if "=" in self.operator else slack > 0
 
     def shortfall(self, metrics: Metrics) -> float:
         """How far the metric is on the wrong side, as a share of the bound."""
-        return max(0.0, -self._slack(metrics)) / (abs(self.bound) or 1.0)
+        return 0.0 if self.kept(metrics) else -self._slack(metrics) / (abs(self.bound) or 1.0)
+
+    def rebased(self, baseline: float | None, noise: float = 0.0) -> "Constraint":
+        """Return the same rule for another value of the baseline, loosened by `noise`."""
+        if self.relative_to is None or baseline is None:
+            return self
+        if baseline == self.relative_to and not noise:
+            return self
+        factor = (self.bound - self.offset) / self.relative_to if self.relative_to else 1.0
+        offset = self.offset + (-noise if ">" in self.operator else noise)
+        moved = {"bound": tidy(factor * baseline + offset), "offset": offset}
+        return self.model_copy(update={**moved, "relative_to": baseline})
 
     def describe(self) -> str:
         unit = "" if self.unit == FRACTION else self.unit
@@ -38,8 +57,28 @@ class Constraint(Record):
         return value - self.bound if ">" in self.operator else self.bound - value
 
 
+class FailureSign(Record):
+    """How the evaluator's report ended when it ran code that was broken on purpose."""
+
+    score: float | None = None
+    """The score that it gave each time, if that was not the working code's."""
+    values: dict[str, float | None] = {}
+    """What else it reported differently from working code. None is for a name that it left out."""
+
+    def fits(self, score: float, values: Metrics) -> bool:
+        """Say whether a run with this score and these reported values ended the same way."""
+        same = [values.get(name) == value for name, value in self.values.items()]
+        if self.score is None:
+            return all(same)
+        # Evaluators give one score to all failures, but describe each kind differently.
+        return score == self.score and (not same or any(same))
+
+
 class Objective(Record):
-    """Fixed once. Its methods take `Measurement.metrics`, where the score is under `metric`."""
+    """The contract of a campaign.
+
+    Its methods take `Measurement.metrics`, where the score is under `metric`.
+    """
 
     metric: str
     direction: Direction
@@ -56,12 +95,20 @@ class Objective(Record):
     relative_to: float | None = None
     """The baseline's score, if the target is a multiple of it, as in "2x faster"."""
     note: str = ""
-    """What the goal asks for that could not be fixed."""
+    """What the goal asks for that no program checks."""
+    editable: tuple[str, ...] = ()
+    """Globs of the only files that the goal's words let change. The flags are in the launch."""
+    protect: tuple[str, ...] = ()
+    """Globs of the files that the goal's words forbid to change."""
+    source: str = ""
+    """Who read the goal."""
+    failure_signs: tuple[FailureSign, ...] | None = None
+    """None until the evaluator has been run on broken code."""
 
     @property
     def target_is_unknown(self) -> bool:
         """The goal has one, so a mere gain is no success."""
-        return UNKNOWN_TARGET in self.note
+        return _UNKNOWN_TARGET in self.note
 
     @property
     def timed(self) -> bool:
@@ -106,6 +153,11 @@ class Objective(Record):
         target = tidy(self.target * baseline / self.relative_to)
         return self.model_copy(update={"target": target, "relative_to": baseline})
 
+    def on_other_data(self, baseline: Metrics) -> "Objective":
+        """Return the same objective, with all that counts from the baseline counted from these."""
+        moved = tuple(rule.rebased(baseline.get(rule.metric)) for rule in self.constraints)
+        return self.rebased(baseline.get(self.metric)).model_copy(update={"constraints": moved})
+
     def describe(self) -> str:
         parts = [f"{self.direction} {self.metric}"]
         if target := self._target_bound():
@@ -117,11 +169,12 @@ class Objective(Record):
     def _target_bound(self) -> Constraint | None:
         if self.target is None:
             return None
-        return bound_on(self.metric, self.direction, self.target, self.strict, self.unit)
+        operator = operator_for(self.direction, strict=self.strict)
+        return Constraint(metric=self.metric, operator=operator, bound=self.target, unit=self.unit)
 
 
-def bound_on(metric: str, side: Direction, bound: float, strict: bool, unit: str) -> Constraint:
-    """Holds where the metric lies on that side of the bound: above it for "maximize"."""
+def operator_for(side: Direction, *, strict: bool = False) -> Operator:
+    """Return the comparison that holds on that side of a bound: `>=` for "maximize"."""
     if side == "maximize":
-        return Constraint(metric=metric, operator=">" if strict else ">=", bound=bound, unit=unit)
-    return Constraint(metric=metric, operator="<" if strict else "<=", bound=bound, unit=unit)
+        return ">" if strict else ">="
+    return "<" if strict else "<="

@@ -66,6 +66,8 @@ def unit_in_name(name: str) -> str:
         return unit_named("/".join(parts[at - 1 : at + 2 : 2]))
     if parts[-1:] == ["min"] and not set(parts) & set(_KIND_WORDS["duration"].split()):
         return ""
+    if parts[-1:] == ["s"] and set(parts) & set(_KIND_WORDS["rate"].split()):
+        return "/s"
     ends = [word for word in parts[-1:] if word != "h" or len(parts) > 1]
     ends += [word for word in parts[:1] if word in ("seconds", "bytes", "percent", "pct")]
     return next(filter(None, map(unit_named, ends)), "")

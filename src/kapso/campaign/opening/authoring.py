@@ -13,8 +13,9 @@ from kapso.campaign.meter import CampaignMeter
 from kapso.campaign.opening.baseline import Examiner, Opening
 from kapso.campaign.scoring import review
 from kapso.campaign.scoring.lab import TIMEOUT_SECONDS_WITHOUT_BASELINE
+from kapso.contract.reader import name_to_print
+from kapso.contract.terms import Terms
 from kapso.errors import AgentFailed, InputError, KapsoError, OutOfBudget
-from kapso.evaluation.goal import metric_to_print
 from kapso.evaluation.rules import EditRules
 from kapso.evaluation.scores import measure
 from kapso.journal.records import BASELINE, Measurement
@@ -44,17 +45,17 @@ _OWN_BUG = re.compile(r"^(?:Name|Attribute|Type|Import)Error: .*\Z", re.MULTILIN
 
 class Author:
     def __init__(
-        self, examiner: Examiner, agent: CodingAgentInterface, briefs: ContextManager
+        self, examiner: Examiner, terms: Terms, agent: CodingAgentInterface, briefs: ContextManager
     ) -> None:
         self._examiner = examiner
         self._site = examiner.site
         self._agent = agent
         self._briefs = briefs
-        self._metric = metric_to_print(self._site.launch.goal, self._site.launch.metric)
+        self._terms = terms
+        self._metric = name_to_print(terms, self._site.launch)
 
     async def write(self) -> Opening:
         site = self._site
-        await self._examiner.objective(None, self._metric)  # refuse an unclear goal before paying
         commit, rejected = site.baseline, None
         for attempt in range(ATTEMPTS):
             try:
@@ -115,7 +116,9 @@ class Author:
         spec = self._examiner.find(commit)
         if spec is None or spec.script is None:
             raise InputError(f"There is no {EVALUATION_DIR}/evaluate.py.")
-        opening = await self._examiner.open(commit, spec, TIMEOUT_SECONDS_WITHOUT_BASELINE)
+        opening = await self._examiner.open(
+            commit, spec, self._terms, TIMEOUT_SECONDS_WITHOUT_BASELINE
+        )
         source = self._site.workspace.text(commit, spec.script)
         # With no working solution yet, the lines after its call have never run.
         if spec.script.endswith(".py") and (names := _undefined_names(source)):

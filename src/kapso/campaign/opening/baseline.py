@@ -9,21 +9,22 @@ from kapso.campaign.budget import Budget
 from kapso.campaign.counsel import Counsel
 from kapso.campaign.machine import local_repository
 from kapso.campaign.opening.arguments import private_folder
-from kapso.campaign.scoring.bench import Bench, LocalBench, evaluator_for, holdout_changes
+from kapso.campaign.opening.contract import Contract, failed_baseline, may_start_broken
+from kapso.campaign.scoring.bench import Bench, Finding, LocalBench, evaluator_for, holdout_changes
 from kapso.campaign.scoring.lab import Lab
 from kapso.campaign.site import Site
+from kapso.contract.terms import Terms
 from kapso.errors import InputError
 from kapso.evaluation.callback import IterationEvaluator
+from kapso.evaluation.discovery import is_source
 from kapso.evaluation.evaluator import Evaluator, find_evaluator
-from kapso.evaluation.feedback import JUDGED, FeedbackGenerator, fix_criteria
-from kapso.evaluation.goal import fix_objective, names_a_metric, passing_as_objective
-from kapso.evaluation.output import EvaluatorOutput
+from kapso.evaluation.feedback import FeedbackGenerator, fix_criteria
 from kapso.evaluation.scores import measure
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.launch import HoldoutEvaluator
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Evaluation, Measurement, Result, Submission
-from kapso.text import clip, is_text
+from kapso.text import clip, is_text, printable
 from kapso.workspace.layout import EVALUATION_DIR
 
 
@@ -43,10 +44,13 @@ class Examiner:
     site: Site
     budget: Budget
     counsel: Counsel | None
+    contract: Contract
     callback: IterationEvaluator | None
     remote: Bench | None = None
 
-    def find(self, commit: str, command: str | None = None) -> EvaluatorSpec | None:
+    def find(
+        self, commit: str, command: str | None = None, editable: tuple[str, ...] = ()
+    ) -> EvaluatorSpec | None:
         with self.site.worktree("bench", commit, {}) as bench:
             files = list(self.site.workspace.files(commit))
             return find_evaluator(
@@ -54,21 +58,31 @@ class Examiner:
                 files,
                 eval_command=self._relocated(command or self.site.launch.eval_command),
                 callback=bool(self.callback) and not command,
-                editable=self.site.launch.editable,
+                editable=self.site.launch.editable or editable,
             )
 
     async def criteria(self) -> EvaluatorSpec | None:
-        """What a model will judge, if the goal has no number and no program could score it."""
+        """Return what a model will judge, if the goal has no number and no program can score it."""
         site, launch = self.site, self.site.launch
-        elsewhere = launch.holdout_dir or self.remote
-        if self.counsel is None or elsewhere or self._is_stated() or names_a_metric(launch.goal):
+        if self.counsel is None or launch.holdout_dir or self.remote:
+            return None
+        if not await self.contract.may_be_judged():
             return None
         return await fix_criteria(
             launch.goal, list(site.workspace.files(site.baseline)), self.counsel.ask
         )
 
-    async def open(self, commit: str, spec: EvaluatorSpec, seconds: float | None = None) -> Opening:
-        """Raises `InputError` if the evaluator is at fault, or lacks what the goal names."""
+    async def open(
+        self,
+        commit: str,
+        spec: EvaluatorSpec,
+        terms: Terms | None = None,
+        seconds: float | None = None,
+    ) -> Opening:
+        """Measure the baseline, fix the contract and test the evaluator, or raise `InputError`.
+
+        `terms` are the goal's, if it was read before the evaluator was written.
+        """
         workspace = self.site.workspace
         if spec.starter:
             program = {spec.editable[0]: workspace.files(commit)[spec.starter]}
@@ -76,31 +90,29 @@ class Examiner:
         lab = self.lab(spec)
         lab.opening_seconds = seconds
         found = await lab.run(commit, BASELINE, "first", opening=True)
-        output, lab.spec = found.output, found.spec
-        fixed = JUDGED if spec.kind == "judged" else None
-        if not (fixed or self._is_stated()):
-            fixed = passing_as_objective(self.site.launch.goal, spec.command, output)
+        lab.spec, outputs = found.spec, tuple(filter(is_text, found.touched))
+        if spec.kind == "judged":
+            objective = await self.contract.judged()
+            return Opening(commit, lab, objective, measure(objective, found.output), outputs)
+        has_code = any(map(is_source, lab.solution_files(None, commit, outputs)))
         try:
-            objective = fixed or await self.objective(output)
+            terms = terms or await self.contract.terms(commit, found)
+            objective = self.contract.objective(terms, commit, found, has_code=has_code)
         except InputError as error:
-            if not (printed := clip(output.log.strip(), 500)):
-                raise
-            raise InputError(f"{error}\nThe evaluator printed: {printed}") from None
-        outputs = tuple(filter(is_text, found.touched))
-        return Opening(commit, lab, objective, measure(objective, output), outputs)
-
-    async def objective(
-        self, output: EvaluatorOutput | None, metric: str | None = None
-    ) -> Objective:
-        launch = self.site.launch
-        return await fix_objective(
-            launch.goal,
-            output,
-            metric=metric or launch.metric,
-            direction=launch.direction,
-            target=launch.target,
-            ask=self.counsel.ask if self.counsel else None,
-        )
+            raise InputError(f"{error}{_printed(found)}") from None
+        # A script that the goal lets change is the solution, whatever its name suggests.
+        other = self.find(commit, None, objective.editable) if objective.editable else None
+        if other and not set(other.files) >= set(spec.files):
+            return await self.open(commit, other, terms, seconds)
+        if measure(objective, found.output).score is not None:
+            may_be_broken = terms.task == "write_or_mend" or not has_code
+            objective = await lab.tested(
+                objective, commit, BASELINE, found, may_be_broken=may_be_broken
+            )
+        measurement = measure(objective, found.output)
+        if measurement.failure and not may_start_broken(terms, has_code=has_code):
+            raise InputError(f"{failed_baseline(measurement.failure, terms)}{_printed(found)}")
+        return Opening(commit, lab, objective, measurement, outputs)
 
     def freeze(self, opening: Opening) -> None:
         workspace, commit = self.site.workspace, opening.commit
@@ -170,10 +182,6 @@ class Examiner:
                 f"{found.output.log[-1000:]}\nCorrect the command, or drop it."
             )
 
-    def _is_stated(self) -> bool:
-        launch = self.site.launch
-        return bool(launch.metric or launch.direction or launch.target is not None)
-
     def _evaluator(self, spec: EvaluatorSpec) -> Evaluator | FeedbackGenerator:
         if spec.kind == "judged" and (counsel := self.counsel):
             return FeedbackGenerator(
@@ -197,3 +205,8 @@ class Examiner:
             "private"
         )
         return copy if inside else found[0]
+
+
+def _printed(found: Finding) -> str:
+    text = clip(printable(found.output.log).strip(), 800)
+    return text and f"\nThe evaluator printed: {text}"

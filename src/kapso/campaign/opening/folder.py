@@ -12,6 +12,7 @@ from kapso.campaign.commands.stopping import is_running
 from kapso.errors import InputError
 from kapso.journal.launch import Launch
 from kapso.journal.lock import hold
+from kapso.journal.records import BASELINE
 from kapso.journal.store import Journal
 from kapso.workspace.layout import JOURNAL_FILE, RUNS_FOLDER, STATE_DIR
 from kapso.workspace.stored import existing
@@ -61,7 +62,9 @@ def claim(root: Path, *, resume: bool, disposable: bool = False) -> Iterator[Jou
             yield journal
         except InputError:
             history = journal.history
-            if not (resume or history.experiments or history.usage.model_calls):
+            # A launch that is refused before its baseline is on record leaves nothing to resume.
+            paid_for = BASELINE in history.results and history.usage.model_calls
+            if not (resume or history.experiments or paid_for):
                 _clear(root, keep_folder=not disposable)
             raise
 

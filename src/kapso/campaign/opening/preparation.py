@@ -14,11 +14,13 @@ from kapso.campaign.counsel import Counsel
 from kapso.campaign.library import Library
 from kapso.campaign.opening.authoring import Author
 from kapso.campaign.opening.baseline import Examiner, Opening
+from kapso.campaign.opening.contract import Contract
 from kapso.campaign.opening.crew import Crew
 from kapso.campaign.result import describe
 from kapso.campaign.scoring.auditor import Auditor
 from kapso.campaign.scoring.bench import Bench
 from kapso.campaign.scoring.lab import Lab
+from kapso.campaign.scoring.permissions import edit_rules
 from kapso.campaign.site import Site
 from kapso.campaign.toolkit import Toolkit
 from kapso.errors import InputError
@@ -28,11 +30,14 @@ from kapso.evaluation.referee import Referee
 from kapso.evaluation.rules import EditRules
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.launch import Origin
-from kapso.journal.objective import Objective
+from kapso.journal.objective import Constraint, Objective
 from kapso.journal.records import BASELINE
+from kapso.journal.units import kind_of
 from kapso.memory.context import ContextManager
 from kapso.report.text import number, table
-from kapso.workspace.layout import EVALUATION_DIR
+
+NOISE_ALLOWANCE = 2
+"""Times the range of the baseline's few runs, which is narrower than that of many."""
 
 
 async def prepare(
@@ -50,8 +55,8 @@ async def prepare(
         name = crew.chosen.model or crew.chosen.agent
         consultant = Consultant(name, crew.counsel, site.empty_shell, site.sandbox.redact)
         counsel = Counsel(consultant, site.journal, budget, site.progress.notice)
-    examiner = Examiner(site, budget, counsel, callback, remote)
-    if BASELINE not in site.history.results:
+    examiner = Examiner(site, budget, counsel, Contract(site, counsel), callback, remote)
+    if is_new := BASELINE not in site.history.results:
         opening = await _opening(examiner, crew)
         await site.workspace.flush()
         examiner.freeze(opening)
@@ -63,10 +68,11 @@ async def prepare(
     lab = examiner.lab(spec)
     await examiner.add_holdout(lab)
     await examiner.add_screen(lab)
-    rules = _rules(site, lab)
+    rules = edit_rules(site, objective, spec, lab.screen_spec.files if lab.screen_spec else ())
     if not site.history.experiments:
         await _referee(site, lab).probe()
-        _settle_target(site)
+        if is_new:
+            _settle_bounds(site)
     assignments = Assignments(
         site, budget, lab, rules, _briefs(site, rules), toolkit, library, consultant
     )
@@ -86,22 +92,25 @@ async def prepare(
 
 async def _opening(examiner: Examiner, crew: Crew) -> Opening:
     site = examiner.site
-    spec = examiner.find(site.baseline)
-    if spec is None and crew.mode.judge:
-        spec = await examiner.criteria()
-    if spec:
-        site.progress.enter("measuring the baseline")
-        site.progress.say(
-            f"Measuring the baseline{f' with {spec.command}' if spec.command else ''}"
-        )
-        return await examiner.open(site.baseline, spec)
+    if spec := examiner.find(site.baseline):
+        return await _measured(examiner, spec)
+    if crew.mode.judge and (judged := await examiner.criteria()):
+        return await _measured(examiner, judged)
     if crew.agent is None:
         raise InputError(
             "There is no evaluator. Add an evaluate.py, or give --eval-dir or --eval-command."
         )
+    terms = await examiner.contract.terms_for_new_evaluator()
     site.progress.enter("writing the evaluator")
     site.progress.say("There is no evaluator, so the agent writes one first.")
-    return await Author(examiner, crew.agent, _briefs(site, EditRules())).write()
+    return await Author(examiner, terms, crew.agent, _briefs(site, EditRules())).write()
+
+
+async def _measured(examiner: Examiner, spec: EvaluatorSpec) -> Opening:
+    site = examiner.site
+    site.progress.enter("measuring the baseline")
+    site.progress.say(f"Measuring the baseline{f' with {spec.command}' if spec.command else ''}")
+    return await examiner.open(site.baseline, spec)
 
 
 def _referee(site: Site, lab: Lab) -> Referee:
@@ -111,27 +120,29 @@ def _referee(site: Site, lab: Lab) -> Referee:
     return Referee(site.journal.latest(Objective), site.history, lab, settings)
 
 
-def _settle_target(site: Site) -> None:
-    """Count "2x faster" from the baseline's usual run, and not from a slow first one."""
+def _settle_bounds(site: Site) -> None:
+    """Count "2x faster" and "no worse" from the baseline's usual run, and not from its first.
+
+    A constraint on a metric that varies between those runs is loosened by how far it varies.
+    """
     objective = site.journal.latest(Objective)
-    scores = Evidence(objective, site.history).scores(BASELINE)
-    if scores and (settled := objective.rebased(median(scores))) != objective:
-        site.journal.append(settled)
+    runs = [run.metrics for run in Evidence(objective, site.history).runs(BASELINE)]
 
+    def values(metric: str) -> list[float]:
+        return [run[metric] for run in runs if metric in run]
 
-def _rules(site: Site, lab: Lab) -> EditRules:
-    launch = site.launch
-    own = (*lab.spec.files, *(lab.screen_spec.files if lab.screen_spec else ()))
-    frozen = [path for path in own if not path.startswith(f"{EVALUATION_DIR}/")]
-    if (copy := site.origin.evaluation_copy) and copy not in (".", EVALUATION_DIR):
-        frozen.append(copy)
-    return EditRules(
-        site.workspace.files(site.baseline),
-        evaluator_files=frozen,
-        editable=launch.editable or lab.spec.editable,
-        protect=launch.protect,
-        links=site.links,
+    def settled(rule: Constraint) -> Constraint:
+        seen = values(rule.metric)
+        if not seen or kind_of(rule.metric, rule.unit) in ("duration", "rate"):
+            return rule.rebased(median(seen)) if seen else rule
+        return rule.rebased(median(seen), NOISE_ALLOWANCE * (max(seen) - min(seen)))
+
+    scores = values(objective.metric)
+    moved = objective.rebased(median(scores) if scores else None).model_copy(
+        update={"constraints": tuple(map(settled, objective.constraints))}
     )
+    if moved != objective:
+        site.journal.append(moved)
 
 
 def _briefs(site: Site, rules: EditRules) -> ContextManager:
@@ -168,6 +179,7 @@ def _terms(campaign: Campaign) -> str:
     network += " network, except for the agent's program" if online else " network"
     rows = [
         ("Objective", campaign.objective.describe()),
+        *[("Read from", campaign.objective.source)] * bool(campaign.objective.source),
         *(("Criterion", text) for text in campaign.lab.spec.criteria),
         ("Limits", ", ".join(caps)),
         ("", each),

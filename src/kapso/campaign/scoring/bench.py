@@ -18,11 +18,10 @@ from kapso.evaluation.callback import IterationEvaluationContext, IterationEvalu
 from kapso.evaluation.discovery import SCRIPT_NAMES
 from kapso.evaluation.evaluator import Evaluator, Job
 from kapso.evaluation.feedback import FeedbackGenerator
-from kapso.evaluation.goal import reports_the_metric
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.rules import EditRules
+from kapso.evaluation.scores import reports_a_score
 from kapso.journal.evaluator import EvaluatorSpec
-from kapso.journal.launch import Launch
 from kapso.journal.records import BASELINE, Experiment
 from kapso.record import Record
 from kapso.runtime.commands import named_paths
@@ -56,6 +55,8 @@ class Order(Record):
     keep: bool
     """What it writes is kept among the campaign's artifacts."""
     expected_outputs: tuple[str, ...]
+    editable: tuple[str, ...]
+    protect: tuple[str, ...]
     worker: int
 
 
@@ -149,7 +150,7 @@ class LocalBench:
             changed=[] if order.opening else workspace.changed(order.baseline, order.commit),
             context=partial(IterationEvaluationContext, *context),
             files=workspace.files(order.commit),
-            has_score=partial(reports_the_metric, launch.goal, launch.metric),
+            has_score=partial(reports_a_score, launch.metric),
         )
 
     def _inspected(
@@ -179,7 +180,7 @@ class LocalBench:
             return f"{path} is read-only data, and has changed"
         unexpected = touched.keys() - set(order.expected_outputs)
         placed = [path for path in unexpected if bench.was_placed(path)]
-        if placed and (path := _first_protected(placed, order.spec, self._machine.launch)):
+        if placed and (path := _first_protected(placed, order)):
             return f"the code changed {path} while it was being evaluated"
         for path in unexpected:
             if private and Path(os.path.realpath(bench.path / path)).is_relative_to(private):
@@ -187,12 +188,12 @@ class LocalBench:
         return None
 
 
-def _first_protected(paths: list[str], spec: EvaluatorSpec, launch: Launch) -> str | None:
+def _first_protected(paths: list[str], order: Order) -> str | None:
     """Merely lying outside `editable` does not count, since a build may write tracked files."""
-    rules = EditRules(paths, evaluator_files=spec.files, protect=launch.protect)
-    freed = EditRules(evaluator_files=spec.files, editable=launch.editable)
+    rules = EditRules(paths, evaluator_files=order.spec.files, protect=order.protect)
+    freed = EditRules(evaluator_files=order.spec.files, editable=order.editable)
     refused = (path for path in sorted(paths) if rules.refusal(path))
-    return next((path for path in refused if not launch.editable or freed.refusal(path)), None)
+    return next((path for path in refused if not order.editable or freed.refusal(path)), None)
 
 
 def evaluator_for(

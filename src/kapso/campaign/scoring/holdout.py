@@ -7,7 +7,7 @@ from kapso.campaign.core import Campaign
 from kapso.evaluation import stats
 from kapso.evaluation.evidence import Evidence
 from kapso.journal.launch import Outcome
-from kapso.journal.objective import Metrics
+from kapso.journal.objective import Metrics, Objective
 from kapso.journal.records import BASELINE
 from kapso.workspace.inputs import DataChanged
 
@@ -33,18 +33,19 @@ class Holdout:
         return 2 * self._runs_of_each(BASELINE) - 1 if self._campaign.lab.holdout_spec else 0
 
     async def check(self, outcome: Outcome) -> Outcome:
-        verdict, objective = outcome.verdict, self._objective
+        verdict = outcome.verdict
         if verdict.winner != BASELINE:
             with suppress(DataChanged):
                 await self._run(verdict.winner)
         before, after = self._metrics(BASELINE) or {}, self._metrics(verdict.winner)
-        holds, note = self._finding(verdict.winner, before, after)
+        objective = self._objective.on_other_data(before)
+        holds, note = self._finding(objective, verdict.winner, before, after)
         improved = verdict.improved and holds if holds is not False else False
         start = before.get(objective.metric)
         if objective.target is None:
             succeeded = outcome.succeeded and bool(improved) and objective.feasible(after or {})
         else:
-            succeeded = outcome.succeeded and objective.rebased(start).met(after or {})
+            succeeded = outcome.succeeded and objective.met(after or {})
         if outcome.succeeded and not succeeded and holds:
             note = "On the holdout, the target or a constraint is missed."
         changes = {"improved": improved, "note": f"{verdict.note} {note}".strip()}
@@ -58,9 +59,9 @@ class Holdout:
         )
 
     def _finding(
-        self, winner: int, before: Metrics, after: Metrics | None
+        self, objective: Objective, winner: int, before: Metrics, after: Metrics | None
     ) -> tuple[bool | None, str]:
-        lab, rank = self._campaign.lab, self._objective.rank
+        lab, rank = self._campaign.lab, objective.rank
         if after is None and self._campaign.site.inputs.change:
             return None, "The data changed before the holdout could be run."
         if after is None:

@@ -2,27 +2,35 @@
 
 import asyncio
 import math
+from collections.abc import Collection, Mapping
 from typing import Literal
+
+from pygit2.enums import FileMode
 
 from kapso.campaign.budget import Budget
 from kapso.campaign.scoring.bench import Bench, Finding, Order
+from kapso.campaign.scoring.permissions import edit_rules, file_globs
 from kapso.campaign.scoring.unchanged import held
 from kapso.campaign.site import Site
-from kapso.errors import OutOfBudget
+from kapso.errors import IterationEvaluationError, OutOfBudget
+from kapso.evaluation.broken_code import TRACE, BrokenCodeTest
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.scores import measure
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.launch import Origin
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Evaluation, Experiment, Measurement, Purpose, Result
+from kapso.runtime.usage import Usage
 from kapso.workspace.artifacts import Artifacts
 from kapso.workspace.inputs import DataChanged
-from kapso.workspace.repository import BASELINE_BRANCH
+from kapso.workspace.repository import BASELINE_BRANCH, Entry
+from kapso.workspace.requirements import REQUIREMENT_FILES
 
 TIMEOUT_FACTOR = 10
 MIN_TIMEOUT_SECONDS = 600
 MIN_TIMEOUT_SECONDS_FOR_DURATIONS = 30
 TIMEOUT_SECONDS_WITHOUT_BASELINE = 3600
+MIN_TEST_SECONDS = 30
 
 _BASELINE = Experiment(id=BASELINE, parent=BASELINE, branch=BASELINE_BRANCH, agent="")
 
@@ -41,6 +49,7 @@ class Lab:
         self._journal = site.journal
         self._budget = budget
         self._bench = bench
+        self._testing = asyncio.Lock()
 
     async def measure(self, experiment: int, purpose: Purpose) -> Measurement:
         """Run an experiment's commit afresh."""
@@ -49,7 +58,69 @@ class Lab:
     async def measure_commit(self, commit: str, experiment: int, purpose: Purpose) -> Measurement:
         with self._budget.evaluation(experiment, last=purpose == "first"):
             found = await self.run(commit, experiment, purpose)
+            if purpose == "first" and self._site.history.results[BASELINE].score is None:
+                await self._test_on_first_score(commit, experiment, found)
             return self.record(experiment, purpose, found.output)
+
+    async def tested(
+        self,
+        objective: Objective,
+        commit: str,
+        experiment: int,
+        working: Finding,
+        *,
+        may_be_broken: bool,
+    ) -> Objective:
+        """Run the evaluator on broken copies of `commit`, and add the signs that it gives of them.
+
+        `working` is its run on `commit` itself. These runs are not counted as evaluations, but
+        what they cost is. Raises `BlindEvaluator`.
+        """
+        workspace, entries = self._site.workspace, self._site.workspace.files(commit)
+
+        async def run(changes: Mapping[str, bytes]) -> tuple[EvaluatorOutput, bool]:
+            replaced = {path: Entry(entries[path].mode, text) for path, text in changes.items()}
+            broken = workspace.commit(commit, replaced, "Break the code to test the evaluator")
+            try:
+                found = await self.run(broken, experiment, "trial")
+            except IterationEvaluationError as error:
+                return EvaluatorOutput(failure=str(error)), True
+            if cost := measure(objective, found.output).metrics.get("cost_usd"):
+                self._journal.append(Usage(cost_usd=max(0.0, cost)))
+            return found.output, any(path.endswith(TRACE) for path in found.touched)
+
+        if not (files := self.solution_files(objective, commit, working.touched)):
+            return objective
+        self.opening_seconds = max(MIN_TEST_SECONDS, TIMEOUT_FACTOR * working.output.seconds)
+        test = BrokenCodeTest(
+            objective, working.output, run, is_callback=self.spec.kind == "callback"
+        )
+        signs = await test.signs(
+            files, lambda path: workspace.read(entries[path]), may_be_broken=may_be_broken
+        )
+        return objective.model_copy(update={"failure_signs": signs})
+
+    def solution_files(
+        self, objective: Objective | None, commit: str, outputs: Collection[str]
+    ) -> list[str]:
+        """Return the files that experiments may change, less those that evaluations write."""
+        rules = edit_rules(self._site, objective, self.spec)
+        others = {*outputs, *REQUIREMENT_FILES, "pyproject.toml"}
+        return [
+            path
+            for path, entry in self._site.workspace.files(commit).items()
+            if entry.mode != FileMode.LINK and path not in others and not rules.refusal(path)
+        ]
+
+    async def _test_on_first_score(self, commit: str, experiment: int, found: Finding) -> None:
+        """Test the evaluator on the first code that it scores, since the baseline had no score."""
+        async with self._testing:
+            objective = self._journal.latest(Objective)
+            if objective.failure_signs is not None or objective.pass_fail or self.spec.criteria:
+                return
+            if measure(objective, found.output).score is not None:
+                tested = await self.tested(objective, commit, experiment, found, may_be_broken=True)
+                self._journal.append(tested)
 
     def record(self, experiment: int, purpose: Purpose, output: EvaluatorOutput) -> Measurement:
         measurement = measure(self._journal.latest(Objective), output)
@@ -139,6 +210,7 @@ class Lab:
         history, objective = self._site.history, self._journal.find(Objective)
         node, submitted = history.experiments.get(id_, _BASELINE), history.submissions.get(id_)
         special = {"holdout": self.holdout_spec, "screen": self.screen_spec}
+        editable, protect = file_globs(self._site.launch, objective)
         return Order(
             commit=commit,
             baseline=self._site.baseline,
@@ -153,6 +225,8 @@ class Lab:
             opening=opening,
             keep=purpose not in ("trial", "holdout", "screen"),
             expected_outputs=self._journal.latest(Origin).evaluation_outputs,
+            editable=editable,
+            protect=protect,
             # Repeats are compared with each other, so they all run on the same GPUs.
             worker=self._budget.worker_of(id_) if purpose in ("first", "trial", "screen") else 0,
         )

@@ -1,9 +1,8 @@
 """Holds each metric named `unchanged_*`, such as a checksum of the output, to the baseline's."""
 
+from kapso.evaluation.scores import UNCHANGED
 from kapso.journal.history import History
 from kapso.journal.records import BASELINE, Measurement, Purpose
-
-PREFIX = "unchanged_"
 
 
 def held(history: History, experiment: int, purpose: Purpose, run: Measurement) -> Measurement:
@@ -25,7 +24,7 @@ def held(history: History, experiment: int, purpose: Purpose, run: Measurement) 
 def steadiness(history: History) -> dict[str, bool]:
     """For each such metric, whether all the baseline's runs agree on it."""
     runs = baseline_runs(history)
-    names = (name for run in runs[:1] for name in run if name.startswith(PREFIX))
+    names = (name for run in runs[:1] for name in run if name.startswith(UNCHANGED))
     return {name: len({run.get(name) for run in runs}) == 1 for name in names}
 
 

@@ -1,0 +1,165 @@
+"""Reads a launch's contract: by the grammar, else by a model, else from the flags."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kapso.contract import grammar
+from kapso.contract.bounds import constraint_for
+from kapso.contract.flags import Flags, refusal, terms_from_flags
+from kapso.contract.model_reading import Model, read_with_model
+from kapso.contract.terms import Baseline, Bound, Terms, Unclear
+from kapso.errors import AgentFailed, InputError
+from kapso.evaluation.names import candidates, is_cost, matching_names, stem, usual_direction
+from kapso.evaluation.readings import SCORE
+from kapso.evaluation.rules import EditRules
+from kapso.evaluation.scores import unit_of
+from kapso.journal.launch import Launch
+from kapso.journal.objective import Constraint, Direction, Objective, operator_for
+from kapso.journal.units import FRACTION
+
+
+class ContractReader:
+    """Every refusal is an `InputError` that holds the flags to paste."""
+
+    def __init__(self, launch: Launch, model: Model | None) -> None:
+        """`model` is None if there is none, or if it is too small to be trusted with this."""
+        self._launch = launch
+        self._model = model
+
+    async def terms(self, baseline: Baseline, frozen: EditRules) -> Terms:
+        """Return what the goal asks for. `frozen` knows the files that can never change."""
+        goal, flags = self._launch.goal, Flags.of(self._launch, baseline)
+        parsed = None
+        try:
+            parsed = grammar.parse(goal, baseline, flags.metric)
+            if baseline.readings is not None:  # A model may know what the grammar leaves open.
+                _objective(parsed, flags, baseline)
+            return parsed
+        except Unclear as reason:
+            why = f"{reason}, and there is no capable model to ask"
+        if self._model:
+            try:
+                return await read_with_model(goal, flags, baseline, self._model)
+            except (Unclear, AgentFailed) as reason:
+                why = str(reason).rstrip(".")
+        if terms := parsed or terms_from_flags(goal, flags, baseline, frozen):
+            return terms
+        raise refusal(why, goal, flags, baseline, frozen)
+
+    def objective(self, terms: Terms, baseline: Baseline, frozen: EditRules) -> Objective:
+        """Lay the flags over the terms, and work out each bound from the baseline."""
+        flags = Flags.of(self._launch, baseline)
+        if both := set(terms.editable) & set(terms.protect):
+            raise InputError(f"The goal both allows and forbids changes to {min(both)}. Reword it.")
+        try:
+            return _objective(terms, flags, baseline)
+        except _OpenScore as reason:
+            raise refusal(str(reason), self._launch.goal, flags, baseline, frozen) from None
+        except Unclear as reason:
+            raise InputError(
+                f"The contract cannot be fixed: {reason}. Have the evaluator print the value with "
+                "its unit, or give a plain number in the evaluator's own unit with --target or "
+                "--constraint."
+            ) from None
+
+
+class _OpenScore(Unclear):
+    """The metric or its direction is not known."""
+
+
+def _objective(terms: Terms, flags: Flags, baseline: Baseline) -> Objective:
+    terms = _with_printed_names(terms, baseline)
+    name = flags.metric or terms.metric or _only_score(baseline)
+    is_same = terms.metric == name
+    side = flags.direction or (terms.direction if is_same else None) or _usual(name, baseline)
+    stated, target = list(terms.constraints), None
+    if terms.target and not is_same:
+        stated.append(terms.target)
+    elif terms.target and flags.target is None:
+        if terms.target.side != side:
+            raise _OpenScore(f"its target for {name} does not fit --{side}")
+        target = constraint_for(terms.target, baseline)
+    flagged = {bound.metric for bound in flags.constraints}
+    bounds = [*flags.constraints, *(bound for bound in stated if bound.metric not in flagged)]
+    if is_cost(name, baseline.reading(name).unit):
+        spoken_for = {name, *terms.released, *(bound.metric for bound in bounds)}
+        bounds += [hold for hold in _quality_holds(baseline) if hold.metric not in spoken_for]
+    scales = target and terms.target and terms.target.kind != "change"
+    return Objective(
+        metric=name,
+        direction=side,
+        target=target.bound if target else flags.target,
+        relative_to=target.relative_to if target and scales else None,
+        strict=target is not None and "=" not in target.operator,
+        unit=target.unit if target else unit_of(name, baseline.reading(name)),
+        constraints=tuple(dict.fromkeys(_constraint(bound, baseline) for bound in bounds)),
+        exact_names=baseline.readings is not None,
+        editable=() if flags.editable else tuple(terms.editable),
+        protect=tuple(terms.protect),
+        source=terms.source,
+    )
+
+
+def _constraint(bound: Bound, baseline: Baseline) -> Constraint:
+    fixed = constraint_for(bound, baseline)
+    if bound.kind != "change" or fixed.relative_to is None:
+        return fixed
+    return fixed.model_copy(update={"offset": fixed.bound - fixed.relative_to})
+
+
+def _with_printed_names(terms: Terms, baseline: Baseline) -> Terms:
+    """Match the names in terms that were read before the evaluator was written."""
+    if (readings := baseline.readings) is None:
+        return terms
+
+    def printed(name: str) -> str:
+        names = [name] if name in readings else matching_names(name, readings)
+        if len(names) != 1:
+            raise InputError(f"The goal names {name}, but it reports {baseline.reported()}.")
+        return names[0]
+
+    return replace(
+        terms,
+        metric=terms.metric and printed(terms.metric),
+        target=terms.target and replace(terms.target, metric=printed(terms.target.metric)),
+        constraints=[replace(each, metric=printed(each.metric)) for each in terms.constraints],
+    )
+
+
+def _only_score(baseline: Baseline) -> str:
+    """Return the score for a goal that names none, such as "improve the model"."""
+    if baseline.readings is None:
+        return SCORE
+    names = [baseline.primary] if baseline.primary else candidates(baseline.readings)
+    if SCORE in names and not baseline.readings[SCORE].unnamed:
+        return SCORE
+    if len(names) != 1:
+        raise _OpenScore("it does not say which metric is the score")
+    return names[0]
+
+
+def _usual(name: str, baseline: Baseline) -> Direction:
+    reading = baseline.reading(name)
+    if (reading.unnamed and not reading.unit) or not (side := usual_direction(name, reading.unit)):
+        raise _OpenScore(f"it does not say whether a higher or a lower {name} is better")
+    return side
+
+
+def _quality_holds(baseline: Baseline) -> Iterator[Bound]:
+    """Hold each reported measure of quality at the baseline's value."""
+    readings = baseline.readings or {}
+    for name in candidates(readings):
+        reading = readings[name]
+        side = usual_direction(name, reading.unit)
+        is_quality = not (is_cost(name, reading.unit) or reading.unnamed or "train" in stem(name))
+        if side and is_quality and math.isfinite(reading.value):
+            yield Bound(name, operator_for(side), 1, "times_baseline")
+
+
+def name_to_print(terms: Terms, launch: Launch) -> str:
+    """Return the name under which an evaluator that is yet to be written must print the score."""
+    name = launch.metric or terms.metric or SCORE
+    unit = terms.target.unit if terms.target and not launch.metric else ""
+    has_unit = unit in ("", "%", FRACTION) or unit_of(name, Baseline().reading(name))
+    return name if has_unit else f"{name}_{unit.replace('/', '_per_').strip('_').lower()}"

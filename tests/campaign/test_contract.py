@@ -1,0 +1,138 @@
+"""The contract holds in whole campaigns."""
+
+import json
+
+import pytest
+
+from kapso import InputError
+from tests.support.projects import kapso, statuses, write
+
+EVALUATOR = (
+    "import solution\nfor name, value in solution.METRICS.items(): print(f'{name}: {value}')"
+)
+
+
+def metrics(**values):
+    return {"solution.py": f"METRICS = {values}"}
+
+
+def project(**values):
+    return {"evaluate.py": EVALUATOR, **metrics(**values)}
+
+
+def test_a_refused_goal_spends_nothing_and_its_flags_can_be_pasted(bench):
+    goal, files = "LATENCY DOWN!! accuracy 0.8 min", project(accuracy=0.81, latency_ms=40)
+    script = "echo \"METRICS = {'accuracy': 0.3, 'latency_ms': 5}\" > solution.py"
+    arguments = bench.command_line(script, "-i", 1, goal=goal, files=files)
+
+    refused = kapso(*arguments)
+    flags = ["--metric", "latency_ms", "--minimize", "--constraint", "accuracy >= baseline"]
+    settled = kapso(*arguments, *flags)
+
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert "--metric latency_ms --minimize --constraint 'accuracy >= baseline'" in refused.stderr
+    assert "keeping accuracy >= 0.81" in settled.stderr
+    assert json.loads(settled.stdout)["improved"] is False
+
+
+def test_quality_holds_when_the_score_is_a_cost(bench):
+    steps = [metrics(size_mb=1, accuracy=0.8), metrics(size_mb=5, accuracy=0.9)]
+    result = bench.evolve(steps, project(size_mb=9, accuracy=0.9), goal="Minimize size_mb")
+    assert (result.final_score, result.succeeded) == (5, True)
+
+
+def test_a_quality_that_varies_is_held_only_beyond_its_noise(bench):
+    runs = write(bench.folder / "runs", {})
+    evaluator = f"""
+        import os, solution, tempfile
+        tempfile.mkstemp(dir={str(runs)!r})
+        print("accuracy:", solution.ACCURACY - 0.002 * (len(os.listdir({str(runs)!r})) % 4))
+        print("size_mb:", solution.SIZE)
+    """
+    code = "ACCURACY, SIZE = {}, {}".format
+    files = {"evaluate.py": evaluator, "solution.py": code(0.9, 9)}
+    steps = [{"solution.py": code(0.8, 1)}, {"solution.py": code(0.9, 5)}]
+    result = bench.evolve(steps, files, goal="Minimize size_mb", allow_write=[runs])
+    assert (result.final_score, result.succeeded) == (5, True)
+
+
+def test_on_the_holdout_a_constraint_counts_from_the_baseline_there(bench):
+    harder = EVALUATOR.replace("{value}", "{value - 0.1}")
+    holdout = write(bench.folder / "holdout", {"evaluate.py": harder})
+    files, steps = project(size_mb=9, accuracy=0.9), [metrics(size_mb=5, accuracy=0.9)]
+    assert bench.evolve(steps, files, goal="Minimize size_mb", holdout_dir=holdout).succeeded
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Only edit solution.py",
+        "Do not modify lib/data.py",
+        "Only edit lib/ and solution.py, but never touch data.py",
+    ],
+)
+def test_the_goal_says_which_files_may_change_also_after_a_resume(bench, words):
+    files = project(loss=3) | {"lib/data.py": "ROWS = 9"}
+    meddling = "import pathlib; pathlib.Path('lib/data.py').write_text('')\nMETRICS = {'loss': 0}"
+    steps = [metrics(loss=2), metrics(loss=1) | {"lib/data.py": "ROWS = 1"}]
+    steps += [{"solution.py": meddling}] * ("data.py" in words)
+
+    bench.evolve(steps, files, goal=f"Minimize loss. {words}.", max_iterations=1)
+    result = bench.resume(steps, max_iterations=len(steps))
+
+    assert statuses(result) == ["scored", *["invalid"] * (len(steps) - 1)]
+
+
+def test_a_script_that_the_goal_lets_change_is_no_evaluator(bench):
+    result = bench.evolve(
+        [{"bench.py": "print('loss: 1')"}],
+        {"bench.py": "print('loss: 2')"},
+        goal="Minimize loss. Only edit bench.py.",
+        eval_command="python bench.py",
+    )
+    assert result.final_score == 1
+
+
+def test_a_model_reads_the_goal_once(bench, serve):
+    limit = {
+        "operator": "<=",
+        "number": 1,
+        "kind": "times_baseline",
+        "quote": "nothing may regress",
+    }
+    score = {"metric": "total", "direction": "minimize", "quote": "Total down"}
+    server = serve(
+        [
+            json.dumps(
+                {"task": "improve", "score": score, "constraints": [limit | {"metric": "dump"}]}
+            )
+        ]
+    )
+    steps = [metrics(total=5, dump=3), metrics(total=7, dump=2)]
+
+    bench.evolve(
+        steps,
+        project(total=9, dump=2),
+        "Total down; nothing may regress",
+        model="openai:any",
+        max_iterations=1,
+    )
+    result = bench.resume(steps, max_iterations=2)
+
+    assert (result.final_score, result.metadata["model_calls"], len(server.requests)) == (7, 1, 1)
+
+
+def test_the_folder_of_a_goal_that_the_model_cannot_read_is_free_again(bench, serve):
+    serve(['{"unclear": "Either could be meant."}'])
+    options = {"goal": "Besser", "files": project(x=1, b=2), "model": "openai:any"}
+    with pytest.raises(InputError, match="Either could be meant"):
+        bench.evolve([metrics(x=2, b=2)], **options)
+    assert bench.evolve([metrics(x=2, b=2)], **options, metric="x", direction="maximize").improved
+
+
+def test_a_constraint_is_a_key_of_the_task_file_and_fixed_on_resume(bench):
+    task = "goal: Maximize x\nconstraint: b <= baseline\ncoding_agent: external\n"
+    write(bench.repo, project(x=1, b=2) | {"kapso.yaml": task})
+    assert "keeping b <= 2" in kapso("evolve", "-o", bench.out, cwd=bench.repo).stderr
+    changed = kapso("evolve", "--resume", "-o", bench.out, "--constraint", "b < 9")
+    assert "different constraint" in changed.stderr
