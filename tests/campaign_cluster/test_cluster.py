@@ -277,3 +277,9 @@ def test_a_change_in_the_data_stops_the_campaign(cluster, project, place):
     result = json.loads(stdout)
     assert (result["stopped_reason"], result["final_score"]) == ("data_changed", 11), stderr
     assert ("node's copy" in result["stop_detail"]) == (place == "on the node")
+
+
+def test_a_score_in_the_middle_of_a_long_output_comes_back(cluster, project):
+    evaluator = "import solution\nlog = 'saving\\n' * 300_000\nprint('score: 0', log, f'score: {solution.VALUE}', log, sep='\\n')"
+    result, _ = finish(launch(cluster, project, evaluator, "-i", 1))
+    assert (result["baseline_score"], result["final_score"]) == (1, 2)

@@ -6,10 +6,11 @@ import random
 
 import pytest
 
-from kapso.evaluation import long_output
+from kapso.evaluation import guarding, long_output
 from kapso.evaluation.long_output import read_file
 from kapso.evaluation.readings import BLOCK_CHARACTERS, TooLong, read_report
 from kapso.runtime.redaction import Redactor
+from tests.support.projects import scores, value
 
 
 def read(text, redact=str):
@@ -67,3 +68,40 @@ def test_what_cannot_be_read_in_bounded_memory_is_refused(monkeypatch):
     monkeypatch.setattr(long_output, "MAX_NAMES", 100)
     with pytest.raises(TooLong, match="more than 100 names"):
         read("".join(f"case_{number}: 1\n" for number in range(101)))
+
+
+BURIED = """
+    import solution
+    print("accuracy: 0.1")
+    print("step ...\\n" * 50_000)
+    print("accuracy:", solution.VALUE)
+    print("saving shard ok\\n" * 100_000)
+"""
+
+
+@pytest.mark.parametrize("command", ["python evaluate.py", "python evaluate.py | cat"])
+def test_a_campaign_finds_a_score_in_the_middle_in_cold_runs_and_in_forks(bench, command):
+    files = value(0.6) | {"evaluate.py": BURIED}
+    result = bench.evolve([value(0.9)], files, "Maximize accuracy", eval_command=command)
+    assert (result.baseline_score, scores(result), result.score_interval) == (
+        0.6,
+        [0.9],
+        (0.9, 0.9),
+    )
+
+
+def test_an_output_that_cannot_be_read_fails_its_experiment(bench):
+    evaluator = "import solution\nprint('score: 1')\nprint('a=1 ' * solution.VALUE)"
+    result = bench.evolve([value(5_000_000)], value(1) | {"evaluate.py": evaluator})
+    (experiment,) = result.metadata["experiments"]
+    assert experiment["status"] == "failed"
+    assert "Print details to standard error" in experiment["reason"]
+
+
+def test_guard_notes_that_are_too_long_to_read_give_no_score(bench, monkeypatch):
+    async def step(task):
+        monkeypatch.setattr(guarding, "_MAX_NOTES_BYTES", 3)
+        return value(2)
+
+    (experiment,) = bench.evolve([step]).metadata["experiments"]
+    assert (experiment["score"], "too much to check" in experiment["reason"]) == (None, True)

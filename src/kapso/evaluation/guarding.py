@@ -4,10 +4,12 @@ import os
 import re
 import shlex
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from kapso.evaluation.discovery import imports_of
 from kapso.evaluation.job import Job
+from kapso.evaluation.long_output import run_and_read
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.runtime.process import Exit, Standby
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR
@@ -29,7 +31,7 @@ CHANGED = "KAPSO_GUARD_CHANGED"
 _PLAIN_PYTHON = re.compile(
     r"python[\d.]*(?: +-[uBO]+)* +(?:-m +[\w.]+|\w[\w./-]*\.py)(?: [\w./=,:+ -]*)?"
 )
-_MAX_NOTES_BYTES = 1 << 20
+_MAX_NOTES_BYTES = 1 << 24
 _ABOUT_IMPORTS = ("main", "files", "modules")
 _LOADS_WITHOUT_IMPORT = re.compile(rb"(?<![\w.])exec\(|\brunpy\b|\bctypes\b")
 _STARTUP_HOOKS = ("sitecustomize", "usercustomize")
@@ -61,7 +63,8 @@ class Guard:
         seconds: float | None,
         standby: Standby | None = None,
     ) -> Exit:
-        return await job.shell.run(
+        command = partial(
+            job.shell.run,
             self._command,
             env=env | {"KAPSO_GUARD": str(notes.path)},
             read=[job.private] if job.private else [],
@@ -70,6 +73,7 @@ class Guard:
             exclusive=job.exclusive,
             standby=standby,
         )
+        return await run_and_read(command, job.shell.sandbox.redact)
 
     def environment(
         self, spec: EvaluatorSpec, job: Job, *, baseline: bool = False, learn: bool = False
@@ -122,6 +126,8 @@ class NotesFile:
             text = file.read(_MAX_NOTES_BYTES).decode(errors="replace")
         rows = [line.split("\t") for line in text.splitlines()]
         breaches = {row[1]: row[2] for row in rows if row[0] == "breach" and len(row) == 3}
+        if self.path.stat().st_size > _MAX_NOTES_BYTES:  # A breach may be in the unread part.
+            breaches["notes"] = "the guard noted too much to check. Start fewer processes"
         began, ended = ({r[-1] for r in rows if r[0] == kind} for kind in ("began", "ended"))
         if exited_cleanly and began - ended:
             breaches["exit"] = _EARLY_EXIT

@@ -8,10 +8,12 @@ import re
 import sys
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from kapso.evaluation.guarding import CHANGED, Guard, Notes, NotesFile
 from kapso.evaluation.job import Job
+from kapso.evaluation.long_output import run_and_read
 from kapso.evaluation.sources import Habit, Sources
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.runtime.process import CannotStart, Exit, Standby
@@ -77,9 +79,14 @@ class Warmth:
             return None
         try:
             interpreter.notes.clear()
-            ended = await job.shell.fork(
-                interpreter.standby, env=changed, seconds=job.seconds, exclusive=job.exclusive
+            fork = partial(
+                job.shell.fork,
+                interpreter.standby,
+                env=changed,
+                seconds=job.seconds,
+                exclusive=job.exclusive,
             )
+            ended = await run_and_read(fork, job.shell.sandbox.redact)
         except CannotStart:
             interpreter.standby.close()
             return None
