@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from kapso import Kapso
 from kapso.errors import InputError
 from kapso.workspace import inputs, intake
 from tests.support.projects import kapso, scores, statuses, value, write
@@ -189,7 +190,9 @@ def test_an_agent_outside_is_refused_but_can_finish(bench):
     write(data, {"n": "90"})
     refused = kapso("experiment", "submit", "out", 1)
     assert (refused.returncode, "The data has changed" in refused.stderr) == (2, True)
-    ended = json.loads(kapso("experiment", "finish", "out", "--json").stdout)
+    finished = kapso("experiment", "finish", "out", "--json")
+    assert (finished.returncode, Kapso.status("out").state) == (1, "failed")
+    ended = json.loads(finished.stdout)
     assert (ended["stopped_reason"], ended["final_score"]) == ("data_changed", 11)
 
     write(data, {"n": "10"})

@@ -146,10 +146,6 @@ class Machine:
             }
         )
 
-    def changed_data(self) -> str | None:
-        """The change that `inputs` has found, if any."""
-        return self.inputs.change
-
     def writable_data(self) -> list[Path]:
         """The parts of the linked data that the user lets code write to."""
         allowed = (Path(path).expanduser().resolve() for path in self.config.sandbox.allow_write)

@@ -19,7 +19,11 @@ from kapso.text import one_line
 
 CURVE_POINTS = 100
 
-_ENDINGS: dict[str, State] = {"agent_unavailable": "failed", "waiting_for_user": "waiting"}
+_ENDINGS: dict[str, State] = {
+    "agent_unavailable": "failed",
+    "data_changed": "failed",
+    "waiting_for_user": "waiting",
+}
 
 
 class Progress(Pulse):

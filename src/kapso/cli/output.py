@@ -33,7 +33,7 @@ def show(value: object, text: str, *, as_json: bool) -> None:
 def conclude(result: "SolutionResult", *, as_json: bool) -> None:
     show(result.to_dict(), f"\n{result.summary()}", as_json=as_json)
     facts = result.metadata
-    if facts["stopped_reason"] == "agent_unavailable":
+    if facts["stopped_reason"] in ("agent_unavailable", "data_changed"):
         raise KapsoError(facts["stop_detail"])
     if facts["stopped_reason"] == "waiting_for_user":
         raise typer.Exit(WAITING_FOR_USER)

@@ -176,8 +176,6 @@ class LocalBench:
     def _breach(
         self, order: Order, bench: ExperimentSession, touched: Changes, private: Path | None
     ) -> str | None:
-        if path := self._machine.changed_data():
-            return f"{path} is read-only data, and has changed"
         unexpected = touched.keys() - set(order.expected_outputs)
         placed = [path for path in unexpected if bench.was_placed(path)]
         if placed and (path := _first_protected(placed, order)):
