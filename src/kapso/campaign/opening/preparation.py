@@ -13,6 +13,7 @@ from kapso.campaign.core import Campaign
 from kapso.campaign.counsel import Counsel
 from kapso.campaign.library import Library
 from kapso.campaign.opening.authoring import Author
+from kapso.campaign.opening.averaged import refuse_averaged_scores
 from kapso.campaign.opening.baseline import Examiner, Opening
 from kapso.campaign.opening.contract import Contract
 from kapso.campaign.opening.crew import Crew
@@ -66,6 +67,7 @@ async def prepare(
             model.warm_up()
     spec = site.journal.latest(EvaluatorSpec)
     lab = examiner.lab(spec)
+    await refuse_averaged_scores(site, lab)
     await examiner.add_holdout(lab)
     await examiner.add_screen(lab)
     rules = edit_rules(site, objective, spec, lab.screen_spec.files if lab.screen_spec else ())
