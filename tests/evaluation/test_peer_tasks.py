@@ -301,3 +301,9 @@ def test_two_programs_are_a_question(tmp_path):
 )
 def test_an_ordinary_script_is_no_task(tmp_path, files):
     assert find(tmp_path, files).kind == "script"
+
+
+def test_the_requirements_of_an_evaluator_folder_count(bench):
+    files = SKYDISCOVER | {"evaluator/requirements.txt": "--no-index\nunheard-of"}
+    with pytest.raises(InputError, match="unheard-of"):
+        bench.evolve([{}], files, goal="Maximize combined_score")

@@ -12,6 +12,7 @@ from kapso.errors import InputError
 from kapso.workspace.layout import EVALUATION_DIR
 
 REQUIREMENT_FILES = ("requirements.txt", f"{EVALUATION_DIR}/requirements.txt")
+_SKYDISCOVER_FOLDERS = ("evaluator", f"{EVALUATION_DIR}/evaluator")
 _INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(\S+)")
 _INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--no-index")
 
@@ -23,7 +24,13 @@ def declared(read: Callable[[str], str]) -> tuple[str, ...]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"pyproject.toml is not valid TOML ({error}). Correct it.") from None
     seen: set[str] = set()
-    lines = [line for path in REQUIREMENT_FILES for line in _lines(path, read, seen)]
+    of_images = [
+        f"{folder}/requirements.txt"
+        for folder in _SKYDISCOVER_FOLDERS
+        if read(f"{folder}/Dockerfile") and read(f"{folder}/evaluate.sh")
+    ]
+    paths = (*REQUIREMENT_FILES, *of_images)
+    lines = [line for path in paths for line in _lines(path, read, seen)]
     return tuple(dict.fromkeys([*lines, *map(str, project.get("dependencies", []))]))
 
 
