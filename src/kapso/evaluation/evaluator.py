@@ -31,6 +31,7 @@ class Evaluator:
         callback: IterationEvaluator | None = None,
         failure_policy: str = "record",
         confined: bool = True,
+        guarded: bool = True,
     ) -> None:
         if failure_policy not in _FAILURE_POLICIES:
             raise InputError(
@@ -47,12 +48,13 @@ class Evaluator:
         self._callback = callback if spec.kind == "callback" else None
         self._failure_policy = failure_policy
         self._confined = confined
+        self._guarded = guarded
         self._starters: tuple[Guard, Warmth] | None = None
 
     async def baseline(self, job: Job) -> EvaluatorOutput:
         """The first run, which refines `spec`. Raises InputError if the evaluator is at fault."""
         self.spec = self.spec.model_copy(update={"keeps_guard": True})
-        has_score = job.has_score or _has_a_metric
+        has_score = job.has_score or has_a_metric
         output, notes = await self._evaluate(job, self.spec, baseline=True)
         spec = self.spec.model_copy(update={"tolerated": tuple(notes.breaches)})
         if notes.loaded_candidate and not output.failure and not has_score(output):
@@ -101,7 +103,7 @@ class Evaluator:
         self, job: Job, spec: EvaluatorSpec, baseline: bool
     ) -> tuple[Exit, Notes]:
         if self._starters is None:
-            guard = Guard(spec, job.shell.worktree, confined=self._confined)
+            guard = Guard(spec, job.shell.worktree, confined=self._confined, on=self._guarded)
             self._starters = guard, Warmth(guard)
         guard, warmth = self._starters
         if not baseline and (warm := await warmth.run(job, spec)):
@@ -137,5 +139,5 @@ def _failure(who: str, ended: Exit) -> str | None:
     return f"{who} exited with status {ended.status}" if ended.status else None
 
 
-def _has_a_metric(output: EvaluatorOutput) -> bool:
+def has_a_metric(output: EvaluatorOutput) -> bool:
     return any(not reading.casual for reading in read_report(output.report).values())

@@ -41,8 +41,13 @@ _EARLY_EXIT = "the code ended the evaluator early. Return, or raise an ordinary 
 
 
 class Guard:
-    def __init__(self, spec: EvaluatorSpec, worktree: Path, *, confined: bool) -> None:
-        """Reads the evaluator's files, which are the same in every worktree."""
+    def __init__(
+        self, spec: EvaluatorSpec, worktree: Path, *, confined: bool, on: bool = True
+    ) -> None:
+        """Reads the evaluator's files, which are the same in every worktree.
+
+        It is off only to find out whether the guard is why a baseline fails.
+        """
         named = [worktree / file for file in spec.files if file.endswith(".py")]
         sources = {*named, *(worktree / EVALUATION_DIR).glob("*.py")}
         sources = {path for path in sources if path.is_file()}
@@ -54,6 +59,8 @@ class Guard:
         command = _runnable(spec, worktree)
         self.is_plain_python = bool(_PLAIN_PYTHON.fullmatch(command))
         self._command = _PRELUDE + ("exec " if self.is_plain_python else "") + command
+        if not on:
+            self._command = f"unset KAPSO_GUARD; {spec.command}"
 
     async def run(
         self,

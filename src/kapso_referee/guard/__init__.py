@@ -20,6 +20,10 @@ def install(startup: str) -> None:
     scene = Scene()
     watch = Watch(scene)
     watch.install()
+    if "KAPSO_TRACED" in os.environ:
+        from kapso_referee.guard.lookups import reveal
+
+        reveal(scene)
     if scene.private:
         from kapso_referee.guard.private import protect
 

@@ -21,6 +21,7 @@ from kapso.evaluation.feedback import FeedbackGenerator
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.rules import EditRules
 from kapso.evaluation.scores import reports_a_score
+from kapso.evaluation.tracing import Trace, TracedShell
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.records import BASELINE, Experiment
 from kapso.record import Record
@@ -51,13 +52,15 @@ class Order(Record):
     cold: bool
     """It starts a fresh interpreter."""
     opening: bool
-    """The evaluator's first run, in which a fault of its own raises `InputError`."""
+    """The evaluator's first run, which refines its spec."""
     keep: bool
     """What it writes is kept among the campaign's artifacts."""
     expected_outputs: tuple[str, ...]
     editable: tuple[str, ...]
     protect: tuple[str, ...]
     worker: int
+    traced: bool = False
+    """Record what it asks of the system, which slows it down."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class Finding:
     spec: EvaluatorSpec
     """As an opening run refined it."""
     touched: tuple[str, ...] = ()
+    traces: tuple[Trace, ...] = ()
+    """One for each command of a traced order."""
 
 
 class Bench(Protocol):
@@ -102,9 +107,13 @@ class LocalBench:
                     if order.opening:
                         raise
                     return Finding(EvaluatorOutput(failure=str(error)), order.spec)
+                traces: list[Trace] = []
+                if order.traced:
+                    job = replace(job, shell=TracedShell.of(job.shell, machine.python, traces))
                 evaluator = self._evaluator(order)
                 output = await (evaluator.baseline(job) if order.opening else evaluator.run(job))
-                return self._inspected(order, Finding(output, evaluator.spec), bench, private)
+                found = self._inspected(order, Finding(output, evaluator.spec), bench, private)
+                return replace(found, traces=tuple(traces))
 
     @asynccontextmanager
     async def _turn_to_start(self) -> AsyncIterator[None]:
@@ -195,7 +204,11 @@ def _first_protected(paths: list[str], order: Order) -> str | None:
 
 
 def evaluator_for(
-    machine: Machine, spec: EvaluatorSpec, callback: IterationEvaluator | None = None
+    machine: Machine,
+    spec: EvaluatorSpec,
+    callback: IterationEvaluator | None = None,
+    *,
+    guarded: bool = True,
 ) -> Evaluator:
     return Evaluator(
         spec,
@@ -203,6 +216,7 @@ def evaluator_for(
         callback=callback,
         failure_policy=machine.launch.iteration_evaluator_failure_policy,
         confined=machine.config.sandbox.enabled,
+        guarded=guarded,
     )
 
 

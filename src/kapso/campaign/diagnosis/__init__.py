@@ -1,0 +1,1 @@
+"""Finds out why a baseline has no score."""

@@ -1,0 +1,287 @@
+"""Reruns a failed baseline, to refuse a campaign in which no experiment could be scored."""
+
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from kapso.campaign.budget import Budget
+from kapso.campaign.diagnosis.denials import Denials, remedy_for_nearby
+from kapso.campaign.diagnosis.replica import Replica
+from kapso.campaign.diagnosis.surroundings import Surroundings
+from kapso.campaign.scoring.bench import Bench, Finding, LocalBench, Order, evaluator_for
+from kapso.campaign.scoring.lab import TIMEOUT_SECONDS_WITHOUT_BASELINE, Lab
+from kapso.campaign.site import Site
+from kapso.errors import InputError, OutOfBudget
+from kapso.evaluation.dependence import Dependence
+from kapso.evaluation.evaluator import has_a_metric
+from kapso.evaluation.missing_package import missing_package
+from kapso.evaluation.output import EvaluatorOutput
+from kapso.evaluation.rules import EditRules
+from kapso.evaluation.scores import measure
+from kapso.evaluation.tracing import Trace
+from kapso.journal.objective import Objective
+from kapso.journal.records import BASELINE
+from kapso.text import printable
+from kapso.workspace.layout import EVALUATION_DIR
+
+MAX_ROUNDS = 3
+"""Of reruns with links, since each may reveal a further path that the run needs or writes."""
+
+HasScore = Callable[[EvaluatorOutput], bool]
+
+_LOG_TAIL = 1000
+_GUARD_FILE = "/kapso_referee/guard/startup/sitecustomize.py"
+_ONLY_UNDER_KAPSO = "The baseline fails only under Kapso."
+
+
+async def diagnose(
+    site: Site,
+    budget: Budget,
+    commit: str,
+    baseline: Finding,
+    objective: Objective | None,
+    remote: Bench | None = None,
+) -> str:
+    """Raise `InputError` if the `baseline` fails only under Kapso, or no experiment could mend it.
+
+    Otherwise return what the user should know, if anything: what the run was denied, or that it
+    fails only sometimes. A baseline that has a score is not run again. Where no `objective` could
+    be fixed, any metric counts as a score. Reruns count against the time budget alone.
+    """
+    has_score = partial(_has_score, objective)
+    if has_score(baseline.output) or not _is_worth_a_rerun(site, baseline):
+        return ""
+    site.progress.say("The baseline has no score. Running it again to find out why.")
+    diagnosis = _Diagnosis(site, budget, commit, baseline, remote)
+    try:
+        again = await diagnosis.traced()
+        if has_score(again.output):
+            return "The baseline had a score when it ran again, so it fails only sometimes."
+        denied = await diagnosis.compare_with_a_run_by_hand(again.traces, has_score)
+    except OutOfBudget:
+        return ""
+    if objective or baseline.output.failure:  # Otherwise the caller says how to print a score.
+        diagnosis.refuse_if_it_cannot_run(again, denied)
+    return denied
+
+
+async def refuse_if_it_cannot_run(
+    site: Site,
+    budget: Budget,
+    baseline: Finding,
+    purpose: Literal["holdout", "screen"],
+    remote: Bench | None = None,
+) -> None:
+    """Raise `InputError` if a further evaluator failed in a way that no experiment could mend."""
+    if baseline.output.failure and _is_worth_a_rerun(site, baseline):
+        diagnosis = _Diagnosis(site, budget, site.baseline, baseline, remote, purpose)
+        diagnosis.refuse_if_it_cannot_run(await diagnosis.traced())
+
+
+def _has_score(objective: Objective | None, output: EvaluatorOutput) -> bool:
+    if objective:
+        return measure(objective, output).score is not None
+    return not output.failure and has_a_metric(output)
+
+
+def _is_worth_a_rerun(site: Site, baseline: Finding) -> bool:
+    """A function or a model cannot be traced, and a run that timed out would do so again."""
+    limit = site.config.evaluation.timeout_seconds or TIMEOUT_SECONDS_WITHOUT_BASELINE
+    return bool(baseline.spec.command) and baseline.output.seconds < limit
+
+
+@dataclass(frozen=True)
+class _Traced:
+    """A bench whose runs are traced."""
+
+    bench: Bench
+
+    async def run(self, order: Order) -> Finding:
+        return await self.bench.run(order.model_copy(update={"traced": True}))
+
+
+class _Diagnosis:
+    def __init__(
+        self,
+        site: Site,
+        budget: Budget,
+        commit: str,
+        baseline: Finding,
+        remote: Bench | None,
+        purpose: Literal["trial", "holdout", "screen"] = "trial",
+    ) -> None:
+        self._site, self._budget, self._commit, self._remote = site, budget, commit, remote
+        self._spec, self._output, self._purpose = baseline.spec, baseline.output, purpose
+        self._surroundings = Surroundings(site, commit)
+
+    async def compare_with_a_run_by_hand(self, traces: Sequence[Trace], has_score: HasScore) -> str:
+        """Raise `InputError` for a difference that is the cause. Return those that may be."""
+        if self._remote or self._is_an_agents():
+            return ""
+        if self._site.config.sandbox.enabled:  # Only the sandbox keeps a link read-only.
+            traces = await self._refuse_if_files_are_missing(traces, has_score)
+        await self._refuse_if_the_guard_interferes(traces, has_score)
+        return self._denied(traces)
+
+    async def traced(self) -> Finding:
+        return await self._rerun(_Traced(self._remote or LocalBench(self._site)))
+
+    def refuse_if_it_cannot_run(self, traced: Finding, denied: str = "") -> None:
+        if fault := self._fault(traced):
+            raise InputError("\n".join(filter(None, (fault, self._printed(), denied))))
+
+    def _printed(self) -> str:
+        tail = printable(self._output.log).strip()[-_LOG_TAIL:]
+        return tail and f"It printed: {tail}"
+
+    async def _rerun(self, bench: Bench) -> Finding:
+        lab = Lab(self._site, self._budget, bench, self._spec)
+        lab.opening_seconds = TIMEOUT_SECONDS_WITHOUT_BASELINE
+        return await lab.run(self._commit, BASELINE, self._purpose, opening=True)
+
+    async def _rerun_with(self, links: Mapping[str, Path]) -> Finding:
+        replica = Replica(self._site, links, self._surroundings.secrets)
+        return await self._rerun(_Traced(LocalBench(replica)))
+
+    def _is_an_agents(self) -> bool:
+        """An evaluator that an agent wrote gets none of the files that the user kept back."""
+        changed = self._site.workspace.changed(self._site.origin.commit, self._commit)
+        return any(path.startswith(f"{EVALUATION_DIR}/") for path in changed)
+
+    async def _refuse_if_files_are_missing(
+        self, traces: Sequence[Trace], has_score: HasScore
+    ) -> Sequence[Trace]:
+        """Return `traces` with those of the reruns, which may have got further."""
+        links: dict[str, Path] = {}
+        for _ in range(MAX_ROUNDS):
+            tried, links = links, self._surroundings.sought_nearby(traces)
+            links |= self._surroundings.left_out(_written(traces))
+            if not links or links == tried:
+                break
+            found = await self._rerun_with(links)
+            if has_score(found.output):
+                if needed := await self._needed(links, found.traces, has_score):
+                    raise InputError(self._describe(needed))
+                break
+            traces = [*traces, *found.traces]
+        return traces
+
+    async def _needed(
+        self, links: dict[str, Path], traces: Sequence[Trace], has_score: HasScore
+    ) -> dict[str, Path]:
+        """The links that the run read, or else looked at, or else all.
+
+        The choice must give a score again, or the first one was luck and none is to blame.
+        """
+        choices = [_reached(links, traces, "read"), _reached(links, traces, "read", "list", "look")]
+        for index, choice in enumerate([*choices, links]):
+            is_new = choice and choice not in choices[:index]
+            if is_new and has_score((await self._rerun_with(choice)).output):
+                return choice
+        return {}
+
+    def _describe(self, links: Mapping[str, Path]) -> str:
+        source, lines = self._surroundings.repository, [_ONLY_UNDER_KAPSO]
+        flags: dict[str, str] = {}
+        for place, real in links.items():
+            if source and real == source / place:
+                flags[place] = place
+            elif place == real.name and not (source and real.is_relative_to(source)):
+                flags[place] = str(real)
+            else:
+                lines.append(
+                    f"It has a score once {place} leads to {real}, as it does by hand. "
+                    f"Experiments run in a copy that lies elsewhere. {remedy_for_nearby(real)}"
+                )
+        if flags:
+            words = [word for path in flags.values() for word in ("--link", path)]
+            lines.append(
+                f"It has a score once it can read {', '.join(flags)}, which the launch left out. "
+                "If the code builds that, rebuild it for each experiment with --setup. "
+                f"Otherwise pass {shlex.join(words)}"
+            )
+        return "\n".join(map(printable, lines))
+
+    async def _refuse_if_the_guard_interferes(
+        self, traces: Sequence[Trace], has_score: HasScore
+    ) -> None:
+        paths = (access.path for trace in traces for access in trace.accesses)
+        if all(trace.complete for trace in traces) and not any(
+            path.endswith(_GUARD_FILE) for path in paths
+        ):
+            return  # No Python started.
+        unguarded = LocalBench(self._site, partial(evaluator_for, self._site, guarded=False))
+        # Three runs, so that a baseline which fails by chance is seldom blamed on the guard.
+        for bench in (unguarded, LocalBench(self._site), unguarded):
+            if has_score((await self._rerun(bench)).output) != (bench is unguarded):
+                break
+        else:
+            raise InputError(
+                f"{_ONLY_UNDER_KAPSO} It has a score without the guard that Kapso starts in each "
+                "Python process, which replaces sys.stdout and sys.exit, and takes the place of "
+                "sitecustomize and PYTHONPATH. Have the evaluator do without the originals, or "
+                f"start its Python with -E, which leaves it unguarded.\n{self._printed()}"
+            )
+
+    def _denied(self, traces: Sequence[Trace]) -> str:
+        site, spec = self._site, self._spec
+        scripts = [site.workspace.text(self._commit, f) for f in spec.files if f.endswith(".sh")]
+        text = "\n".join([spec.command or "", site.launch.setup or "", *scripts])
+        if lines := Denials(site, self._surroundings).of(traces, text):
+            return "\n  ".join(["It asked for these in vain, which may be why it fails:", *lines])
+        if site.config.sandbox.enabled and not any(trace.accesses for trace in traces):
+            return "If it works by hand, it may need --allow-read, --allow-write or --pass-env."
+        return ""
+
+    def _fault(self, again: Finding) -> str | None:
+        """Why no experiment could mend the evaluation; None if one might."""
+        site, spec, launch = self._site, self._spec, self._site.launch
+        setups = [trace for trace in again.traces if trace.command == launch.setup]
+        runs = [trace for trace in again.traces if trace.command != launch.setup]
+        who = f"The evaluator (`{spec.command}`)" if runs else f"--setup (`{launch.setup}`)"
+        ran_in = again.traces[-1].worktree if again.traces else ""
+        with site.worktree("bench", self._commit, {}) as bench:
+            if package := missing_package(spec, bench.path, ran_in, again.output):
+                return (
+                    f"{who} cannot run: it needs the module {package}. "
+                    "Install it, or add it to requirements.txt."
+                )
+        files = site.workspace.files(self._commit)
+        rules = EditRules(
+            files,
+            evaluator_files=spec.files,
+            editable=launch.editable or spec.editable,
+            protect=launch.protect,
+            links=site.links,
+        )
+        is_repeated = again.output.failure == self._output.failure
+        if not is_repeated or Dependence(spec, files, rules).is_possible(setups, runs):
+            return None
+        return (
+            f"{who} cannot run: {self._output.failure or 'it printed no score'}. It ends before it "
+            "calls the solution, or looks for anything else that an experiment could change. "
+            "Correct it or its command."
+        )
+
+
+def _reached(links: Mapping[str, Path], traces: Sequence[Trace], *kinds: str) -> dict[str, Path]:
+    paths = {
+        str(path)
+        for trace in traces
+        for access in trace.accesses
+        if access.kind in kinds and not access.error
+        for path in (access.real, *PurePosixPath(access.real).parents)
+    }
+    return {place: real for place, real in links.items() if str(real.resolve()) in paths}
+
+
+def _written(traces: Sequence[Trace]) -> list[str]:
+    """The places in the worktree that the runs wrote, or tried to."""
+
+    def places(trace: Trace) -> Iterator[str | None]:
+        return (trace.inside(access.path) for access in trace.accesses if access.kind == "write")
+
+    return [place for trace in traces for place in places(trace) if place]

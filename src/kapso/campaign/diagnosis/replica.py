@@ -1,0 +1,51 @@
+"""A copy of the campaign's machine, in which the baseline can run with more of the user's files."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from kapso.campaign.machine import Machine, local_repository
+from kapso.campaign.site import Site
+from kapso.workspace.repository import Changes
+from kapso.workspace.session import ExperimentSession, remove_tree
+
+
+class Replica(Machine):
+    """`links` maps places, which are relative to the worktree and may lie above it, to real paths.
+
+    Those in the repository become readable, as with `--link`, except for `secrets`. For any other,
+    the sandbox decides as it always does.
+    """
+
+    def __init__(self, site: Site, links: Mapping[str, Path], secrets: Sequence[Path]) -> None:
+        source = local_repository(site.launch)
+        opened = {
+            place: str(real)
+            for place, real in links.items()
+            if source and real.resolve() == source.resolve() / place
+        }
+        origin = site.origin.model_copy(update={"links": site.origin.links | opened})
+        self._others = {place: real for place, real in links.items() if place not in opened}
+        self._stage = site.workspace.state / "worktrees" / "replica"
+        runner, say = site.sandbox.runner, site.progress.say
+        super().__init__(
+            site.launch, origin, site.config, site.workspace, runner, site.python, say, secrets
+        )
+
+    def clear_worktrees(self) -> None:
+        remove_tree(self._stage)
+
+    @contextmanager
+    def worktree(self, use: str, commit: str, extras: Changes) -> Iterator[ExperimentSession]:
+        """Lend a new worktree, deep enough that the places above it are still the campaign's."""
+        depth = max((place.split("/").count("..") for place in self._others), default=0)
+        session = ExperimentSession(self.workspace, self._stage.joinpath(*[".up"] * depth, use))
+        try:
+            session.reset(commit, {**self.links, **extras}, self.baseline)
+            for place, real in self._others.items():
+                if not os.path.lexists(link := os.path.normpath(session.path / place)):
+                    os.symlink(real, link)
+            yield session
+        finally:
+            self.clear_worktrees()
