@@ -6,7 +6,7 @@ from textwrap import dedent, indent
 import pytest
 
 from kapso import InputError
-from tests.support.projects import scores, statuses
+from tests.support.projects import committed, scores, statuses
 
 RAISING = [{"solution.py": "raise MemoryError"}, {"solution.py": "def guess(): return 1 / 0"}]
 
@@ -106,6 +106,15 @@ def test_an_evaluator_that_cannot_tell_broken_code_is_refused(bench, files, opti
     with pytest.raises(InputError, match=f"cannot tell broken code.*{cause}"):
         bench.evolve(RAISING, files, **options)
     assert (bench.agent.calls, bench.out.exists()) == ([], False)
+
+
+def test_a_zero_that_hides_a_missing_file_is_traced_to_it(bench):
+    evaluator = "import os\nprint('score:', __import__('solution').guess() if os.path.exists('big.bin') else 0)"
+    committed(
+        bench.repo, {"evaluate.py": evaluator, ".gitignore": "*.bin", "big.bin": "", **guess(1)}
+    )
+    with pytest.raises(InputError, match="--link big.bin"):
+        bench.evolve(RAISING, None, initial_repo=bench.repo)
 
 
 def test_a_function_as_the_evaluator_is_tested_too(bench):

@@ -6,7 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from kapso import IterationEvaluationError, IterationEvaluationResult, Kapso, SolutionResult
+from kapso import (
+    InputError,
+    IterationEvaluationError,
+    IterationEvaluationResult,
+    Kapso,
+    SolutionResult,
+)
 from tests.support.projects import PROJECT, git, scores, statuses, value, write
 
 MEND = "Fix the code. Maximize the score."

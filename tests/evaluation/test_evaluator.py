@@ -213,44 +213,6 @@ async def test_a_shell_script_runs_however_it_was_saved(tmp_path, script):
         assert score_of(await place.evaluator().baseline(place.job())) == 2
 
 
-@pytest.mark.parametrize(
-    ("files", "command", "cause"),
-    [
-        ({"evaluate.py": "def"}, None, "evaluate.py, line 1: SyntaxError"),
-        ({"evaluate.py": "import lightgbm"}, None, "needs the module lightgbm"),
-        ({"evaluate.py": "import odd_one, solution", **SOLUTION}, None, "the module odd_one"),
-        ({"evaluate.sh": "if then"}, None, "syntax error"),
-        ({"evaluate.sh": "no-such-program"}, None, "no-such-program is missing"),
-        ({}, "no-such-program --fast", "no-such-program is missing"),
-        ({}, "python benchmark.py", "benchmark.py is missing"),
-        ({"bench.sh": ""}, "./bench.sh", "cannot be run"),
-    ],
-)
-async def test_a_broken_evaluator_is_refused(tmp_path, files, command, cause):
-    async with bench(tmp_path, files) as place:
-        with pytest.raises(InputError, match=cause):
-            await place.evaluator(command).baseline(place.job())
-
-
-@pytest.mark.parametrize(
-    ("files", "command"),
-    [
-        ({"evaluate.py": "import primes"}, None),
-        ({"evaluate.py": "import solution", "solution.py": "def"}, None),
-        ({"evaluate.py": "import solution", "solution.py": "import lightgbm"}, None),
-        ({"evaluate.py": "from solution import g", **SOLUTION}, None),
-        ({"evaluate.py": "import kapso_referee as r\nr.candidate('a.py')", "a.py": "def"}, None),
-        ({"evaluate.sh": "./solution"}, None),
-        ({}, "python train.py"),
-    ],
-)
-async def test_a_broken_or_absent_solution_only_fails(tmp_path, files, command):
-    async with bench(tmp_path, files) as place:
-        output = await place.evaluator(command).baseline(place.job())
-    assert "exited with status" in output.failure
-    assert not output.cheated
-
-
 async def test_setup_runs_first_and_cannot_print_the_score(tmp_path):
     async with bench(tmp_path, {"evaluate.sh": "cat built"}) as place:
         built = await place.evaluator(setup="echo 2 > built; echo score: 9").run(place.job())

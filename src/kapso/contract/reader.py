@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from kapso.contract import grammar
 from kapso.contract.bounds import constraint_for
-from kapso.contract.flags import Flags, refusal, terms_from_flags
+from kapso.contract.flags import Flags, named_metrics, refusal, terms_from_flags
 from kapso.contract.model_reading import Model, read_with_model
 from kapso.contract.terms import Baseline, Bound, Terms, Unclear
 from kapso.errors import AgentFailed, InputError
 from kapso.evaluation.names import candidates, is_cost, matching_names, stem, usual_direction
-from kapso.evaluation.readings import SCORE
+from kapso.evaluation.output import EvaluatorOutput
+from kapso.evaluation.readings import SCORE, read_report
 from kapso.evaluation.rules import EditRules
 from kapso.evaluation.scores import unit_of
 from kapso.journal.launch import Launch
@@ -163,3 +164,14 @@ def name_to_print(terms: Terms, launch: Launch) -> str:
     unit = terms.target.unit if terms.target and not launch.metric else ""
     has_unit = unit in ("", "%", FRACTION) or unit_of(name, Baseline().reading(name))
     return name if has_unit else f"{name}_{unit.replace('/', '_per_').strip('_').lower()}"
+
+
+def reports_the_score(launch: Launch, output: EvaluatorOutput) -> bool:
+    """Say whether the evaluator's own text holds the score, and not just the rest of the log."""
+    own = read_report(output.report)
+    if launch.metric:
+        return bool(matching_names(launch.metric, own))
+    if named_metrics(launch.goal, Baseline(readings=own)):
+        return True
+    is_in_log = named_metrics(launch.goal, Baseline(readings=read_report(output.log[-50_000:])))
+    return bool(candidates(own)) and not is_in_log

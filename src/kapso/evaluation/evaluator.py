@@ -6,7 +6,6 @@ from kapso.errors import InputError
 from kapso.evaluation.callback import IterationEvaluator
 from kapso.evaluation.calling import call_back
 from kapso.evaluation.discovery import find_evaluator
-from kapso.evaluation.faults import evaluator_fault
 from kapso.evaluation.guarding import Guard, Notes, NotesFile, planted
 from kapso.evaluation.job import Job
 from kapso.evaluation.output import EvaluatorOutput
@@ -52,7 +51,7 @@ class Evaluator:
         self._starters: tuple[Guard, Warmth] | None = None
 
     async def baseline(self, job: Job) -> EvaluatorOutput:
-        """The first run, which refines `spec`. Raises InputError if the evaluator is at fault."""
+        """The first run, which refines `spec`."""
         self.spec = self.spec.model_copy(update={"keeps_guard": True})
         has_score = job.has_score or has_a_metric
         output, notes = await self._evaluate(job, self.spec, baseline=True)
@@ -84,8 +83,6 @@ class Evaluator:
         nothing_noted = Notes({}, loaded_candidate=False)
         if self._setup:
             built = await job.shell.run(self._setup, seconds=job.seconds)
-            if baseline:
-                _refuse_if_broken("--setup", spec, job, built)
             if built.status:
                 return replace(_output("the setup command", built), report=""), nothing_noted
         if self._callback:
@@ -94,8 +91,6 @@ class Evaluator:
                 self._callback, job.context(), job.seconds, policy
             ), nothing_noted
         ended, notes = await self._run_guarded(job, spec, baseline)
-        if baseline:
-            _refuse_if_broken(f"The evaluator (`{spec.command}`)", spec, job, ended)
         primary = "combined_score" if spec.kind == "openevolve" else None
         return replace(_output("the evaluator", ended), primary_metric=primary), notes
 
@@ -117,11 +112,6 @@ class Evaluator:
         if baseline or not (ended.status or notes.breaches):
             warmth.learn(job, notes)
         return ended, notes
-
-
-def _refuse_if_broken(what: str, spec: EvaluatorSpec, job: Job, ended: Exit) -> None:
-    if fault := evaluator_fault(spec, job.shell.worktree, ended):
-        raise InputError(f"{what} cannot run: {fault}.")
 
 
 def _output(who: str, ended: Exit) -> EvaluatorOutput:

@@ -75,12 +75,6 @@ def not_reported(metric: str, readings: Mapping[str, Reading]) -> str:
     )
 
 
-def reports_a_score(metric: str | None, output: EvaluatorOutput) -> bool:
-    """Say whether the report holds `metric`, or with no name, anything that could be a score."""
-    readings = read_report(output.report)
-    return bool(matching_names(metric, readings) if metric else candidates(readings))
-
-
 def score_name(
     objective: Objective, readings: Mapping[str, Reading], primary: str | None
 ) -> str | None:

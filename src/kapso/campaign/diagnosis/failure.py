@@ -13,14 +13,15 @@ from kapso.campaign.diagnosis.replica import Replica
 from kapso.campaign.diagnosis.surroundings import Surroundings
 from kapso.campaign.scoring.bench import Bench, Finding, LocalBench, Order, evaluator_for
 from kapso.campaign.scoring.lab import TIMEOUT_SECONDS_WITHOUT_BASELINE, Lab
+from kapso.campaign.scoring.permissions import edit_rules
 from kapso.campaign.site import Site
 from kapso.errors import InputError, OutOfBudget
 from kapso.evaluation.dependence import Dependence
 from kapso.evaluation.evaluator import has_a_metric
 from kapso.evaluation.missing_package import missing_package
 from kapso.evaluation.output import EvaluatorOutput
-from kapso.evaluation.rules import EditRules
-from kapso.evaluation.scores import measure
+from kapso.evaluation.readings import read_report
+from kapso.evaluation.scores import measure, negative_verdict
 from kapso.evaluation.tracing import Trace
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
@@ -63,7 +64,8 @@ async def diagnose(
         denied = await diagnosis.compare_with_a_run_by_hand(again.traces, has_score)
     except OutOfBudget:
         return ""
-    if objective or baseline.output.failure:  # Otherwise the caller says how to print a score.
+    # Otherwise the caller says how to print a score, or how to show a failure.
+    if baseline.output.failure or (objective and not objective.failure_signs):
         diagnosis.refuse_if_it_cannot_run(again, denied)
     return denied
 
@@ -84,7 +86,8 @@ async def refuse_if_it_cannot_run(
 def _has_score(objective: Objective | None, output: EvaluatorOutput) -> bool:
     if objective:
         return measure(objective, output).score is not None
-    return not output.failure and has_a_metric(output)
+    failure = output.failure or negative_verdict(read_report(output.report))
+    return not failure and has_a_metric(output)
 
 
 def _is_worth_a_rerun(site: Site, baseline: Finding) -> bool:
@@ -250,13 +253,7 @@ class _Diagnosis:
                     "Install it, or add it to requirements.txt."
                 )
         files = site.workspace.files(self._commit)
-        rules = EditRules(
-            files,
-            evaluator_files=spec.files,
-            editable=launch.editable or spec.editable,
-            protect=launch.protect,
-            links=site.links,
-        )
+        rules = edit_rules(site, None, spec)
         is_repeated = again.output.failure == self._output.failure
         if not is_repeated or Dependence(spec, files, rules).is_possible(setups, runs):
             return None

@@ -7,6 +7,7 @@ from functools import partial
 
 from kapso.campaign.budget import Budget
 from kapso.campaign.counsel import Counsel
+from kapso.campaign.diagnosis.failure import diagnose, refuse_if_it_cannot_run
 from kapso.campaign.machine import local_repository
 from kapso.campaign.opening.arguments import private_folder
 from kapso.campaign.opening.contract import Contract, failed_baseline, may_start_broken
@@ -15,6 +16,7 @@ from kapso.campaign.scoring.lab import Lab
 from kapso.campaign.site import Site
 from kapso.contract.terms import Terms
 from kapso.errors import InputError
+from kapso.evaluation.broken_code import BlindEvaluator
 from kapso.evaluation.callback import IterationEvaluator
 from kapso.evaluation.discovery import is_source
 from kapso.evaluation.evaluator import Evaluator, find_evaluator
@@ -22,7 +24,7 @@ from kapso.evaluation.feedback import FeedbackGenerator, fix_criteria
 from kapso.evaluation.scores import measure
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.launch import HoldoutEvaluator
-from kapso.journal.objective import Objective
+from kapso.journal.objective import FailureSign, Objective
 from kapso.journal.records import BASELINE, Evaluation, Measurement, Result, Submission
 from kapso.text import clip, is_text, printable
 from kapso.workspace.layout import EVALUATION_DIR
@@ -94,25 +96,44 @@ class Examiner:
         if spec.kind == "judged":
             objective = await self.contract.judged()
             return Opening(commit, lab, objective, measure(objective, found.output), outputs)
+        hint = await self._diagnose(commit, found, None)
         has_code = any(map(is_source, lab.solution_files(None, commit, outputs)))
         try:
             terms = terms or await self.contract.terms(commit, found)
             objective = self.contract.objective(terms, commit, found, has_code=has_code)
         except InputError as error:
-            raise InputError(f"{error}{_printed(found)}") from None
+            raise _with_output(str(error), found, hint) from None
         # A script that the goal lets change is the solution, whatever its name suggests.
         other = self.find(commit, None, objective.editable) if objective.editable else None
         if other and not set(other.files) >= set(spec.files):
             return await self.open(commit, other, terms, seconds)
+        may_be_broken = may_start_broken(terms, has_code=has_code)
         if measure(objective, found.output).score is not None:
-            may_be_broken = terms.task == "write_or_mend" or not has_code
-            objective = await lab.tested(
-                objective, commit, BASELINE, found, may_be_broken=may_be_broken
-            )
+            objective = await self._tested(lab, objective, commit, found, may_be_broken)
+        elif objective.exact_names:  # It reported metrics, but the score is not a number.
+            hint = await self._diagnose(commit, found, objective)
         measurement = measure(objective, found.output)
-        if measurement.failure and not may_start_broken(terms, has_code=has_code):
-            raise InputError(f"{failed_baseline(measurement.failure, terms)}{_printed(found)}")
+        if measurement.failure and not may_be_broken:
+            raise _with_output(failed_baseline(measurement.failure, terms), found, hint)
+        if hint:
+            self.site.progress.say(hint)
         return Opening(commit, lab, objective, measurement, outputs)
+
+    async def _tested(
+        self, lab: Lab, objective: Objective, commit: str, found: Finding, may_be_broken: bool
+    ) -> Objective:
+        try:
+            return await lab.tested(objective, commit, BASELINE, found, may_be_broken=may_be_broken)
+        except BlindEvaluator:
+            # A score of 0 for all code may hide a failure that happens only under Kapso.
+            if measure(objective, found.output).score == 0:
+                zero = {"failure_signs": (FailureSign(score=0),)}
+                if hint := await self._diagnose(commit, found, objective.model_copy(update=zero)):
+                    self.site.progress.say(hint)
+            raise
+
+    async def _diagnose(self, commit: str, found: Finding, objective: Objective | None) -> str:
+        return await diagnose(self.site, self.budget, commit, found, objective, self.remote)
 
     def freeze(self, opening: Opening) -> None:
         workspace, commit = self.site.workspace, opening.commit
@@ -159,6 +180,7 @@ class Examiner:
             lab.holdout_spec = tried.spec
         elif self.budget.affordable():
             found = await lab.run(site.baseline, BASELINE, "holdout", opening=True)
+            await refuse_if_it_cannot_run(site, self.budget, found, "holdout", self.remote)
             tolerated = (*lab.holdout_spec.tolerated, *found.spec.tolerated)
             lab.holdout_spec = found.spec.model_copy(update={"tolerated": tolerated})
             measurement = lab.record(BASELINE, "holdout", found.output)
@@ -175,6 +197,7 @@ class Examiner:
             return
         lab.screen_spec = self.find(site.baseline, site.launch.screen_command)
         found = await lab.run(site.baseline, BASELINE, "screen", opening=True)
+        await refuse_if_it_cannot_run(site, self.budget, found, "screen", self.remote)
         lab.screen_spec = found.spec
         if found.output.failure and site.history.results[BASELINE].score is not None:
             raise InputError(
@@ -207,6 +230,7 @@ class Examiner:
         return copy if inside else found[0]
 
 
-def _printed(found: Finding) -> str:
-    text = clip(printable(found.output.log).strip(), 800)
-    return text and f"\nThe evaluator printed: {text}"
+def _with_output(message: str, found: Finding, hint: str) -> InputError:
+    log = clip(printable(found.output.log).strip(), 800)
+    parts = [message, log and f"The evaluator printed: {log}", hint]
+    return InputError("\n".join(filter(None, parts)))

@@ -84,11 +84,6 @@ async def prepare(
     budget.closing_runs = partial(closing_runs, campaign)
     site.progress.say(_terms(campaign))
     site.progress.event(describe(site.history, BASELINE))
-    if (
-        "Permission denied" in site.history.results[BASELINE].diagnostics
-        and site.config.sandbox.enabled
-    ):
-        site.progress.say("If the sandbox kept it from a path, pass --allow-read or --allow-write.")
     return campaign
 
 

@@ -13,6 +13,7 @@ from typing import Protocol
 
 from kapso.campaign.machine import Machine
 from kapso.campaign.opening.arguments import private_folder
+from kapso.contract.reader import reports_the_score
 from kapso.errors import InputError
 from kapso.evaluation.callback import IterationEvaluationContext, IterationEvaluator
 from kapso.evaluation.discovery import SCRIPT_NAMES
@@ -20,7 +21,6 @@ from kapso.evaluation.evaluator import Evaluator, Job
 from kapso.evaluation.feedback import FeedbackGenerator
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.rules import EditRules
-from kapso.evaluation.scores import reports_a_score
 from kapso.evaluation.tracing import Trace, TracedShell
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.records import BASELINE, Experiment
@@ -159,7 +159,7 @@ class LocalBench:
             changed=[] if order.opening else workspace.changed(order.baseline, order.commit),
             context=partial(IterationEvaluationContext, *context),
             files=workspace.files(order.commit),
-            has_score=partial(reports_a_score, launch.metric),
+            has_score=partial(reports_the_score, launch),
         )
 
     def _inspected(
