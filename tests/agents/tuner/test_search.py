@@ -60,7 +60,7 @@ async def test_it_beats_random_search(tmp_path, problem, seed):
 
 async def test_constants_without_effect_keep_their_values(tmp_path):
     bench = bench_for(tmp_path, THIRTY, two_of_thirty)
-    await bench.experiment(20)
+    await bench.experiment(25)
     before, after = (set(bench.trees[n]["model.py"].splitlines()) for n in (0, 1))
     assert {line.split()[0] for line in after - before} == {b"A11", b"A26"}
 
@@ -80,3 +80,16 @@ async def test_it_leaves_a_low_hill_for_a_higher_one(tmp_path):
     bench = bench_for(tmp_path, {"LR": 1.0, "SIGMA": 1.0}, loss)
     await bench.experiment(80)
     assert bench.best.score < 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("sign", [1, -1])
+async def test_a_constant_that_starts_far_too_small_to_matter_grows_soon(tmp_path, sign, seed):
+    start = {"X": 1.0, "Y": 2.0, "Z": sign * 0.0001}
+
+    def loss(v):
+        return (v["X"] - 2) ** 2 + (v["Y"] - 1) ** 2 + 10 * (v["Z"] / 20 - sign) ** 2
+
+    bench = bench_for(tmp_path, start, loss)
+    await bench.experiment(20, seed=seed)
+    assert bench.best.score < loss(start) / 2

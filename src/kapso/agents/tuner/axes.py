@@ -57,6 +57,11 @@ class Axis:
     choices: tuple[str, ...] = ()
     declared: bool = False
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it is a float with a guessed range that may grow by orders of magnitude."""
+        return not (self.declared or self.whole or self.scale is _ODDS)
+
     def position(self, value: Value) -> float:
         return float(self._place(self.choices.index(value) if isinstance(value, str) else value))
 

@@ -12,6 +12,7 @@ from kapso.agents.tuner.constants import Value
 from kapso.agents.tuner.screening import Screening, nudge
 from kapso.agents.tuner.surrogate import Surrogate
 from kapso.agents.tuner.trials import FAILED, START, Point, Trials
+from kapso.agents.tuner.widening import wider_points
 
 _WINDOW = 64  # the trials that a model sees, which keeps its cost constant
 _CANDIDATES = 400
@@ -21,7 +22,7 @@ _IDLE = 0.003
 
 
 class Study:
-    """Screens the knobs, climbs from the best point, and leaps elsewhere when that stalls."""
+    """Screens the knobs, widens their ranges, climbs from the best point, and leaps on a stall."""
 
     def __init__(self, trials: Trials) -> None:
         self.trials = trials
@@ -43,8 +44,9 @@ class Study:
         proven = self._proven()
         yield from proven
         screening = Screening(trials, self._nudges)
-        # Earlier campaigns have found the knobs that matter, so screening waits for a stall.
-        if not proven or trials.since_gain >= _PATIENCE:
+        # Earlier campaigns have found the knobs that matter, so exploring waits for a stall.
+        exploring = not proven or trials.since_gain >= _PATIENCE
+        if exploring:
             yield screening.probe()
         influence = screening.influence()
         influence[[knob for point in proven for knob, _ in point if not influence[knob]]] = 1.0
@@ -52,6 +54,8 @@ class Study:
         # What had no effect at the start has one by now, or the line above would have removed it.
         influence[(influence == 0) & (trials.positions[trials.best] != 0)] = 1.0
         yield from self._untried_choices()
+        if exploring:
+            yield from self._widen(influence)
         if len(trials.ranks) % 3 == 1:
             yield self._towards_constraint()
         if trials.since_gain >= _PATIENCE and len(trials.ranks) % 3 == 0:
@@ -75,6 +79,12 @@ class Study:
                 tried = {dict(point).get(knob) for point in self.trials.ranks}
                 untried = (c for c in axis.choices if c not in tried and axis.position(c))
                 yield from (self._from_best({knob: choice}) for choice in untried)
+
+    def _widen(self, influence: Array) -> Iterator[Point]:
+        """The knobs of least effect go first. With many, climbing gets every other turn."""
+        knobs = [int(knob) for knob in np.argsort(influence, kind="stable") if influence[knob]]
+        if len(knobs) <= _PATIENCE or len(self.trials.ranks) % 2:
+            yield from wider_points(self.trials, knobs)
 
     def _towards_constraint(self) -> Point | None:
         """Halfway to the nearest point that scores better but breaks a constraint."""

@@ -1,5 +1,7 @@
 """The points that have been tried, and how they compare."""
 
+import math
+from collections import deque
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -14,6 +16,7 @@ Rank = tuple[int, float, float]
 
 START: Point = ()
 FAILED: Rank = (-1, 0.0, 0.0)
+_MOVES_KEPT = 64
 
 
 class Trials:
@@ -23,6 +26,10 @@ class Trials:
         self.positions: dict[Point, Array] = {}
         self.running: set[Point] = set()
         self.submitted: set[Point] = set()
+        self.single_moves: list[deque[tuple[float, float]]] = [
+            deque(maxlen=_MOVES_KEPT) for _ in axes
+        ]
+        """By knob, the trials that moved only it from the best point: position and loss."""
         self.best = START
         self.since_gain = 0
         self.add(START, start)
@@ -34,6 +41,11 @@ class Trials:
         self.positions[point] = np.zeros(len(self.axes))
         for knob, value in point:
             self.positions[point][knob] = self.axes[knob].position(value)
+        moved = np.flatnonzero(self.positions[point] != self.positions[self.best])
+        if len(moved) == 1:
+            knob, before = int(moved[0]), self.ranks[self.best]
+            loss = before[2] - rank[2] if rank[:2] == before[:2] else math.inf
+            self.single_moves[knob].append((self.positions[point][knob], loss))
         self.since_gain = 0 if rank > self.ranks[self.best] else self.since_gain + 1
         self.best = max(self.best, point, key=self.preference)
 
