@@ -137,7 +137,7 @@ def test_the_generic_handler_scores_with_a_confined_command(bench):
 
 def test_the_generic_handler_takes_a_direction_and_a_stop_condition(bench):
     handler = GenericProblemHandler(
-        "Work on solution.py",
+        "Work on the solution",
         initial_repo=write(bench.repo, PROJECT),
         direction="minimize",
         stop_condition=lambda: bool(agent.calls),

@@ -24,7 +24,7 @@ class ProblemHandler(ABC):
     def get_goal(self) -> str:
         """The words that the metric, the target and the constraints are read from.
 
-        Give a short one if the context has numbers in it that could pass for a target.
+        Give a short one, such as "Minimize the distance". Reading a long one takes a model.
         """
         return self.get_problem_context()
 

@@ -96,7 +96,7 @@ def test_no_agent_or_evaluation_gets_the_engines_passwords_unasked(bench, monkey
     monkeypatch.setenv("AGENTS_OWN_KEY", "own-key-0123")
     seen = write(bench.folder / "seen", {})
     look = f"env >> {seen}/env; cat /proc/$PPID/environ >> {seen}/env"
-    files = {"solution.py": "", "evaluate.sh": f"{look}; echo score: 1\n"}
+    files = {"solution.py": "", "evaluate.sh": f"{look}; python solution.py && echo score: 1\n"}
     write(bench.folder, {"config.yaml": json.dumps(KNOWLEDGE)})
     options = ["-i", 1, "--config", "config.yaml", "--allow-write", seen, "--pass-env", "GH_TOKEN"]
     done = kapso(*bench.command_line(f"{look}; echo X=1 > solution.py", *options, files=files))

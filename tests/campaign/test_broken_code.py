@@ -36,6 +36,14 @@ def test_code_that_ends_as_broken_code_does_has_no_score(bench, evaluator):
     assert (statuses(result), result.final_score) == (["failed", "failed", "scored"], 0)
 
 
+def test_a_name_that_only_failures_report_is_a_sign_whatever_its_value(bench):
+    files = catching(
+        "print('score:', -miss)",
+        "import sys; print('score: 0 code:', len(sys.exc_info()[0].__name__))",
+    )
+    assert statuses(bench.evolve(RAISING, files)) == ["failed", "failed"]
+
+
 def test_a_crash_is_no_speed_up(bench):
     evaluator = """
         import random, solution
@@ -75,6 +83,7 @@ def test_the_evaluators_own_verdict_is_respected(bench, verdict):
 
 
 STALE = {"train.py": "open('results.json', 'w').write('{\"score\": 5}')", "data.txt": "1"}
+SIZE = "'characters:', len(open('solution.py').read())"
 TIMED = """
     import random, solution
     try:
@@ -89,6 +98,7 @@ TIMED = """
     ("files", "options", "cause"),
     [
         (catching("print('score:', -miss)", "print('score: 0')"), {}, "catches the error"),
+        (catching(f"print('score:', -miss, {SIZE})", f"print('score: 0', {SIZE})"), {}, "catches"),
         ({"evaluate.py": TIMED, **guess(1)}, {"goal": "Make it faster"}, "catches the error"),
         ({"evaluate.py": "print('score: 1')", **guess(1)}, {}, "does not seem to use"),
         ({"evaluate.py": "print('score: 0')", **guess(1)}, {}, "does not seem to use"),
@@ -113,7 +123,7 @@ def test_a_zero_that_hides_a_missing_file_is_traced_to_it(bench):
     committed(
         bench.repo, {"evaluate.py": evaluator, ".gitignore": "*.bin", "big.bin": "", **guess(1)}
     )
-    with pytest.raises(InputError, match="--link big.bin"):
+    with pytest.raises(InputError, match="--link big"):
         bench.evolve(RAISING, None, initial_repo=bench.repo)
 
 

@@ -204,8 +204,19 @@ PROGRAM = {"solution.sh": "echo score: 2"}
         ({"evaluate.py": EVALUATOR, "solution.py": "def"}, {}, value(2)),
         ({"evaluate.py": EVALUATOR, "solution.py": "import lightgbm"}, {}, value(2)),
         ({"evaluate.py": EVALUATOR}, {"eval_command": "python -E evaluate.py"}, value(2)),
-        ({"evaluate.py": "import os\nassert os.path.exists('a.csv')" + PRINT}, {}, {"a.csv": ""}),
-        ({"evaluate.py": "import glob\nassert glob.glob('*.csv')" + PRINT}, {}, {"a.csv": ""}),
+        (
+            {
+                "evaluate.py": "import os\nassert os.path.exists('a.csv') and not open('a.csv').read()"
+                + PRINT
+            },
+            {},
+            {"a.csv": ""},
+        ),
+        (
+            {"evaluate.py": "import glob\nassert not open(glob.glob('*.csv')[0]).read()" + PRINT},
+            {},
+            {"a.csv": ""},
+        ),
         ({"evaluate.py": "import kapso_referee as r\nr.candidate('a')" + PRINT}, {}, {"a.py": ""}),
         ({"evaluate.sh": "sh solution.sh", "solution.sh": "no-such-program"}, {}, PROGRAM),
         ({"evaluate.sh": "cat out/*"}, {"editable": ["out/*.txt"]}, {"out/a.txt": "score: 2"}),

@@ -87,7 +87,8 @@ def test_the_checksums_see_results_and_not_timings(bench, before, after, same):
 def test_a_failure_ends_with_its_cause(bench):
     init(bench, {"bench.py": "print('working')\nopen('gone')", "lib.py": ""})
     done = kapso("evolve", "--agent-command", "true", "-i", 1, cwd=bench.repo)
-    assert "status 1: FileNotFoundError" in done.stderr
+    assert done.returncode == 2
+    assert "FileNotFoundError: [Errno 2] No such file or directory: 'gone'" in done.stderr
 
 
 def test_a_metric_as_the_score(bench):
@@ -105,7 +106,7 @@ def test_a_metric_as_the_score(bench):
 def test_a_test_runner_that_is_missing_stops_the_launch(bench):
     init(bench, LIBRARY, test_command="no-such-program")
     done = kapso("evolve", "--agent-command", "true", "-i", 1, cwd=bench.repo)
-    assert (done.returncode, "no-such-program is missing" in done.stderr) == (2, True)
+    assert (done.returncode, "no-such-program: not found" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from tests.support.model_server import Answer, Call
 from tests.support.projects import PROJECT, committed, scores, write
 from tests.support.wikis import STARTER, TEXT_ALONE, WIKI, index, settings
 
-GOAL = "Maximize the score: count the prime numbers below a limit"
+GOAL = "Maximize the score of counting prime numbers"
 WORKFLOW = "workflows/Count_Primes.md"
 
 

@@ -120,7 +120,7 @@ def test_a_step_no_larger_than_the_noise_is_marked(step, within_noise):
 
 
 def test_a_failed_baseline_has_no_score_and_no_share(bench):
-    bench.evolve([value(5)], PROJECT | BROKEN)
+    bench.evolve([value(5)], PROJECT | BROKEN, "Fix the code. Maximize the score.")
     data = story(bench.out)
     assert (data["verdict"]["baseline_score"], data["verdict"]["change"]) == (None, None)
     assert (data["gains"][0]["gain"], data["gains"][0]["share"]) == (None, None)
@@ -135,7 +135,13 @@ def test_a_gain_that_fails_the_holdout_is_no_improvement_and_nothing_hidden_is_s
     holdout = write(bench.folder / "hidden", {"evaluate.py": hidden})
     files = PROJECT | {"solution.py": f"# {key}\nVALUE = 1\n"}
     steps = [{"solution.py": f"# {key}\nVALUE = 2\n"}, {".env": "PIN=dotenv-words\n"}]
-    bench.evolve(steps, files, f"Maximize the score; log in with {secret}", holdout_dir=holdout)
+    bench.evolve(
+        steps,
+        files,
+        f"Maximize the score; log in with {secret}",
+        direction="maximize",
+        holdout_dir=holdout,
+    )
     record(bench.out, Hint(key="a", text=f"use {secret}"))
 
     data, page = story(bench.out), kapso("report", bench.out, "-o", "-").stdout

@@ -55,7 +55,7 @@ def test_a_failure_is_debugged_on_its_own_branch(bench):
 
 def test_debugging_ends_at_its_depth(bench):
     steps = [{"solution.py": f"VALUE = undefined_{n}"} for n in range(5)]
-    result = evolve(bench, steps, ["debug"], PROJECT | BROKEN)
+    result = evolve(bench, steps, ["debug"], PROJECT | BROKEN, goal="Fix the code")
     assert column(result, "operator") == ["draft", "debug", "debug", "draft", "debug"]
     assert column(result, "branch")[2] == "kapso/exp-001-debug-2"
 
@@ -180,6 +180,12 @@ def test_each_worker_has_its_own_gpus(bench, monkeypatch):
 def test_what_the_goal_may_have_asked_for_is_not_pruned(bench):
     steps = [setting(A="xxx", UNUSED="a friendly title", B="xxx"), {}]
     result = evolve(
-        bench, steps, ["prune"], PARTS, goal="Maximize the score, and give it a title", target=6
+        bench,
+        steps,
+        ["prune"],
+        PARTS,
+        goal="Maximize the score, and give it a title",
+        direction="maximize",
+        target=6,
     )
     assert "a friendly title" in Path(result.code_path, "solution.py").read_text()

@@ -29,7 +29,14 @@ def hostile_campaign(bench):
         return f"printf %s {shlex.quote(HOSTILE)}"
 
     files = {"solution.py": "VALUE = 1\n", "evaluate.py": evaluator}
-    return bench.evolve([step], files, goal=f"Maximize the score {HOSTILE}", metric="score")
+    return bench.evolve(
+        [step],
+        files,
+        goal=f"Maximize the score {HOSTILE}",
+        metric="score",
+        direction="maximize",
+        constraint=["document.title > 0"],
+    )
 
 
 @contextmanager

@@ -6,6 +6,7 @@ refused. A goal that it does not take is therefore no reason to extend it.
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from kapso.contract.bounds import is_share
@@ -26,7 +27,8 @@ _OPERATORS: dict[str, Operator] = {
 }
 _VERBS: dict[str, Direction | None] = {
     **dict.fromkeys(("maximize", "maximise", "increase", "raise"), "maximize"),
-    **dict.fromkeys(("minimize", "minimise", "reduce", "lower", "decrease", "cut"), "minimize"),
+    **dict.fromkeys(("minimize", "minimise", "reduce", "lower", "decrease"), "minimize"),
+    **dict.fromkeys(("cut", "shorten", "shrink"), "minimize"),
     **dict.fromkeys(("improve", "optimize", "optimise"), None),
 }
 _PARTS = {
@@ -53,10 +55,12 @@ def parse(goal: str, baseline: Baseline, metric: str | None = None) -> Terms:
     """Read the whole goal, or raise `Unclear`. `metric` is the score, if a flag names it."""
     if len(goal) > MAX_CHARACTERS:
         raise Unclear("it is too long to read without a model")
-    reader = _Reader(baseline, metric)
-    for clause in _clauses(goal):
-        reader.read(clause)
-    return reader.finish()
+    try:
+        return _Reader(baseline, metric).read(_clauses(goal))
+    except Unclear as reason:
+        with suppress(Unclear):  # A line may end in the middle of a clause.
+            return _Reader(baseline, metric).read(_clauses(" ".join(goal.split())))
+        raise reason from None
 
 
 def asks_to_write(goal: str) -> bool:
@@ -85,7 +89,12 @@ class _Reader:
         self._to_reach: list[Bound] = []
         self._to_keep: list[Bound] = []
 
-    def read(self, clause: str) -> None:
+    def read(self, clauses: list[str]) -> Terms:
+        for clause in clauses:
+            self._read_clause(clause)
+        return self._finish()
+
+    def _read_clause(self, clause: str) -> None:
         reasons = []
         for pattern, handle in _FORMS:
             if found := pattern.fullmatch(clause):
@@ -96,7 +105,7 @@ class _Reader:
                     reasons.append(str(reason))
         raise Unclear(next(filter(None, reasons), f'"{one_line(clause)}" is not a form it knows'))
 
-    def finish(self) -> Terms:
+    def _finish(self) -> Terms:
         """Decide which bound, if any, is the target. The others are constraints."""
         terms, bounds = self._terms, [*self._to_reach, *self._to_keep]
         if terms.metric is None and bounds:

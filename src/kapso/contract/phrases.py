@@ -27,6 +27,7 @@ _FUNCTION_WORDS = vocabulary(
 )
 """Words that can start a condition. English has few of them, and no name of code needs one."""
 _COMPARING = vocabulary(
+    "maximize maximise minimize minimise reduce increase improve "
     "fast faster slow slower small smaller big bigger large larger better worse"
 )
 _WHOLE_PROGRAMS = vocabulary(

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 from kapso.errors import InputError
 from kapso.evaluation.discovery import is_source
@@ -107,7 +106,7 @@ class BrokenCodeTest:
         return tuple(filter(None, signs))
 
     def _sign(self, trial: _Trial, files: Sequence[str], may_be_broken: bool) -> FailureSign | None:
-        if trial.sign.values or not trial.is_as_good:
+        if trial.sign.values or trial.sign.added or not trial.is_as_good:
             return trial.sign if trial.sign != FailureSign() else None
         # A function may go by the experiment's number, which a broken copy shares with its source.
         if self._is_callback and not trial.was_run:
@@ -116,8 +115,10 @@ class BrokenCodeTest:
         if is_tie and may_be_broken and (trial.was_run or not trial.score):
             return FailureSign(score=trial.score)
         # Code that earns no credit yet is no better than broken code, and cannot lose to it.
-        if is_tie and trial.was_run and not trial.score and self._objective.direction == "maximize":
-            return None
+        if is_tie and not trial.score and self._objective.direction == "maximize":
+            leaves_trace = {path[-3:] for path in files if is_source(path)} == {".py"}
+            if trial.was_run or not leaves_trace:
+                return None
         cause = (
             "It catches the error, or reads an old result. Make it exit with a non-zero status, or "
             "print `correct: false`, when the code fails"
@@ -134,26 +135,31 @@ class BrokenCodeTest:
     async def _try(self, changes: Mapping[str, bytes]) -> _Trial | None:
         """Return None if the evaluator gives the broken code no score, as it should."""
         endings, left_trace = [], False
-        for _ in range(2):  # Only what it reports both times is a sign.
-            output, traced = await self._run(changes)
+        # Only what it reports for both is a sign, so that neither noise nor the code's size is one.
+        for padding in (b"", b"\n# Longer the second time.\nNone\n"):
+            output, traced = await self._run({at: text + padding for at, text in changes.items()})
             if (ending := self._ending(output)) is None:
                 return None
             endings.append(ending)
             left_trace = left_trace or traced or TRACE in output.log
         (first, second), working, objective = endings, self._working, self._objective
-        values = {
-            name: value
-            for name in sorted({*first.values, *working.values})
-            if second.values.get(name) == (value := first.values.get(name))
-            and value != working.values.get(name)
-        }
-        values = dict(islice(values.items(), _MAX_SIGNS))
-        is_measured = is_cost(objective.metric, objective.unit) and bool(values or objective.timed)
+        changed = [
+            (name, first.values.get(name))
+            for name, value in working.values.items()
+            if value != first.values.get(name) == second.values.get(name)
+        ]
+        added = sorted(first.values.keys() & second.values.keys() - working.values.keys())
+        has_signs = bool(changed or added)
+        is_measured = is_cost(objective.metric, objective.unit) and (has_signs or objective.timed)
         is_fixed = first.score == second.score != working.score and not is_measured
         return _Trial(
             score=first.score,
-            sign=FailureSign(score=first.score if is_fixed else None, values=values),
-            was_run=left_trace or is_fixed or bool(values),
+            sign=FailureSign(
+                score=first.score if is_fixed else None,
+                values=dict(changed[:_MAX_SIGNS]),
+                added=tuple(added[:_MAX_SIGNS]),
+            ),
+            was_run=left_trace or is_fixed or has_signs,
             is_as_good=all(
                 objective.rank(each.metrics) >= objective.rank(working.metrics) for each in endings
             ),

@@ -63,11 +63,14 @@ class FailureSign(Record):
     score: float | None = None
     """The score that it gave each time, if that was not the working code's."""
     values: dict[str, float | None] = {}
-    """What else it reported differently from working code. None is for a name that it left out."""
+    """The values that differed from the working code's. None is for a name that it left out."""
+    added: tuple[str, ...] = ()
+    """The names that it reported only for the broken code."""
 
     def fits(self, score: float, values: Metrics) -> bool:
         """Say whether a run with this score and these reported values ended the same way."""
         same = [values.get(name) == value for name, value in self.values.items()]
+        same += [name in values for name in self.added]
         if self.score is None:
             return all(same)
         # Evaluators give one score to all failures, but describe each kind differently.

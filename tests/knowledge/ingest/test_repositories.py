@@ -383,6 +383,7 @@ def test_a_page_from_a_real_librarys_source_reaches_a_campaigns_brief(bench, wik
     goal = "Maximize the score of matching file paths against gitignore patterns"
     Kapso(kg_index=index).evolve(
         goal,
+        direction="maximize",
         initial_repo=write(bench.repo, PROJECT),
         output_path=bench.out,
         max_iterations=1,

@@ -11,6 +11,8 @@ from pathspec import GitIgnoreSpec
 from pydantic import ValidationError
 
 from kapso.config import BudgetSettings, Config, load_config
+from kapso.contract.flags import parse_constraint
+from kapso.contract.terms import Baseline
 from kapso.errors import InputError
 from kapso.journal.launch import AgentChosen, Launch
 from kapso.text import is_text
@@ -210,6 +212,8 @@ def _validated(fields: Mapping[str, Any]) -> Launch:
     for name, value in launch:
         if not is_text(json.dumps(value, ensure_ascii=False)):
             raise InputError(f"{name} has bytes that are not UTF-8 text. Retype it, or rename it.")
+    for text in launch.constraint:  # Refuse a typing error before the baseline is run.
+        parse_constraint(text, Baseline())
     for glob in launch.editable + launch.protect:
         try:
             GitIgnoreSpec.from_lines([glob])

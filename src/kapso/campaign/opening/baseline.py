@@ -107,21 +107,21 @@ class Examiner:
         other = self.find(commit, None, objective.editable) if objective.editable else None
         if other and not set(other.files) >= set(spec.files):
             return await self.open(commit, other, terms, seconds)
-        may_be_broken = may_start_broken(terms, has_code=has_code)
         if measure(objective, found.output).score is not None:
-            objective = await self._tested(lab, objective, commit, found, may_be_broken)
+            objective = await self._tested(lab, objective, commit, found, terms)
         elif objective.exact_names:  # It reported metrics, but the score is not a number.
             hint = await self._diagnose(commit, found, objective)
         measurement = measure(objective, found.output)
-        if measurement.failure and not may_be_broken:
+        if measurement.failure and not may_start_broken(terms, has_code=has_code):
             raise _with_output(failed_baseline(measurement.failure, terms), found, hint)
         if hint:
             self.site.progress.say(hint)
         return Opening(commit, lab, objective, measurement, outputs)
 
     async def _tested(
-        self, lab: Lab, objective: Objective, commit: str, found: Finding, may_be_broken: bool
+        self, lab: Lab, objective: Objective, commit: str, found: Finding, terms: Terms
     ) -> Objective:
+        may_be_broken = terms.task == "write_or_mend"
         try:
             return await lab.tested(objective, commit, BASELINE, found, may_be_broken=may_be_broken)
         except BlindEvaluator:

@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 from kapso.agents.base import Adviser
 from kapso.agents.consultant import Consultant
@@ -15,6 +14,7 @@ from kapso.campaign.library import Library
 from kapso.campaign.opening.authoring import Author
 from kapso.campaign.opening.averaged import refuse_averaged_scores
 from kapso.campaign.opening.baseline import Examiner, Opening
+from kapso.campaign.opening.bounds import settle_bounds
 from kapso.campaign.opening.contract import Contract
 from kapso.campaign.opening.crew import Crew
 from kapso.campaign.result import describe
@@ -26,19 +26,14 @@ from kapso.campaign.site import Site
 from kapso.campaign.toolkit import Toolkit
 from kapso.errors import InputError
 from kapso.evaluation.callback import IterationEvaluator
-from kapso.evaluation.evidence import Evidence
 from kapso.evaluation.referee import Referee
 from kapso.evaluation.rules import EditRules
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.launch import Origin
-from kapso.journal.objective import Constraint, Objective
+from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
-from kapso.journal.units import kind_of
 from kapso.memory.context import ContextManager
 from kapso.report.text import number, table
-
-NOISE_ALLOWANCE = 2
-"""Times the range of the baseline's few runs, which is narrower than that of many."""
 
 
 async def prepare(
@@ -74,7 +69,7 @@ async def prepare(
     if not site.history.experiments:
         await _referee(site, lab).probe()
         if is_new:
-            _settle_bounds(site)
+            await settle_bounds(site, lab)
     assignments = Assignments(
         site, budget, lab, rules, _briefs(site, rules), toolkit, library, consultant
     )
@@ -115,31 +110,6 @@ def _referee(site: Site, lab: Lab) -> Referee:
     if lab.spec.criteria:  # each repeat is a model call, so keep them few
         settings = settings.model_copy(update={"slow_seconds": 0})
     return Referee(site.journal.latest(Objective), site.history, lab, settings)
-
-
-def _settle_bounds(site: Site) -> None:
-    """Count "2x faster" and "no worse" from the baseline's usual run, and not from its first.
-
-    A constraint on a metric that varies between those runs is loosened by how far it varies.
-    """
-    objective = site.journal.latest(Objective)
-    runs = [run.metrics for run in Evidence(objective, site.history).runs(BASELINE)]
-
-    def values(metric: str) -> list[float]:
-        return [run[metric] for run in runs if metric in run]
-
-    def settled(rule: Constraint) -> Constraint:
-        seen = values(rule.metric)
-        if not seen or kind_of(rule.metric, rule.unit) in ("duration", "rate"):
-            return rule.rebased(median(seen)) if seen else rule
-        return rule.rebased(median(seen), NOISE_ALLOWANCE * (max(seen) - min(seen)))
-
-    scores = values(objective.metric)
-    moved = objective.rebased(median(scores) if scores else None).model_copy(
-        update={"constraints": tuple(map(settled, objective.constraints))}
-    )
-    if moved != objective:
-        site.journal.append(moved)
 
 
 def _briefs(site: Site, rules: EditRules) -> ContextManager:
