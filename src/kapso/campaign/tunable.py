@@ -18,9 +18,11 @@ from kapso.agents.tuner.discovery import (
 )
 from kapso.agents.tuner.memo import memo_of
 from kapso.campaign.opening.crew import Crew
+from kapso.campaign.scoring.permissions import edit_rules
 from kapso.campaign.site import Site
 from kapso.errors import AgentUnavailable, InputError
 from kapso.evaluation.rules import EditRules
+from kapso.journal.evaluator import EvaluatorSpec
 from kapso.report.text import table
 from kapso.text import one_line, printable
 from kapso.workspace.repository import Entry
@@ -135,6 +137,14 @@ class Tunables:
             elif (text := source_text(path, content)) is not None:
                 texts[path] = text
         return texts
+
+
+def check_before_baseline(site: Site, crew: Crew, spec: EvaluatorSpec | None) -> None:
+    """Refuse what `Tunables.check` would, before the evaluator has run or been written."""
+    if spec and spec.starter:  # the program is not in its place yet
+        return
+    rules = edit_rules(site, None, spec) if spec else EditRules(site.workspace.files(site.baseline))
+    Tunables(site, rules).check(crew, site.baseline)
 
 
 def _remedy(candidates: Sequence[Knob]) -> str:

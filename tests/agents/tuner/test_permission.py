@@ -84,6 +84,7 @@ def test_alone_with_nothing_declared_it_lists_the_candidates_and_the_flag(bench)
     assert refused.returncode == 2
     for expected in ("ROUNDS = 600  (solution.py:1)", "RATE = 1.0", "--tune ROUNDS", "--tune '*'"):
         assert expected in refused.stderr
+    assert "Measuring the baseline" not in refused.stderr
     assert not bench.out.exists()
 
 

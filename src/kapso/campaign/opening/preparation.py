@@ -24,6 +24,7 @@ from kapso.campaign.scoring.lab import Lab
 from kapso.campaign.scoring.permissions import edit_rules
 from kapso.campaign.site import Site
 from kapso.campaign.toolkit import Toolkit
+from kapso.campaign.tunable import check_before_baseline
 from kapso.errors import InputError
 from kapso.evaluation.callback import IterationEvaluator
 from kapso.evaluation.referee import Referee
@@ -84,7 +85,9 @@ async def prepare(
 
 async def _opening(examiner: Examiner, crew: Crew) -> Opening:
     site = examiner.site
-    if spec := examiner.find(site.baseline):
+    spec = examiner.find(site.baseline)
+    check_before_baseline(site, crew, spec)
+    if spec:
         return await _measured(examiner, spec)
     if crew.mode.judge and (judged := await examiner.criteria()):
         return await _measured(examiner, judged)
