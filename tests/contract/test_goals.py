@@ -112,15 +112,13 @@ def test_a_goal_that_is_understood_in_full(goal, report, expected):
 def test_any_other_goal_is_refused_with_flags_that_settle_it(goal, report):
     with pytest.raises(InputError, match="will not guess") as refusal:
         contract(goal, report)
-    offered = [shlex.split(line) for line in str(refusal.value).splitlines()[2:]]
-    assert offered
-    for _, metric, direction, *rest in offered:
-        pairs = list(zip(rest[::2], rest[1::2], strict=True))
-        lists = {
-            name: [v for flag, v in pairs if flag == f"--{name}"]
-            for name in ("constraint", "editable")
-        }
-        settled = contract(goal, report, metric=metric, direction=direction[2:], **lists)
+    offered = [shlex.split(line) for line in str(refusal.value).splitlines() if line[:4] == "  --"]
+    scores = [words for words in offered if words[0] == "--metric"]
+    protect = [words[-1] for words in offered if words not in scores]
+    assert scores
+    for _, metric, direction, *rest in scores:
+        flags = {"metric": metric, "direction": direction[2:], "constraint": rest[1::2]}
+        settled = contract(goal, report, **flags, protect=protect)
         assert (settled.metric, settled.direction) == (metric, direction[2:])
 
 
@@ -221,7 +219,7 @@ def test_flags_must_cover_each_metric_and_file_that_the_goal_names():
         "latency_ms: 9;accuracy: 0.8;f1: 0.1",
     )
     score = {"metric": "latency_ms", "direction": "minimize"}
-    with pytest.raises(InputError, match=r"--constraint 'accuracy >= baseline' --\w+ prepare.py$"):
+    with pytest.raises(InputError, match=r"'accuracy >= baseline'\n.*\n.*--protect prepare.py$"):
         contract(goal, report, **score)
     settled = contract(goal, report, **score, constraint=["accuracy > 0.7"], protect=["prepare.py"])
     assert settled.source == "the flags alone"

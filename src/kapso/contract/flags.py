@@ -25,7 +25,7 @@ from kapso.evaluation.scores import not_reported
 from kapso.journal.launch import Launch
 from kapso.journal.objective import Direction, Operator, operator_for
 from kapso.journal.units import unit_named
-from kapso.text import one_line
+from kapso.text import one_line, printable
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _CONSTRAINT = re.compile(
@@ -90,7 +90,9 @@ def terms_from_flags(
     """
     only_score = SCORE if candidates(baseline.readings or {}) == [SCORE] else None
     metric = flags.metric or baseline.primary or only_score
-    if not (metric and flags.direction) or _missing(goal, metric, flags, baseline, frozen):
+    if not (metric and flags.direction) or uncovered_files(goal, flags, baseline, frozen):
+        return None
+    if _uncovered_metrics(goal, metric, flags, baseline):
         return None
     task: Task = "write_or_mend" if asks_to_write(goal) else "improve"
     return Terms(task, metric, flags.direction, source="the flags alone")
@@ -98,25 +100,36 @@ def terms_from_flags(
 
 def refusal(why: str, goal: str, flags: Flags, baseline: Baseline, frozen: EditRules) -> InputError:
     """Return the error for a goal that cannot be read, with the flags that would settle it."""
-    readings = baseline.readings or {}
-    likely = named_metrics(goal, baseline) or candidates(readings) or [SCORE]
-    lines = []
-    for name in [flags.metric] if flags.metric else likely[:4]:
-        usual = flags.direction or usual_direction(name, baseline.reading(name).unit)
-        for side in [usual] if usual else ["maximize", "minimize"]:
-            missing = _missing(goal, name, flags, baseline, frozen)
-            lines.append("  " + shlex.join(["--metric", name, f"--{side}", *missing]))
-    reports = f" The evaluator reports {baseline.reported()}." * (baseline.readings is not None)
-    return InputError(
-        f"Kapso will not guess what the goal means: {why}.{reports}\n"
-        "Reword the goal, or add the line that says what you mean, with a --target and a "
-        "--constraint for any number that must be reached or kept:\n" + "\n".join(lines)
+    lines = [f"Kapso will not guess what the goal means: {why}."]
+    if baseline.readings is not None:
+        lines.append(f"The evaluator reports {baseline.reported()}.")
+    lines.append(
+        "Reword the goal, or add the line that says what you mean. Put any number that must be "
+        "reached or kept in --target or --constraint."
     )
+    for name in [flags.metric] if flags.metric else _likely_scores(goal, baseline):
+        others = _uncovered_metrics(goal, name, flags, baseline)
+        holds = [
+            word
+            for other in others
+            for word in (
+                "--constraint",
+                f"{other} {operator_for(_sides(other, baseline)[0])} baseline",
+            )
+        ]
+        for side in [flags.direction] if flags.direction else _sides(name, baseline):
+            lines.append("  " + shlex.join(["--metric", name, f"--{side}", *holds]))
+    if files := uncovered_files(goal, flags, baseline, frozen):
+        lines.append("Also say whether only these files may change, or whether they must not:")
+        lines += [
+            f"  --editable {path}   or   --protect {path}" for path in map(shlex.quote, files)
+        ]
+    return InputError(printable("\n".join(lines)))
 
 
 def named_metrics(text: str, baseline: Baseline) -> list[str]:
     """Return the reported metrics whose words all occur in `text`, in any language's sentence."""
-    spoken = meaning(" ".join(re.findall("[A-Za-z0-9]+", _without_files(text, baseline))))
+    spoken = _spoken(text, baseline)
     return [
         name
         for name in candidates(baseline.readings or {})
@@ -150,21 +163,29 @@ def uncovered_files(goal: str, flags: Flags, baseline: Baseline, frozen: EditRul
     ]
 
 
-def _missing(
-    goal: str, score: str, flags: Flags, baseline: Baseline, frozen: EditRules
-) -> list[str]:
-    """Return flags for the other metrics and the files that the goal names and no flag covers."""
+def _uncovered_metrics(goal: str, score: str, flags: Flags, baseline: Baseline) -> list[str]:
+    """Return the metrics that the goal names, other than the score, and no constraint covers."""
     covered = [score, *(bound.metric for bound in flags.constraints)]
     spoken_for = frozenset().union(*(_telling(name, baseline) for name in covered))
-    missing = []
-    for name in named_metrics(goal, baseline):
-        spelled_out = name in goal.lower() and len(stem(name)) > 1
-        if name not in covered and (spelled_out or not _telling(name, baseline) <= spoken_for):
-            side = usual_direction(name, baseline.reading(name).unit) or "maximize"
-            missing += ["--constraint", f"{name} {operator_for(side)} baseline"]
-    for path in uncovered_files(goal, flags, baseline, frozen):
-        missing += ["--editable", path]
-    return missing
+    return [
+        name
+        for name in named_metrics(goal, baseline)
+        if name not in covered
+        # With `val_loss` as the score, "loss" is no word about `test_loss`. Its full name is.
+        and ((name in goal.lower() and stem(name)[1:]) or _telling(name, baseline) - spoken_for)
+    ]
+
+
+def _likely_scores(goal: str, baseline: Baseline) -> list[str]:
+    """Return a few metrics to offer, those first that share the most words with the goal."""
+    spoken = _spoken(goal, baseline)
+    names = named_metrics(goal, baseline) or candidates(baseline.readings or {}) or [SCORE]
+    return sorted(names, key=lambda name: -len(meaning(name) & spoken))[:4]
+
+
+def _sides(name: str, baseline: Baseline) -> list[Direction]:
+    usual = usual_direction(name, baseline.reading(name).unit)
+    return [usual] if usual else ["maximize", "minimize"]
 
 
 def _telling(name: str, baseline: Baseline) -> frozenset[str]:
@@ -173,9 +194,11 @@ def _telling(name: str, baseline: Baseline) -> frozenset[str]:
     return words - {"time", "throughput", "per"} or words
 
 
-def _without_files(text: str, baseline: Baseline) -> str:
-    names = {path.rpartition("/")[2] for path in baseline.files}
-    return _PATH.sub(lambda at: " " if at[0].rstrip(".").split("/")[-1] in names else at[0], text)
+def _spoken(text: str, baseline: Baseline) -> frozenset[str]:
+    """Return the words of `text` that could name a metric, which those of file names cannot."""
+    files = {path.rpartition("/")[2] for path in baseline.files}
+    words = (word for word in _PATH.findall(text) if word.rstrip(".").split("/")[-1] not in files)
+    return meaning(" ".join(words))
 
 
 def _printed(wanted: str, baseline: Baseline) -> str:

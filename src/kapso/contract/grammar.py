@@ -103,7 +103,7 @@ class _Reader:
                     return handle(self, parts)
                 except Unclear as reason:
                     reasons.append(str(reason))
-        raise Unclear(next(filter(None, reasons), f'"{one_line(clause)}" is not a form it knows'))
+        raise Unclear(next(filter(None, reasons), f'it cannot parse "{one_line(clause)}"'))
 
     def _finish(self) -> Terms:
         """Decide which bound, if any, is the target. The others are constraints."""
