@@ -60,6 +60,7 @@ def solve(root: Path, bank: Path, family: str, task: int, options: str) -> Run:
         initial_repo=folder / "repo",
         output_path=folder / "out",
         metric=kind.metric,
+        direction=kind.goal.split()[0].lower(),
         target=target(family, task),
         tune=["*"],
         workers=1,

@@ -11,8 +11,12 @@ MODEL = "openai:proposer"
 def run(job: Job) -> None:
     job.path("config.yaml").write_text(json.dumps(_config(job)))
     os.environ.update(OPENAI_BASE_URL=job.url, OPENAI_API_KEY="not-a-real-key")
+    # The simulated proposer cannot read a goal, so all but its last sentence goes in as context.
+    aim, _, goal = job.goal.rpartition(". ")
+    job.path("aim.txt").write_text(aim)
     flags = {
-        "goal": job.goal,
+        "goal": goal,
+        "context": "aim.txt",
         "initial-repo": "repo",
         "eval-dir": "evaluation",
         "eval-timeout": EVALUATION_SECONDS,
