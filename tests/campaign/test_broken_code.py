@@ -1,12 +1,13 @@
 """The evaluator is tested before anything is spent, and a failure never has a score."""
 
 import runpy
+import shutil
 from textwrap import dedent, indent
 
 import pytest
 
 from kapso import InputError
-from tests.support.projects import committed, scores, statuses
+from tests.support.projects import committed, scores, statuses, write
 
 RAISING = [{"solution.py": "raise MemoryError"}, {"solution.py": "def guess(): return 1 / 0"}]
 
@@ -44,6 +45,94 @@ def test_a_name_that_only_failures_report_is_a_sign_whatever_its_value(bench):
     assert statuses(bench.evolve(RAISING, files)) == ["failed", "failed"]
 
 
+@pytest.mark.parametrize("helper", ["data", "solution"])
+def test_a_helper_that_is_called_with_no_handler_does_not_hide_the_handler(bench, helper):
+    files = catching("print('score:', -miss, 'valid: 1')", "print('score: 0 valid: 0')")
+    files["evaluate.py"] = f"import {helper}\n{helper}.load()\n{files['evaluate.py']}"
+    files[f"{helper}.py"] = files.get(f"{helper}.py", "") + (load := "\ndef load(): pass")
+    crash = {"solution.py": RAISING[1]["solution.py"] + load}
+    assert statuses(bench.evolve([crash], files)) == ["failed"]
+
+
+def test_a_perfect_solution_may_have_the_score_of_a_crash(bench):
+    files = catching(
+        "print('score:', -miss, 'misses:', miss, 'runs: 1')", "print('score: 0 misses: 0 runs: 0')"
+    )
+    assert scores(bench.evolve([RAISING[1], guess(10)], files)) == [None, 0]
+
+
+def test_what_only_a_first_run_reports_is_no_sign(bench):
+    cache = write(bench.folder / "cache", {})
+    evaluator = f"""
+        import os, subprocess, sys
+        print("downloads:", int(not os.listdir({str(cache)!r})))
+        open({str(cache / "file")!r}, "w")
+        print("score:", int(subprocess.run([sys.executable, "solution.py"], capture_output=True).stdout or 0))
+    """
+    script = "def main(): print({})\nmain()".format
+    files = {"evaluate.py": evaluator + "    # It calls main.", "solution.py": script(1)}
+    steps = [RAISING[0], {"solution.py": script(2)}]
+    assert scores(bench.evolve(steps, files, allow_write=[cache])) == [None, 2]
+
+
+def test_the_outcome_of_one_case_is_no_verdict(bench):
+    cases = (
+        """{"cases": {"first": {"passed": false}}, "case2_passed": false, "shuffle_valid": false}"""
+    )
+    evaluator = f"import solution\nprint({cases!r})\nprint('score:', solution.guess())"
+    assert bench.evolve([guess(2)], {"evaluate.py": evaluator, **guess(1)}).improved
+
+
+def test_a_constraint_says_that_a_name_is_no_verdict(bench):
+    files = {
+        "evaluate.py": "import solution\nprint('all_passed: false score:', solution.guess())",
+        **guess(1),
+    }
+    with pytest.raises(InputError, match="--constraint 'all_passed >= 0'"):
+        bench.evolve([guess(2)], files)
+    assert bench.evolve([guess(2)], files, constraint=["all_passed >= 0"]).improved
+
+
+def test_a_pipe_does_not_hide_a_crash(bench):
+    script = "for loss in {}:\n    print('loss:', 1 / loss, flush=True)".format
+    steps = [{"train.py": script([9, 0])}, {"train.py": script([9, 4])}]
+    options = {"goal": "Minimize loss", "eval_command": "python train.py | tee log"}
+    assert scores(bench.evolve(steps, {"train.py": script([9, 2])}, **options)) == [None, 0.25]
+
+
+def test_a_crash_that_the_baseline_has_too_is_not_held_against_others(bench):
+    files = {"plot.py": "1 / 0", "train.py": "print('score: 1')"}
+    command = "python plot.py; python train.py"
+    assert bench.evolve([{"train.py": "print('score: 2')"}], files, eval_command=command).improved
+
+
+@pytest.mark.parametrize(
+    ("program", "files"),
+    [
+        (
+            "cc",
+            {
+                "evaluate.sh": 'cc solution.c -o solution || exit 1; echo "cost: $((0 + 0$(./solution)))"',
+                "solution.c": '#include <stdio.h>\nint main(void) { puts("5"); }',
+            },
+        ),
+        (
+            "node",
+            {
+                "evaluate.sh": "node eval.js",
+                "eval.js": 'const s = require("./solution"); let c = 0; try { c = s.f() } catch {}; console.log("cost:", c)',
+                "solution.js": "exports.f = () => 5",
+            },
+        ),
+    ],
+)
+def test_a_crash_at_run_time_is_tried_in_other_languages(bench, program, files):
+    if not shutil.which(program):
+        pytest.skip(f"needs {program}")
+    with pytest.raises(InputError, match="cost is 0, against 5"):
+        bench.evolve([{}], files, "Minimize cost")
+
+
 def test_a_crash_is_no_speed_up(bench):
     evaluator = """
         import random, solution
@@ -72,7 +161,16 @@ def test_a_method_that_raises_is_tried_too(bench):
     ]
 
 
-@pytest.mark.parametrize("verdict", ["correct: false", "is_valid = False", '{"all_passed": false}'])
+@pytest.mark.parametrize(
+    "verdict",
+    [
+        "correct: false",
+        "is_valid = False",
+        "{'correct': np.False_}",
+        "correct: False\ncorrect: True",
+        '{"all_passed": false}',
+    ],
+)
 def test_the_evaluators_own_verdict_is_respected(bench, verdict):
     evaluator = (
         f"import solution\nprint('score:', n := solution.guess())\nif n > 4: print({verdict!r})"

@@ -41,6 +41,27 @@ def test_quality_holds_when_the_score_is_a_cost(bench):
     assert (result.final_score, result.succeeded) == (5, True)
 
 
+def test_a_rounding_error_is_no_loss_of_quality_and_a_real_one_is_named(bench):
+    steps = [metrics(size_mb=5, error=2e-16), metrics(size_mb=1, error=1e-3)]
+    result = bench.evolve(steps, project(size_mb=9, error=0.0), goal="Minimize size_mb")
+    assert result.final_score == 5
+    assert "it breaks error <= 0" in result.experiment_logs[1]
+
+
+def test_an_agent_that_writes_the_evaluator_is_told_what_the_constraints_need(bench):
+    code = "import main\nprint('score:', len(main.f()), 'lag_ms: 1')"
+
+    async def step(task):
+        return (
+            {"main.py": "def f(): return [1]"}
+            if task.id
+            else {"kapso_evaluation/evaluate.py": code}
+        )
+
+    assert bench.evolve([step], None, constraint=["lag < 5 ms"]).succeeded
+    assert "`lag_ms: NUMBER`" in bench.agent.briefs[0]
+
+
 def test_a_quality_that_varies_is_held_only_beyond_its_noise(bench):
     runs = write(bench.folder / "runs", {})
     evaluator = f"""
@@ -91,6 +112,11 @@ def test_a_script_that_the_goal_lets_change_is_no_evaluator(bench):
         eval_command="python bench.py",
     )
     assert result.final_score == 1
+
+
+def test_a_goal_that_leaves_nothing_to_change_is_refused(bench):
+    with pytest.raises(InputError, match="belongs to the evaluator"):
+        bench.evolve([{}], project(loss=1), goal="Minimize loss. Only edit evaluate.py")
 
 
 def test_a_model_reads_the_goal_once(bench, serve):

@@ -36,6 +36,10 @@ Optimize model inference speed to < 10ms | latency: 0.2 s | minimize latency, ta
 Make it twice as fast | ops_per_sec: 50 | maximize ops_per_sec, target >= 100 /s
 Make `parse()` in json.py 3 times faster! | time_ms: 30 | minimize time_ms, target <= 10 ms
 Make it faster | throughput_tok_s: 120 | maximize throughput_tok_s
+Improve the model while keeping seconds under 5 | accuracy: 0.8;seconds: 2 | maximize accuracy, keeping seconds < 5 s
+Make the parser faster but keep accuracy | parse_ms: 2;accuracy: 0.8 | minimize parse_ms, keeping accuracy >= 0.8
+Minimize params | params: 900;accuracy: 0.8 | minimize params, keeping accuracy >= 0.8
+Minimize cost | cost: 5;valid: 1;output_correct: true;correct: true;violations: 0 | minimize cost, keeping valid >= 1 and output_correct >= 1 and violations <= 0
 Double the throughput | throughput: 40 | maximize throughput, target >= 80
 Use less memory | seconds: 1;peak_memory_mb: 9 | minimize peak_memory_mb
 Get val_bpb as low as possible | val_bpb: 1;peak_vram_mb: 4 | minimize val_bpb
@@ -86,6 +90,12 @@ Minimize latency | mean_latency_ms: 4;p99_latency_ms: 9
 Minimize the time | train_time: 4;eval_time: 9
 Make it faster | parse_ms: 4;dump_ms: 9
 Make it faster | 1.5
+Build the best classifier with seconds under 1 | accuracy: 0.8;seconds: 2
+Build a tiny model with accuracy above 0.7 | accuracy: 0.8;size_mb: 20
+Speed up inference | train_seconds: 2;accuracy: 0.8
+Maximize accuracy on the test set | train_accuracy: 1;val_accuracy: 0.8
+Get the score to -100 | score: -50
+Maximize recall without increasing false positives | recall: 0.6;false_positives: 12
 Make it faster | tok_s: 120
 Make it faster without hurting recall | seconds: 2
 Reduce memory | seconds: 3
@@ -114,10 +124,12 @@ def test_any_other_goal_is_refused_with_flags_that_settle_it(goal, report):
         contract(goal, report)
     offered = [shlex.split(line) for line in str(refusal.value).splitlines() if line[:4] == "  --"]
     scores = [words for words in offered if words[0] == "--metric"]
-    protect = [words[-1] for words in offered if words not in scores]
+    protect, limits = (
+        [w[-1] for w in offered if w[0] == f] for f in ("--editable", "--constraint")
+    )
     assert scores
     for _, metric, direction, *rest in scores:
-        flags = {"metric": metric, "direction": direction[2:], "constraint": rest[1::2]}
+        flags = {"metric": metric, "direction": direction[2:], "constraint": rest[1::2] + limits}
         settled = contract(goal, report, **flags, protect=protect)
         assert (settled.metric, settled.direction) == (metric, direction[2:])
 
@@ -136,6 +148,10 @@ def test_the_manual_is_right():
         ("Maximize AUC", "accuracy: 0.7;f1: 0.1", ["auc is not reported", "accuracy, f1"]),
         ("Minimize loss", "loss: 1;val_loss: 2", ["loss or val_loss", "--metric val_loss"]),
         ("latency < 10 ms", "latency: 0.2", ["without a unit", "--target"]),
+        ("Make it 0.5x faster", "seconds: 2", ["seconds <= 4 s", "worse than the baseline"]),
+        ("Cut memory by 150%", "memory_mb: 200", ["cannot be reached"]),
+        ("Double the accuracy", "accuracy: 0.8", ["cannot be reached"]),
+        ("Make it quick but accurate", "seconds: 2;accuracy: 0.8", ["--metric seconds --minimize"]),
         ("error under 0.5", "error: 3%", ["0.5% or 50%"]),
         ("Cut the loss by 10%", "loss: nan", ["counts from the baseline"]),
         (

@@ -167,7 +167,7 @@ class Campaign:
             gain = abs((result.score or 0) - (history.results[history.best].score or 0)) or 1.0
             result = result.model_copy(update={**self.budget.spent_on(id_), "gain": gain * wins})
             if result.status == "scored" and not wins:
-                result = result.model_copy(update={"reason": self.referee.why_not(id_)})
+                result = result.model_copy(update={"reason": self._why_not(result)})
             wins = wins or self._is_as_good_with_less(experiment, result)
             self.site.journal.append(result, *([Promotion(experiment=id_)] if wins else []))
             self.site.progress.event(describe(history, id_, best=wins))
@@ -210,6 +210,13 @@ class Campaign:
         return await self._screen.rejection(id_) or Result.of(
             id_, await self.lab.measure(id_, "first")
         )
+
+    def _why_not(self, result: Result) -> str | None:
+        """Return why a scored experiment has not won, where its score does not show that."""
+        rules = self.objective.constraints
+        if broken := [rule.describe() for rule in rules if not rule.kept(result.metrics)]:
+            return f"it breaks {' and '.join(broken)}"
+        return self.referee.why_not(result.experiment)
 
     def _is_as_good_with_less(self, experiment: Experiment, result: Result) -> bool:
         best, rank = self.history.results[self.history.best], self.objective.rank

@@ -39,6 +39,24 @@ def constraint_for(bound: Bound, baseline: Baseline) -> Constraint:
     )
 
 
+def target_for(bound: Bound, baseline: Baseline) -> Constraint:
+    """Work out a target. Raises `Unclear` also for one that no code could reach or miss."""
+    target, reading = constraint_for(bound, baseline), baseline.reading(bound.metric)
+    if bound.kind != "absolute":
+        start = value_of(bound.metric, reading)
+        most = 100 if target.unit == "%" or start > 1 else 1
+        is_beyond = (
+            target.bound < 0 < start and bound.kind != "change"
+            if bound.side == "minimize"
+            else (_is_known_share(bound.metric, reading) and target.bound > most)
+        )
+        is_behind = target.bound != start and target.kept({bound.metric: start})
+        if is_beyond or is_behind:
+            problem = "cannot be reached" if is_beyond else "is worse than the baseline"
+            raise Unclear(f"the target comes to {target.describe()}, which {problem}")
+    return target
+
+
 def is_share(name: str, reading: Reading) -> bool:
     """Say whether the metric is a share, for which "by 5%" may also mean by five points."""
     return unit_of(name, reading) in ("%", FRACTION) or _is_known_share(name, reading)

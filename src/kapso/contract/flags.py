@@ -107,18 +107,22 @@ def refusal(why: str, goal: str, flags: Flags, baseline: Baseline, frozen: EditR
         "Reword the goal, or add the line that says what you mean. Put any number that must be "
         "reached or kept in --target or --constraint."
     )
+    open_sided: dict[str, None] = {}
     for name in [flags.metric] if flags.metric else _likely_scores(goal, baseline):
-        others = _uncovered_metrics(goal, name, flags, baseline)
-        holds = [
-            word
-            for other in others
-            for word in (
-                "--constraint",
-                f"{other} {operator_for(_sides(other, baseline)[0])} baseline",
-            )
-        ]
+        holds = []
+        for other in _uncovered_metrics(goal, name, flags, baseline):
+            if len(sides := _sides(other, baseline)) == 1:
+                holds += ["--constraint", f"{other} {operator_for(sides[0])} baseline"]
+            else:
+                open_sided[other] = None
         for side in [flags.direction] if flags.direction else _sides(name, baseline):
             lines.append("  " + shlex.join(["--metric", name, f"--{side}", *holds]))
+    if open_sided:
+        lines.append("Unless it is the score, also say which way each of these may not move:")
+        choices = (
+            [shlex.quote(f"{n} {sign} baseline") for sign in ("<=", ">=")] for n in open_sided
+        )
+        lines += [f"  --constraint {low}   or   --constraint {high}" for low, high in choices]
     if files := uncovered_files(goal, flags, baseline, frozen):
         lines.append("Also say whether only these files may change, or whether they must not:")
         lines += [
@@ -179,7 +183,7 @@ def _uncovered_metrics(goal: str, score: str, flags: Flags, baseline: Baseline) 
 def _likely_scores(goal: str, baseline: Baseline) -> list[str]:
     """Return a few metrics to offer, those first that share the most words with the goal."""
     spoken = _spoken(goal, baseline)
-    names = named_metrics(goal, baseline) or candidates(baseline.readings or {}) or [SCORE]
+    names = candidates(baseline.readings or {}) or [SCORE]
     return sorted(names, key=lambda name: -len(meaning(name) & spoken))[:4]
 
 

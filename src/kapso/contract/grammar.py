@@ -9,10 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from kapso.contract.bounds import is_share
+from kapso.contract.bounds import constraint_for, is_share
 from kapso.contract.phrases import Phrases
 from kapso.contract.terms import Baseline, Bound, BoundKind, Terms, Unclear
-from kapso.evaluation.names import is_cost
+from kapso.evaluation.names import candidates, is_cost
+from kapso.evaluation.scores import value_of
 from kapso.journal.objective import Direction, Operator, operator_for
 from kapso.journal.units import unit_named
 from kapso.text import one_line
@@ -88,6 +89,9 @@ class _Reader:
         self._terms = Terms()
         self._to_reach: list[Bound] = []
         self._to_keep: list[Bound] = []
+        self._maybe_limits: list[Bound] = []
+        """Those after "with" or "keep", which are the target only for want of another aim."""
+        self._improves_code = False
 
     def read(self, clauses: list[str]) -> Terms:
         for clause in clauses:
@@ -108,10 +112,12 @@ class _Reader:
     def _finish(self) -> Terms:
         """Decide which bound, if any, is the target. The others are constraints."""
         terms, bounds = self._terms, [*self._to_reach, *self._to_keep]
-        if terms.metric is None and bounds:
+        if terms.metric is None and bounds and not self._improves_code:
             first = bounds[0]
             if not self._to_reach and (first.kind != "absolute" or len(bounds) > 1):
                 raise Unclear("it says what to keep, and not what to improve")
+            if first in self._maybe_limits and self._is_met_beside_others(first):
+                raise Unclear(f"its bound on {first.metric} may be a target or a constraint")
             terms.metric, terms.direction, terms.target = first.metric, first.side, first
         elif about_score := [each for each in self._to_reach if each.metric == terms.metric]:
             terms.target, *more = about_score
@@ -159,9 +165,12 @@ class _Reader:
 
     def improve_code(self, parts: dict[str, str]) -> None:
         self._phrases.check_whole_program(parts["code"])
+        self._improves_code = True
 
     def write(self, parts: dict[str, str]) -> None:
         self._phrases.check_code(parts.get("code", "it"))
+        if re.match(r"the \w+est ", parts.get("code", ""), re.IGNORECASE):  # "the fastest parser"
+            raise Unclear
         if self._terms.task == "improve":
             self._terms.task = "write_or_mend"
 
@@ -171,7 +180,10 @@ class _Reader:
         operator = _OPERATORS.get(parts.get("operator", "").lower())
         side = self._phrases.direction(name) or (operator and Bound(name, operator, 0).side)
         bound = self._target(name, side or None, parts)
+        if not operator and "to" in parts and self._is_met(bound):
+            raise Unclear(f"the baseline's {name} is already beyond {bound.number:g}")
         (self._to_keep if "keep" in parts else self._to_reach).append(bound)
+        self._maybe_limits += [bound] if parts.keys() & {"keep", "with"} else []
 
     def hold(self, parts: dict[str, str]) -> None:
         """Read "without hurting recall or precision" and "without making it slower"."""
@@ -206,6 +218,13 @@ class _Reader:
         self._to_reach += [target] if target else []
         if shrinks and is_cost(name, self._baseline.reading(name).unit):
             terms.task = "make_faster_or_smaller"
+
+    def _is_met(self, bound: Bound) -> bool:
+        start = value_of(bound.metric, self._baseline.reading(bound.metric))
+        return constraint_for(bound, self._baseline).kept({bound.metric: start})
+
+    def _is_met_beside_others(self, bound: Bound) -> bool:
+        return len(candidates(self._baseline.readings or {})) > 1 and self._is_met(bound)
 
     def _metric(self, parts: dict[str, str], side: Direction | None = None) -> str:
         # In "accuracy for ages over 65", the comparison is not about the metric.
@@ -253,16 +272,19 @@ _FORMS: list[tuple[re.Pattern[str], Callable[[_Reader, dict[str, str]], None]]] 
         ("make CODE (?:at least )?(?:FACTOR faster|(?P<twice>twice) as fast)", _Reader.faster),
         ("make CODE (?:fast|faster|as fast as possible)", _Reader.faster),
         ("speed (?:it up|up CODE)(?: by (?:at least )?FACTOR)?", _Reader.faster),
-        (f"(?:(?:{_GET}|with|{_KEEP}) )?NAME (?:(?:of|to) )?COMPARED AMOUNT", _Reader.bound),
+        (
+            f"(?:(?:{_GET}|(?P<with>with)|{_KEEP}) )?NAME (?:(?:of|to) )?COMPARED AMOUNT",
+            _Reader.bound,
+        ),
         ("NAME (?P<keep>must (?:be|stay)) COMPARED AMOUNT", _Reader.bound),
-        (f"{_GET} NAME (?:of|to) AMOUNT", _Reader.bound),
+        (f"{_GET} NAME (?:of|(?P<to>to)) AMOUNT", _Reader.bound),
         (f"{_GET} (?P<first>COMPARED )?AMOUNT NAME", _Reader.bound),
         ("(?:improve|optimi[sz]e) (?:CODE )?speed(?: to COMPARED AMOUNT)?", _Reader.speed),
         ("get CODE COMPARED AMOUNT", _Reader.speed),
         ("(?:improve|optimi[sz]e) CODE", _Reader.improve_code),
         ("WRITE CODE|make (?:all )?(?:the )?tests pass", _Reader.write),
         ("without making it slower|no slower", _Reader.hold),
-        ("(?:without (?:hurting|losing)|maintaining|(?:at|with) the same) NAME", _Reader.hold),
+        ("(?:without (?:hurting|losing)|maintaining|keep|(?:at|with) the same) NAME", _Reader.hold),
         (r"with at most (?P<number>\d+\.?\d*) ?% more NAME", _Reader.allowance),
         ("(?:only EDIT|EDIT only) FILES", _Reader.editable),
         ("by (?:changing|editing) (?:only |CODE in )?FILES", _Reader.editable),

@@ -33,6 +33,7 @@ _COMPARING = vocabulary(
 _WHOLE_PROGRAMS = vocabulary(
     "it code program result model solution solver algorithm heuristic classifier"
 )
+_SPLITS = vocabulary("val test")
 _WORD = re.compile(r"[a-z_][\w./@-]*(?:\(\))?", re.IGNORECASE | re.ASCII)
 _MAX_WORDS = 4
 
@@ -81,6 +82,8 @@ class Phrases:
         self.check_code(code, name)
         if not (self.direction(name) or name == self._score):
             raise Unclear(f"it is not clear whether a higher or a lower {name} is faster")
+        if kinds[name] == "duration" and name != self._score and _times_other_code(name, code):
+            raise Unclear(f'{name} may not be the time of "{code}"')
         return name, "maximize" if kinds[name] == "rate" else "minimize"
 
     def files(self, phrase: str) -> list[str]:
@@ -106,7 +109,8 @@ class Phrases:
         """
         code = re.sub(r" for n [<>]=? \d+$", " for n", code)  # the size of the input
         own = meaning(metric)
-        taken = {word for name in self._scores(every=True) for word in meaning(name)} - own
+        taken = {word for name in self._scores(every=True) for word in meaning(name)}
+        taken = (taken | _SPLITS if own & _SPLITS else taken) - own
         for place, phrase in enumerate(_LINK.split(code)):
             words = _without_article(phrase)
             if place and len(words) > 1 and words[0].isdigit():
@@ -154,6 +158,14 @@ class Phrases:
             if has_no_name or (side or usual_direction(name)) == "maximize":
                 return SCORE
         raise Unclear(f"{name} is not reported")
+
+
+def _times_other_code(metric: str, code: str) -> bool:
+    """Say whether the two name different things, as `train_seconds` and "inference" do."""
+    timed = {word for word in meaning(metric) - QUALIFIERS if not _is_quantity(word)}
+    named = {word for word in _without_article(code) if word.isalpha()} - _WHOLE_PROGRAMS
+    stems = {word[:4] for each in named for word in stem(each)}
+    return bool(timed and named) and stems.isdisjoint(word[:4] for word in timed)
 
 
 def _without_article(phrase: str) -> list[str]:

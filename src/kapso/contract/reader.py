@@ -5,19 +5,26 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kapso.contract import grammar
-from kapso.contract.bounds import constraint_for
-from kapso.contract.flags import Flags, named_metrics, refusal, terms_from_flags
+from kapso.contract.bounds import constraint_for, target_for
+from kapso.contract.flags import Flags, named_metrics, parse_constraint, refusal, terms_from_flags
 from kapso.contract.model_reading import Model, read_with_model
 from kapso.contract.terms import Baseline, Bound, Terms, Unclear
 from kapso.errors import AgentFailed, InputError
-from kapso.evaluation.names import candidates, is_cost, matching_names, stem, usual_direction
+from kapso.evaluation.names import (
+    FAULTS,
+    candidates,
+    is_cost,
+    matching_names,
+    stem,
+    usual_direction,
+)
 from kapso.evaluation.output import EvaluatorOutput
-from kapso.evaluation.readings import SCORE, read_report
+from kapso.evaluation.readings import SCORE, is_verdict, read_report
 from kapso.evaluation.rules import EditRules
-from kapso.evaluation.scores import unit_of
+from kapso.evaluation.scores import negative_verdict, unit_of
 from kapso.journal.launch import Launch
 from kapso.journal.objective import Constraint, Direction, Objective, operator_for
-from kapso.journal.units import FRACTION
+from kapso.journal.units import FRACTION, unit_in_name
 
 
 class ContractReader:
@@ -59,9 +66,8 @@ class ContractReader:
             raise refusal(str(reason), self._launch.goal, flags, baseline, frozen) from None
         except Unclear as reason:
             raise InputError(
-                f"The contract cannot be fixed: {reason}. Have the evaluator print the value with "
-                "its unit, or give a plain number in the evaluator's own unit with --target or "
-                "--constraint."
+                f"The contract cannot be fixed: {reason}. Reword the goal, or give that bound "
+                "with --target or --constraint, as a plain number in the evaluator's own unit."
             ) from None
 
 
@@ -71,7 +77,7 @@ class _OpenScore(Unclear):
 
 def _objective(terms: Terms, flags: Flags, baseline: Baseline) -> Objective:
     terms = _with_printed_names(terms, baseline)
-    name = flags.metric or terms.metric or _only_score(baseline)
+    name = flags.metric or terms.metric or _only_score(baseline, terms)
     is_same = terms.metric == name
     side = flags.direction or (terms.direction if is_same else None) or _usual(name, baseline)
     stated, target = list(terms.constraints), None
@@ -80,12 +86,14 @@ def _objective(terms: Terms, flags: Flags, baseline: Baseline) -> Objective:
     elif terms.target and flags.target is None:
         if terms.target.side != side:
             raise _OpenScore(f"its target for {name} does not fit --{side}")
-        target = constraint_for(terms.target, baseline)
+        target = target_for(terms.target, baseline)
     flagged = {bound.metric for bound in flags.constraints}
     bounds = [*flags.constraints, *(bound for bound in stated if bound.metric not in flagged)]
+    holds = [*_validity_holds(baseline)]
     if is_cost(name, baseline.reading(name).unit):
-        spoken_for = {name, *terms.released, *(bound.metric for bound in bounds)}
-        bounds += [hold for hold in _quality_holds(baseline) if hold.metric not in spoken_for]
+        holds += _quality_holds(baseline)
+    spoken_for = {name, *terms.released, *(bound.metric for bound in bounds)}
+    bounds += [hold for hold in holds if hold.metric not in spoken_for]
     scales = target and terms.target and terms.target.kind != "change"
     return Objective(
         metric=name,
@@ -128,11 +136,12 @@ def _with_printed_names(terms: Terms, baseline: Baseline) -> Terms:
     )
 
 
-def _only_score(baseline: Baseline) -> str:
+def _only_score(baseline: Baseline, terms: Terms) -> str:
     """Return the score for a goal that names none, such as "improve the model"."""
     if baseline.readings is None:
         return SCORE
     names = [baseline.primary] if baseline.primary else candidates(baseline.readings)
+    names = [name for name in names if all(name != each.metric for each in terms.constraints)]
     if SCORE in names and not baseline.readings[SCORE].unnamed:
         return SCORE
     if len(names) != 1:
@@ -147,6 +156,18 @@ def _usual(name: str, baseline: Baseline) -> Direction:
     return side
 
 
+def _validity_holds(baseline: Baseline) -> Iterator[Bound]:
+    """Hold what says that the baseline is valid, such as `validity: 1` or `violations: 0`."""
+    for name, reading in (baseline.readings or {}).items():
+        last = "".join(stem(name)[-1:])
+        # A verdict that is true or false needs no constraint, since a false one fails the run.
+        says_valid = is_verdict(last) and reading.boolean != is_verdict(name)
+        if says_valid and reading.value == 1 and "." not in name:
+            yield Bound(name, ">=", 1, "times_baseline")
+        elif last in FAULTS and reading.value == 0 and not reading.casual:
+            yield Bound(name, "<=", 1, "times_baseline")
+
+
 def _quality_holds(baseline: Baseline) -> Iterator[Bound]:
     """Hold each reported measure of quality at the baseline's value."""
     readings = baseline.readings or {}
@@ -158,11 +179,20 @@ def _quality_holds(baseline: Baseline) -> Iterator[Bound]:
             yield Bound(name, operator_for(side), 1, "times_baseline")
 
 
-def name_to_print(terms: Terms, launch: Launch) -> str:
-    """Return the name under which an evaluator that is yet to be written must print the score."""
+def names_to_print(terms: Terms, launch: Launch) -> list[str]:
+    """Return the metrics that an evaluator which is yet to be written must print, score first."""
     name = launch.metric or terms.metric or SCORE
     unit = terms.target.unit if terms.target and not launch.metric else ""
-    has_unit = unit in ("", "%", FRACTION) or unit_of(name, Baseline().reading(name))
+    limits = [
+        *(parse_constraint(each, Baseline()) for each in launch.constraint),
+        *terms.constraints,
+    ]
+    wanted = [(name, unit), *((bound.metric, bound.unit) for bound in limits)]
+    return list(dict.fromkeys(_with_unit(*each) for each in wanted))
+
+
+def _with_unit(name: str, unit: str) -> str:
+    has_unit = unit in ("", "%", FRACTION) or unit_in_name(name)
     return name if has_unit else f"{name}_{unit.replace('/', '_per_').strip('_').lower()}"
 
 
@@ -175,3 +205,9 @@ def reports_the_score(launch: Launch, output: EvaluatorOutput) -> bool:
         return True
     is_in_log = named_metrics(launch.goal, Baseline(readings=read_report(output.log[-50_000:])))
     return bool(candidates(own)) and not is_in_log
+
+
+def failure_of(launch: Launch, output: EvaluatorOutput) -> str | None:
+    """Return why a run failed, as far as that is known before the goal has been read."""
+    limited = (parse_constraint(text, Baseline()).metric for text in launch.constraint)
+    return output.failure or negative_verdict(read_report(output.report), launch.metric, *limited)

@@ -1,9 +1,10 @@
 """Tests an evaluator on code that is broken on purpose, to learn what its failures look like."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from kapso.errors import InputError
+from kapso.evaluation.breakage import TRACE, Breakage, parts_that_raised, unloadable
 from kapso.evaluation.discovery import is_source
 from kapso.evaluation.names import is_cost
 from kapso.evaluation.output import EvaluatorOutput
@@ -12,39 +13,11 @@ from kapso.evaluation.scores import measure, reported_values, score_name
 from kapso.journal.objective import FailureSign, Objective
 from kapso.text import one_line
 
-TRACE = "kapso-broken-code-ran"
-"""The file that broken Python code leaves, since the evaluator may swallow all that it prints."""
+MAX_ROUNDS = 4
 
-_FAIL = f"""
-def _kapso_fail(*args, **kwargs):
-    import os
-    try:
-        open(os.path.join(os.path.dirname(__file__), "{TRACE}"), "w").close()
-    finally:
-        raise RuntimeError("{TRACE}")
-""".encode()
-_RAISES_WHEN_LOADED = _FAIL + b"_kapso_fail()\n"
-# Appended to a module, so that what it does while it is imported still works.
-_RAISES_WHEN_CALLED = (
-    _FAIL
-    + b"""
-for _name, _value in list(globals().items()):
-    if getattr(_value, "__module__", None) != __name__:
-        continue
-    if not isinstance(_value, type):
-        globals()[_name] = _kapso_fail if callable(_value) else _value
-        continue
-    for _key, _member in list(vars(_value).items()):
-        if _key[:2] != "__" and isinstance(_member, (type(_kapso_fail), staticmethod, classmethod)):
-            type.__setattr__(_value, _key, _kapso_fail)
-"""
-)
-_NONSENSE = b")]} This file is broken on purpose.\n"
-"""A syntax error in every language, and nonsense as a prompt or a setting."""
-_MAX_SIGNS = 100
-
-Run = Callable[[Mapping[str, bytes]], Awaitable[tuple[EvaluatorOutput, bool]]]
-"""Evaluates the code with these files replaced. The flag says that `TRACE` appeared."""
+Files = Mapping[str, bytes]
+Run = Callable[[Files], Awaitable[tuple[EvaluatorOutput, Sequence[str]]]]
+"""Evaluates the code with these files replaced, and also returns the paths that the run wrote."""
 
 
 class BlindEvaluator(InputError):
@@ -55,15 +28,17 @@ class BlindEvaluator(InputError):
 class _Ending:
     score: float
     metrics: dict[str, float]
-    values: dict[str, float]
+    values: dict[str, float | None]
 
 
 @dataclass(frozen=True)
 class _Trial:
     """How broken code fared that was given a score."""
 
+    files: Collection[str]
     score: float
     sign: FailureSign
+    left_trace: bool
     was_run: bool
     """The breakage surely reached the evaluator."""
     is_as_good: bool
@@ -77,12 +52,11 @@ class BrokenCodeTest:
         self._objective = objective
         self._run = run
         self._is_callback = is_callback
-        ending = self._ending(working)
-        assert ending is not None
-        self._working = ending
+        self._working = list(filter(None, [self._ending(working)]))
+        self._has_control = False
 
     async def signs(
-        self, files: Sequence[str], read: Callable[[str], bytes], *, may_be_broken: bool
+        self, files: Sequence[str], breakage: Breakage, *, rounds: int, may_be_broken: bool
     ) -> tuple[FailureSign, ...]:
         """Break `files`, which are all that may change, and return how the evaluator shows it.
 
@@ -90,35 +64,98 @@ class BrokenCodeTest:
         may fit its own run. Raises `BlindEvaluator` if broken code could win unnoticed.
         """
         code = [path for path in files if is_source(path)]
-        loading = await self._try(_unloadable(code)) if code else None
-        if not code or (loading and not loading.was_run and loading.is_as_good):
-            # What is being improved may be no code, but a prompt or a setting.
-            loading = await self._try(_unloadable(files))
-        functions = {
-            path: text + b"\n" + _RAISES_WHEN_CALLED
-            for path in code
-            if path.endswith(".py") and (b"def " in (text := read(path)) or b"lambda" in text)
-        }
-        calling = await self._try(functions) if functions else None
-        # The evaluator may call none of those functions, and then nothing was broken.
-        trials = [loading, calling if calling and calling.was_run else None]
-        signs = (self._sign(trial, files, may_be_broken) for trial in trials if trial)
+        trials = [await self._loading(code, files, breakage, rounds)]
+        if functions := breakage.named_functions():
+            trials.append(await self._in_rounds(breakage.raising_functions, functions, rounds))
+        elif everywhere := breakage.raising_functions(None):
+            trials.append((await self._try(everywhere))[0])
+        # With no trace, none of those functions was called, and so nothing was broken.
+        trials[1:] = [trial for trial in trials[1:] if trial and trial.left_trace]
+        if programs := breakage.crashing_programs():
+            trial, _ = await self._try(programs)
+            trials += [trial] if trial and trial.was_run else []
+        is_all_python = {path[-3:] for path in code} == {".py"}
+        signs = (self._sign(trial, is_all_python, may_be_broken) for trial in trials if trial)
         return tuple(filter(None, signs))
 
-    def _sign(self, trial: _Trial, files: Sequence[str], may_be_broken: bool) -> FailureSign | None:
-        if trial.sign.values or trial.sign.added or not trial.is_as_good:
-            return trial.sign if trial.sign != FailureSign() else None
+    async def _loading(
+        self, code: Sequence[str], files: Sequence[str], breakage: Breakage, rounds: int
+    ) -> _Trial | None:
+        """Make ever more files unloadable, until the evaluator notices."""
+        trial = None
+        if modules := breakage.named_modules():
+            trial = await self._in_rounds(breakage.unloadable_modules, modules, rounds)
+            if trial is None or trial.was_run:
+                return trial
+        # In the end it may be no code that is being improved, but a prompt or a setting.
+        for paths in (code, files):
+            if paths and (trial is None or len(paths) > len(trial.files)):
+                trial, _ = await self._try(unloadable(paths))
+                if trial is None or trial.was_run:
+                    break
+        return trial
+
+    async def _in_rounds(
+        self, broken: Callable[[Collection[str]], Files], parts: set[str], rounds: int
+    ) -> _Trial | None:
+        """Break `parts`. If the evaluator dies of one, mend that one and try the rest.
+
+        An evaluator may load its data with no handler, and yet catch all errors of the solution.
+        """
+        for round_ in range(rounds):
+            trial, raised = await self._try(broken(parts))
+            if trial:
+                return trial if trial.left_trace or not round_ else None
+            if not (raised and raised[-1] in parts and (parts := parts - {raised[-1]})):
+                break
+        return None
+
+    async def _try(self, changes: Files) -> tuple[_Trial | None, list[str]]:
+        """Return the trial, or None if broken code gets no score, and the parts that raised."""
+        endings, left_trace = [], False
+        # Only what it reports for both is a sign, so that neither noise nor the code's size is one.
+        for files in (changes, {path: _longer(path, text) for path, text in changes.items()}):
+            output, written = await self._run(files)
+            raised = parts_that_raised(written)
+            if (ending := self._ending(output)) is None:
+                return None, raised
+            endings.append(ending)
+            left_trace = left_trace or bool(raised) or TRACE in output.log
+        if not self._has_control:  # A first run differs from later ones, as when it downloads.
+            self._has_control = True
+            self._working += filter(None, [self._ending((await self._run({}))[0])])
+        return self._compared(changes, endings, left_trace), raised
+
+    def _compared(self, files: Collection[str], broken: list[_Ending], left_trace: bool) -> _Trial:
+        objective, working = self._objective, self._working
+        sign = _differences(broken, working)
+        ours, theirs = ({each.score for each in runs} for runs in (broken, working))
+        is_measured = is_cost(objective.metric, objective.unit) and (sign.names or objective.timed)
+        # A noisy score can be the same twice by chance.
+        is_fixed = len(ours) == 1 and ours.isdisjoint(theirs) and (left_trace or len(theirs) == 1)
+        if is_fixed and not is_measured:
+            sign = sign.model_copy(update={"score": broken[0].score})
+        least, most = (
+            pick(objective.rank(each.metrics) for each in runs)
+            for pick, runs in ((min, broken), (max, working))
+        )
+        is_instant = objective.is_duration and 2 * max(ours) < min(theirs)
+        was_run = left_trace or is_instant or bool(sign.names) or sign.score is not None
+        return _Trial(files, broken[0].score, sign, left_trace, was_run, is_as_good=least >= most)
+
+    def _sign(self, trial: _Trial, is_all_python: bool, may_be_broken: bool) -> FailureSign | None:
+        if trial.sign.names or not trial.is_as_good:
+            return trial.sign if trial.sign.names or trial.sign.score is not None else None
         # A function may go by the experiment's number, which a broken copy shares with its source.
         if self._is_callback and not trial.was_run:
             return None
-        is_tie = trial.score == self._working.score
-        if is_tie and may_be_broken and (trial.was_run or not trial.score):
-            return FailureSign(score=trial.score)
+        before = self._working[-1].score
+        if trial.score == before and may_be_broken and (trial.was_run or not before):
+            return trial.sign.model_copy(update={"score": before})
         # Code that earns no credit yet is no better than broken code, and cannot lose to it.
-        if is_tie and not trial.score and self._objective.direction == "maximize":
-            leaves_trace = {path[-3:] for path in files if is_source(path)} == {".py"}
-            if trial.was_run or not leaves_trace:
-                return None
+        has_no_credit = trial.score == before == 0 and self._objective.direction == "maximize"
+        if has_no_credit and (trial.was_run or not is_all_python):
+            return None
         cause = (
             "It catches the error, or reads an old result. Make it exit with a non-zero status, or "
             "print `correct: false`, when the code fails"
@@ -127,42 +164,9 @@ class BrokenCodeTest:
         )
         raise BlindEvaluator(
             f"The evaluator cannot tell broken code from working code. With "
-            f"{one_line(', '.join(files), 200)} broken on purpose, {self._objective.metric} is "
-            f"{trial.score:g}, against {self._working.score:g} before, and nothing else that it "
-            f"reports shows the failure. {cause}."
-        )
-
-    async def _try(self, changes: Mapping[str, bytes]) -> _Trial | None:
-        """Return None if the evaluator gives the broken code no score, as it should."""
-        endings, left_trace = [], False
-        # Only what it reports for both is a sign, so that neither noise nor the code's size is one.
-        for padding in (b"", b"\n# Longer the second time.\nNone\n"):
-            output, traced = await self._run({at: text + padding for at, text in changes.items()})
-            if (ending := self._ending(output)) is None:
-                return None
-            endings.append(ending)
-            left_trace = left_trace or traced or TRACE in output.log
-        (first, second), working, objective = endings, self._working, self._objective
-        changed = [
-            (name, first.values.get(name))
-            for name, value in working.values.items()
-            if value != first.values.get(name) == second.values.get(name)
-        ]
-        added = sorted(first.values.keys() & second.values.keys() - working.values.keys())
-        has_signs = bool(changed or added)
-        is_measured = is_cost(objective.metric, objective.unit) and (has_signs or objective.timed)
-        is_fixed = first.score == second.score != working.score and not is_measured
-        return _Trial(
-            score=first.score,
-            sign=FailureSign(
-                score=first.score if is_fixed else None,
-                values=dict(changed[:_MAX_SIGNS]),
-                added=tuple(added[:_MAX_SIGNS]),
-            ),
-            was_run=left_trace or is_fixed or has_signs,
-            is_as_good=all(
-                objective.rank(each.metrics) >= objective.rank(working.metrics) for each in endings
-            ),
+            f"{one_line(', '.join(trial.files), 200)} broken on purpose, {self._objective.metric} "
+            f"is {trial.score:g}, against {before:g} before, and nothing else that it reports "
+            f"shows the failure. {cause}."
         )
 
     def _ending(self, output: EvaluatorOutput) -> _Ending | None:
@@ -174,5 +178,18 @@ class BrokenCodeTest:
         return _Ending(run.score, run.metrics, reported_values(readings, name))
 
 
-def _unloadable(paths: Sequence[str]) -> dict[str, bytes]:
-    return {path: _RAISES_WHEN_LOADED if path.endswith(".py") else _NONSENSE for path in paths}
+def _differences(broken: list[_Ending], working: list[_Ending]) -> FailureSign:
+    """Return what each side always reports, less what varies among the runs of either."""
+    sides: tuple[dict[str, float | None], ...] = ({}, {})
+    for name in {name for ending in (*broken, *working) for name in ending.values}:
+        seen = [{each.values.get(name, "absent") for each in runs} for runs in (broken, working)]
+        is_steady = all(len(values) == 1 for values in seen)
+        comes_and_goes = any("absent" in values and len(values) > 1 for values in seen)
+        for side, values, runs in zip(sides, seen, (broken, working), strict=True):
+            if comes_and_goes or "absent" not in values:
+                side[name] = runs[0].values.get(name) if is_steady else None
+    return FailureSign(broken=sides[0], working=sides[1])
+
+
+def _longer(path: str, text: bytes) -> bytes:
+    return text + (b"\n# Longer.\nNone\n" if path.endswith(".py") else b"\n// Longer.\n")

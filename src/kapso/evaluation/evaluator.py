@@ -55,7 +55,8 @@ class Evaluator:
         self.spec = self.spec.model_copy(update={"keeps_guard": True})
         has_score = job.has_score or has_a_metric
         output, notes = await self._evaluate(job, self.spec, baseline=True)
-        spec = self.spec.model_copy(update={"tolerated": tuple(notes.breaches)})
+        crashes = list(_crashes(notes)) if has_score(output) and not output.failure else []
+        spec = self.spec.model_copy(update={"tolerated": (*notes.breaches, *crashes)})
         if notes.loaded_candidate and not output.failure and not has_score(output):
             # The score may come from a child process, or from another file of the repository.
             plain = spec.model_copy(update={"plain_stdout": True})
@@ -70,12 +71,10 @@ class Evaluator:
             return EvaluatorOutput(failure=reason, cheated=True)
         output, notes = await self._evaluate(job, self.spec, baseline=False)
         reasons = [why for key, why in notes.breaches.items() if key not in self.spec.tolerated]
-        # The log is dropped, since it may quote what the code should not have seen.
-        return (
-            EvaluatorOutput(failure=reasons[0], cheated=True, seconds=output.seconds)
-            if reasons
-            else output
-        )
+        if reasons:  # The log is dropped, since it may quote what the code should not have seen.
+            return EvaluatorOutput(failure=reasons[0], cheated=True, seconds=output.seconds)
+        crashes = (why for key, why in _crashes(notes).items() if key not in self.spec.tolerated)
+        return replace(output, failure=output.failure or next(crashes, None))
 
     async def _evaluate(
         self, job: Job, spec: EvaluatorSpec, *, baseline: bool
@@ -112,6 +111,11 @@ class Evaluator:
         if baseline or not (ended.status or notes.breaches):
             warmth.learn(job, notes)
         return ended, notes
+
+
+def _crashes(notes: Notes) -> dict[str, str]:
+    """Return the programs that died within a shell command, by the key that tolerates each."""
+    return {f"crash {name}": f"{name} ended with an exception" for name in notes.listed("crashed")}
 
 
 def _output(who: str, ended: Exit) -> EvaluatorOutput:

@@ -32,7 +32,7 @@ _PLAIN_PYTHON = re.compile(
     r"python[\d.]*(?: +-[uBO]+)* +(?:-m +[\w.]+|\w[\w./-]*\.py)(?: [\w./=,:+ -]*)?"
 )
 _MAX_NOTES_BYTES = 1 << 24
-_ABOUT_IMPORTS = ("main", "files", "modules")
+_NOT_ABOUT_THE_CANDIDATE = ("main", "files", "modules", "crashed")
 _LOADS_WITHOUT_IMPORT = re.compile(rb"(?<![\w.])exec\(|\brunpy\b|\bctypes\b")
 _STARTUP_HOOKS = ("sitecustomize", "usercustomize")
 _MODULE_SUFFIXES = (".py", ".pyc", ".so")
@@ -92,6 +92,7 @@ class Guard:
             "learn": learn,
             "plain": spec.plain_stdout,
             "eager": self._eager,
+            "shell": not self.is_plain_python,
             "unconfined": not self._confined,
         }
         return {
@@ -138,7 +139,7 @@ class NotesFile:
         began, ended = ({r[-1] for r in rows if r[0] == kind} for kind in ("began", "ended"))
         if exited_cleanly and began - ended:
             breaches["exit"] = _EARLY_EXIT
-        return Notes(breaches, any(row[0] not in _ABOUT_IMPORTS for row in rows), rows)
+        return Notes(breaches, any(row[0] not in _NOT_ABOUT_THE_CANDIDATE for row in rows), rows)
 
 
 def planted(job: Job) -> str | None:

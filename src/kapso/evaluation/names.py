@@ -28,7 +28,7 @@ QUANTITIES = {
     "memory": vocabulary("memory ram rss"),
     "throughput": vocabulary("throughput qps rps"),
 }
-QUALIFIERS = vocabulary("val test final mean median total overall peak macro roc")
+QUALIFIERS = vocabulary("val test final mean median total overall peak wall macro roc")
 
 SHARES = vocabulary("accuracy precision recall f1 auc coverage iou miou dice")
 """Metrics that lie between 0 and 1, or between 0 and 100 percent."""
@@ -42,7 +42,9 @@ _BETTER_LOW = vocabulary(
     "cost regret gap makespan penalty violation failure failed miss waste excess cycle allocation "
     "distance length size drawdown residual"
 )
-_COSTS = vocabulary("size cycle allocation")
+FAULTS = vocabulary("violation failure failed mismatch mismatche")
+"""Counts of what is wrong with a solution, as `stem` spells them."""
+_COSTS = vocabulary("size cycle allocation param parameter")
 _INVERTING = vocabulary("neg negative inverse inv reduction saved")
 _HELD_OUT = vocabulary("val test")
 _ABOUT_ANOTHER = vocabulary(

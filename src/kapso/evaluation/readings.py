@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from kapso.journal.units import FRACTION, tidy, unit_named
@@ -27,8 +27,12 @@ _VALUE = re.compile(
         (?P<times>[kKMG](?![A-Za-z]))?
         (?P<gap>\ ?)(?P<unit>%|[^\W\d]{0,16}+(?:(?:\ ?/\ ?|\ per\ )[^\W\d]{1,12}+)?)
         (?P<label>\w*+\ ?[:=])?
-      | (?P<word>(?i:[-+]?(?:nan|inf(?:inity)?)|none|null|n/a|true|false))\b )""",
+      | (?P<word>(?i:[-+]?(?:nan|inf(?:inity)?)|none|null|n/a|true|false)
+        |np\.(?:True|False)_)\b )""",
     re.VERBOSE,
+)
+_VERDICT = re.compile(
+    "(?:(?:is|all|tests)_){0,2}(?:correct|correctness|valid|validity|feasible|passed|success)"
 )
 _SEPARATOR = re.compile(r"=>|->|[:=]")
 _SPACED = re.compile(
@@ -76,6 +80,8 @@ class Reading:
     """A number alone on its line."""
     boolean: bool = False
     """It was printed as true or false."""
+    rejects: bool = False
+    """It is a false verdict, as in `correct: false`, which no later value takes back."""
 
 
 class LongReport(str):
@@ -128,7 +134,7 @@ def with_marked_score(readings: dict[str, Reading]) -> dict[str, Reading]:
 
 def firmness(reading: Reading) -> int:
     """How much it looks like a metric. A later reading replaces only one that is no firmer."""
-    return 0 if reading.unnamed else 1 if reading.casual else 2
+    return 3 if reading.rejects else 0 if reading.unnamed else 1 if reading.casual else 2
 
 
 def without_codes(text: str) -> str:
@@ -138,6 +144,17 @@ def without_codes(text: str) -> str:
 
 def read_block(block: str) -> Iterator[tuple[str, Reading]]:
     """Yield each name and its reading in one of the texts that `blocks` yields."""
+    for name, reading in _named_values(block):
+        is_false = reading.boolean and not reading.value
+        yield name, replace(reading, rejects=True) if is_false and is_verdict(name) else reading
+
+
+def is_verdict(name: str) -> bool:
+    """Say whether an evaluator accepts or rejects the whole solution under this name."""
+    return bool(_VERDICT.fullmatch(name.lower()))
+
+
+def _named_values(block: str) -> Iterator[tuple[str, Reading]]:
     start, end = block.find("{"), block.rfind("}") + 1
     try:
         document = json.loads(block[start:end], parse_int=float) if 0 <= start < end else None
@@ -231,7 +248,7 @@ def _reading(match: re.Match[str] | None) -> Reading | None:
     if match is None:
         return None
     if word := match["word"]:
-        truth = {"true": 1.0, "false": 0.0}.get(word.lower())
+        truth = {"true": 1.0, "false": 0.0}.get(word.lower().removeprefix("np.").rstrip("_"))
         return Reading(math.nan) if truth is None else Reading(truth, casual=True, boolean=True)
     if clock := match["clock"]:
         parts = reversed(re.findall(r"[\d.]+", clock + " 0" * clock.endswith(("m", "min"))))

@@ -11,7 +11,6 @@ from kapso.evaluation.names import (
     same_name,
     stem,
     usual_direction,
-    vocabulary,
 )
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.readings import SCORE, Reading, plain, read_report
@@ -24,7 +23,6 @@ UNCHANGED = "unchanged_"
 
 _DIAGNOSTICS_HEAD, _DIAGNOSTICS_TAIL = 1000, 3000
 _MAX_METRICS = 100
-_VERDICTS = vocabulary("correct valid passed success ok")
 
 
 def measure(objective: Objective, output: EvaluatorOutput) -> Measurement:
@@ -33,7 +31,7 @@ def measure(objective: Objective, output: EvaluatorOutput) -> Measurement:
     name = score_name(objective, readings, output.primary_metric)
     failure = (
         output.failure
-        or negative_verdict(readings, objective.metric, *(c.metric for c in objective.constraints))
+        or _verdict_under(objective, readings)
         or _unreadable(objective, name, readings)
         or _like_broken_code(objective, name, readings)
     )
@@ -71,7 +69,8 @@ def not_reported(metric: str, readings: Mapping[str, Reading]) -> str:
     reported = ", ".join(names[:20]) + (", ..." if names[20:] else "") or "no metric"
     return (
         f"no {metric} in the evaluator's output, which reports {reported}. Print a line such as "
-        f'`{metric}: 0.5` or `{metric}=0.5`, or a JSON object such as {{"{metric}": 0.5}}'
+        f'`{metric}: 0.5` or `{metric}=0.5`, or a JSON object such as {{"{metric}": 0.5}}, '
+        "on standard output"
     )
 
 
@@ -93,13 +92,13 @@ def score_name(
     return names[0] if is_bare or (agrees and SCORE in (names[0], objective.metric)) else None
 
 
-def reported_values(readings: Mapping[str, Reading], score: str | None) -> dict[str, float]:
+def reported_values(readings: Mapping[str, Reading], score: str | None) -> dict[str, float | None]:
     """Return what a run reported beside its score, for comparing it with a run of broken code.
 
     A time or a size differs in each run, so only its presence counts.
     """
     return {
-        name: 1.0
+        name: None
         if is_cost(name, reading.unit) or not math.isfinite(reading.value)
         else reading.value
         for name, reading in readings.items()
@@ -117,10 +116,16 @@ def _printed(objective: Objective, wanted: str, readings: Mapping[str, Reading])
 def negative_verdict(readings: Mapping[str, Reading], *in_contract: str | None) -> str | None:
     """Return why the evaluator itself rejects the code, as with `correct: false`, or None."""
     for name, reading in readings.items():
-        is_false = reading.boolean and not reading.value and name not in in_contract
-        if is_false and _VERDICTS.intersection(stem(name)[-1:]):
+        if reading.rejects and name not in in_contract:
             return f"the evaluator says {name}: false"
     return None
+
+
+def _verdict_under(objective: Objective, readings: Mapping[str, Reading]) -> str | None:
+    if not objective.source:  # The campaign's earlier runs were scored without regard to verdicts.
+        return None
+    in_contract = (rule.metric for rule in objective.constraints)
+    return negative_verdict(readings, objective.metric, *in_contract)
 
 
 def _like_broken_code(

@@ -24,27 +24,32 @@ class Constraint(Record):
     relative_to: float | None = None
     """The baseline's value, if the bound is a multiple of it plus `offset`."""
     offset: float = 0.0
+    noise: float = 0.0
+    """How far the bound has been loosened, because the baseline's own value varies."""
 
     def kept(self, metrics: Metrics) -> bool:
         """False when the metric is missing or not finite."""
         slack = self._slack(metrics)
-        rounding = _ROUNDING * abs(self.relative_to or 0)
+        start = self.relative_to
+        rounding = 0.0 if start is None else _ROUNDING * max(abs(start), _ROUNDING)
         return slack >= -rounding if "=" in self.operator else slack > 0
 
     def shortfall(self, metrics: Metrics) -> float:
         """How far the metric is on the wrong side, as a share of the bound."""
         return 0.0 if self.kept(metrics) else -self._slack(metrics) / (abs(self.bound) or 1.0)
 
-    def rebased(self, baseline: float | None, noise: float = 0.0) -> "Constraint":
-        """Return the same rule for another value of the baseline, loosened by `noise`."""
+    def rebased(self, baseline: float | None, noise: float | None = None) -> "Constraint":
+        """Return the same rule for another value of the baseline, and perhaps another `noise`."""
+        noise = self.noise if noise is None else noise
         if self.relative_to is None or baseline is None:
             return self
-        if baseline == self.relative_to and not noise:
+        if (baseline, noise) == (self.relative_to, self.noise):
             return self
-        factor = (self.bound - self.offset) / self.relative_to if self.relative_to else 1.0
-        offset = self.offset + (-noise if ">" in self.operator else noise)
-        moved = {"bound": tidy(factor * baseline + offset), "offset": offset}
-        return self.model_copy(update={**moved, "relative_to": baseline})
+        looser = -1 if ">" in self.operator else 1
+        multiple = self.bound - self.offset - looser * self.noise
+        factor = multiple / self.relative_to if self.relative_to else 1.0
+        bound = tidy(factor * baseline + self.offset + looser * noise)
+        return self.model_copy(update={"bound": bound, "relative_to": baseline, "noise": noise})
 
     def describe(self) -> str:
         unit = "" if self.unit == FRACTION else self.unit
@@ -61,20 +66,38 @@ class FailureSign(Record):
     """How the evaluator's report ended when it ran code that was broken on purpose."""
 
     score: float | None = None
-    """The score that it gave each time, if that was not the working code's."""
-    values: dict[str, float | None] = {}
-    """The values that differed from the working code's. None is for a name that it left out."""
-    added: tuple[str, ...] = ()
-    """The names that it reported only for the broken code."""
+    """The score that it gave each time, if that was a fixed one."""
+    broken: dict[str, float | None] = {}
+    """What else it reported. None stands for a value that differs from run to run."""
+    working: dict[str, float | None] = {}
+    """The same, for the working code."""
 
-    def fits(self, score: float, values: Metrics) -> bool:
-        """Say whether a run with this score and these reported values ended the same way."""
-        same = [values.get(name) == value for name, value in self.values.items()]
-        same += [name in values for name in self.added]
+    @property
+    def names(self) -> list[str]:
+        """The names that tell the two apart, by their value or by being reported at all."""
+        broken, working = self.broken, self.working
+        return [name for name in broken | working if broken.get(name, "") != working.get(name, "")]
+
+    def fits(self, score: float, values: Mapping[str, float | None]) -> bool:
+        """Say whether a run with this score and these reported values ended as broken code did."""
+        names, working = self.names, self.working
+        alike = [self._is_as_when_broken(name, values) for name in names]
         if self.score is None:
-            return all(same)
+            return all(alike)
+        # A perfect solution may earn the very score that stands for a failure.
+        if score != self.score or any(
+            working.get(name) is not None and values.get(name) == working[name] for name in names
+        ):
+            return False
         # Evaluators give one score to all failures, but describe each kind differently.
-        return score == self.score and (not same or any(same))
+        if values.keys() - working.keys():
+            return True
+        return not (self.broken.keys() - working.keys()) and (not names or any(alike))
+
+    def _is_as_when_broken(self, name: str, values: Mapping[str, float | None]) -> bool:
+        if name not in self.broken or name not in self.working:
+            return (name in values) == (name in self.broken)
+        return values.get(name) == self.broken[name]
 
 
 class Objective(Record):

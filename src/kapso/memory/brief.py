@@ -71,6 +71,8 @@ class Brief:
     """The tuner takes part, so the agent is asked to declare constants. A small model is not."""
     wanted_metric: str | None = None
     """Set when the job is to write the evaluator."""
+    limited_metrics: Sequence[str] = ()
+    """What else that evaluator must print, for the constraints."""
     rejected: str | None = None
 
     def render(self, limit: int = GENEROUS, *, code: bool = True) -> str:

@@ -73,7 +73,13 @@ class ContextManager:
         )
 
     def evaluator_brief(
-        self, worktree: Path, files: Sequence[str], *, metric: str, rejected: str | None
+        self,
+        worktree: Path,
+        files: Sequence[str],
+        *,
+        metric: str,
+        limited: Sequence[str] = (),
+        rejected: str | None,
     ) -> Brief:
         """Asks for an evaluator. `rejected` says why the one in the worktree was refused."""
         return self._brief(
@@ -81,6 +87,7 @@ class ContextManager:
             worktree=worktree,
             files=files,
             wanted_metric=metric,
+            limited_metrics=limited,
             rejected=rejected,
             hints=[hint.text for hint in self._history.hints],
         )

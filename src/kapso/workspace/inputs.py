@@ -23,6 +23,7 @@ HASHED_BYTES = 8 * 2**30
 """Files are hashed whole up to this total, smallest first. The rest are only sampled."""
 ATTEMPTS = 3
 
+_FRESH_FOR = 3  # Times as long as the scan took.
 _SAMPLED = "sampled "
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 _CLOCK_TICK_NS = 2 * 10**9  # The coarsest of any common file system.
@@ -72,6 +73,7 @@ class Inputs:
         """The stamp that each file had when it was last found to match its digest."""
         self._aliases: dict[str, str] = {}
         self._interrupted: list[int] = []
+        self._latest, self._fresh_until = Scan({}, {}, {}), 0.0
         self._lock = threading.Lock()
 
     def load(self, file: Path) -> Self:
@@ -96,9 +98,12 @@ class Inputs:
 
     async def check(self) -> Scan:
         """Raise `DataChanged` unless the files have the recorded content. Return their stamps."""
+        began = time.monotonic()
         scan = await asyncio.to_thread(self._compare) if self._roots else Scan({}, {}, {})
         if self.change:
             raise DataChanged(self.change)
+        ended = time.monotonic()
+        self._latest, self._fresh_until = scan, ended + _FRESH_FOR * (ended - began)
         return scan
 
     async def unchanged_during(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -107,7 +112,10 @@ class Inputs:
         A file that was only touched looks the same afterwards as one that was changed and put
         back, so in both cases `work` runs again. Raises `DataChanged` after the last attempt.
         """
-        after = await self.check()
+        # An older scan misses nothing, since the next is compared with it. It only finds a
+        # change later, so it serves while runs follow each other closely.
+        is_fresh = time.monotonic() < self._fresh_until and not self.change
+        after = self._latest if is_fresh else await self.check()
         for _ in range(ATTEMPTS):
             before = after
             try:

@@ -34,6 +34,10 @@ def install(startup: str) -> None:
         stand_by(scene, watch.equip)
     elif "learn" in scene.modes and os.getpid() == os.getsid(0):
         atexit.register(watch.note_imports)
+    # What a Python evaluator does about the errors of its own children is up to it.
+    if "shell" in scene.modes and "KAPSO_GUARD_NESTED" not in os.environ:
+        os.environ["KAPSO_GUARD_NESTED"] = "1"
+        atexit.register(watch.note_crash)
     watch.start()
     # The engine kept the worktree off the path until now, so that it could shadow nothing.
     library = os.path.abspath(os.path.join(startup, "..", "..", ".."))

@@ -73,6 +73,15 @@ class Watch:
             self._scene.note("files", *self._loaded)
             self._scene.note("modules", *map(str, list(sys.modules)))
 
+    def note_crash(self) -> None:
+        """Tells the engine if this program died of an exception, since a pipe hides its status."""
+        error = getattr(sys, "last_value", None)
+        # Code that was broken on purpose must show what the evaluator does by itself.
+        if error is None or hasattr(error, "kapso_broke_it"):
+            return
+        if self._scene.owner(sys.argv[0]) != LIBRARY:
+            self._scene.note("crashed", os.path.basename(sys.argv[0]))
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         """Only looks at what is about to be imported. The other finders do the finding."""
         if path is not None and sys.argv[:1] != ["-m"]:

@@ -15,14 +15,15 @@ from kapso.campaign.scoring.bench import Bench, Finding, LocalBench, Order, eval
 from kapso.campaign.scoring.lab import TIMEOUT_SECONDS_WITHOUT_BASELINE, Lab
 from kapso.campaign.scoring.permissions import edit_rules
 from kapso.campaign.site import Site
+from kapso.contract.reader import failure_of
 from kapso.errors import InputError, OutOfBudget
 from kapso.evaluation.dependence import Dependence
 from kapso.evaluation.evaluator import has_a_metric
 from kapso.evaluation.missing_package import missing_package
 from kapso.evaluation.output import EvaluatorOutput
-from kapso.evaluation.readings import read_report
-from kapso.evaluation.scores import measure, negative_verdict
+from kapso.evaluation.scores import measure
 from kapso.evaluation.tracing import Trace
+from kapso.journal.launch import Launch
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
 from kapso.text import printable
@@ -52,7 +53,7 @@ async def diagnose(
     fails only sometimes. A baseline that has a score is not run again. Where no `objective` could
     be fixed, any metric counts as a score. Reruns count against the time budget alone.
     """
-    has_score = partial(_has_score, objective)
+    has_score = partial(_has_score, site.launch, objective)
     if has_score(baseline.output) or not _is_worth_a_rerun(site, baseline):
         return ""
     site.progress.say("The baseline has no score. Running it again to find out why.")
@@ -83,11 +84,10 @@ async def refuse_if_it_cannot_run(
         diagnosis.refuse_if_it_cannot_run(await diagnosis.traced())
 
 
-def _has_score(objective: Objective | None, output: EvaluatorOutput) -> bool:
+def _has_score(launch: Launch, objective: Objective | None, output: EvaluatorOutput) -> bool:
     if objective:
         return measure(objective, output).score is not None
-    failure = output.failure or negative_verdict(read_report(output.report))
-    return not failure and has_a_metric(output)
+    return not failure_of(launch, output) and has_a_metric(output)
 
 
 def _is_worth_a_rerun(site: Site, baseline: Finding) -> bool:

@@ -20,6 +20,16 @@ class Replica(Machine):
 
     def __init__(self, site: Site, links: Mapping[str, Path], secrets: Sequence[Path]) -> None:
         source = local_repository(site.launch)
+        # Through a link, --allow-write would let the rerun change the user's own files.
+        writable = [Path(path).expanduser().resolve() for path in site.config.sandbox.allow_write]
+        links = {
+            place: real
+            for place, real in links.items()
+            if not any(
+                real.resolve().is_relative_to(at) or at.is_relative_to(real.resolve())
+                for at in writable
+            )
+        }
         opened = {
             place: str(real)
             for place, real in links.items()

@@ -13,7 +13,7 @@ from kapso.campaign.meter import CampaignMeter
 from kapso.campaign.opening.baseline import Examiner, Opening
 from kapso.campaign.scoring import review
 from kapso.campaign.scoring.lab import TIMEOUT_SECONDS_WITHOUT_BASELINE
-from kapso.contract.reader import name_to_print
+from kapso.contract.reader import names_to_print
 from kapso.contract.terms import Terms
 from kapso.errors import AgentFailed, InputError, KapsoError, OutOfBudget
 from kapso.evaluation.rules import EditRules
@@ -52,7 +52,7 @@ class Author:
         self._agent = agent
         self._briefs = briefs
         self._terms = terms
-        self._metric = name_to_print(terms, self._site.launch)
+        self._metric, *self._limited = names_to_print(terms, self._site.launch)
 
     async def write(self) -> Opening:
         site = self._site
@@ -84,7 +84,7 @@ class Author:
                 worktree=desk.path,
                 files=files,
                 brief=self._briefs.evaluator_brief(
-                    desk.path, files, metric=self._metric, rejected=rejected
+                    desk.path, files, metric=self._metric, limited=self._limited, rejected=rejected
                 ),
                 rules=EditRules(writing_evaluator=True),
                 objective=None,

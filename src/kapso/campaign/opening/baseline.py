@@ -107,6 +107,12 @@ class Examiner:
         other = self.find(commit, None, objective.editable) if objective.editable else None
         if other and not set(other.files) >= set(spec.files):
             return await self.open(commit, other, terms, seconds)
+        is_empty = objective.editable and not lab.solution_files(objective, commit, ())
+        if is_empty and terms.task != "write_or_mend":
+            raise InputError(
+                f"The goal lets only {', '.join(objective.editable)} change, which belongs to the "
+                "evaluator and is frozen. Name the files of the code that it evaluates."
+            )
         if measure(objective, found.output).score is not None:
             objective = await self._tested(lab, objective, commit, found, terms)
         elif objective.exact_names:  # It reported metrics, but the score is not a number.

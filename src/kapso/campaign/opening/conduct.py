@@ -97,7 +97,16 @@ async def conduct(
             from kapso.campaign.cluster import ray_bench
 
             remote = await stack.enter_async_context(ray_bench(site, launch.ray))
-        campaign = await prepare(site, budget, crew, caller.callback, toolkit, library, remote)
+        campaign = await prepare(
+            site,
+            budget,
+            crew,
+            caller.callback,
+            toolkit,
+            library,
+            remote,
+            only_closes=caller.only_closes,
+        )
         campaign.stop_condition = caller.stop_condition
         yield campaign
 

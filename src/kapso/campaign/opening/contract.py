@@ -10,13 +10,13 @@ from kapso.campaign.scoring.permissions import edit_rules
 from kapso.campaign.site import Site
 from kapso.contract.flags import Flags, uncovered_files
 from kapso.contract.model_reading import Model
-from kapso.contract.reader import ContractReader
+from kapso.contract.reader import ContractReader, failure_of
 from kapso.contract.terms import Baseline, Terms
 from kapso.errors import InputError
 from kapso.evaluation.feedback import JUDGED
 from kapso.evaluation.readings import SCORE, read_report
 from kapso.evaluation.rules import EditRules
-from kapso.evaluation.scores import negative_verdict, not_reported
+from kapso.evaluation.scores import not_reported
 from kapso.journal.objective import Objective
 
 _TEST_RUNNER = re.compile(r"\b(?:pytest|unittest|ctest|tox|jest|(?:cargo|go|npm|make|mvn) test)\b")
@@ -106,8 +106,7 @@ class Contract:
         return Baseline(files, readings, primary if primary in readings else None)
 
     def _failure(self, run: Finding) -> str | None:
-        readings = read_report(run.output.report)
-        return run.output.failure or negative_verdict(readings, self._site.launch.metric)
+        return failure_of(self._site.launch, run.output)
 
 
 def may_start_broken(terms: Terms, *, has_code: bool) -> bool:
@@ -122,4 +121,6 @@ def failed_baseline(failure: str, terms: Terms) -> str:
         if terms.task == "make_faster_or_smaller"
         else 'Make it work first. If that is the agent\'s job, start the goal with "Fix the code."'
     )
+    if verdict := re.fullmatch("the evaluator says (.+): false", failure):
+        remedy += f" If {verdict[1]} is no verdict, pass --constraint '{verdict[1]} >= 0'."
     return f"The baseline has no score: {failure}. {remedy}"

@@ -45,6 +45,8 @@ async def prepare(
     toolkit: Toolkit | None,
     library: Library,
     remote: Bench | None,
+    *,
+    only_closes: bool,
 ) -> Campaign:
     await site.sandbox.self_check()
     consultant = counsel = None
@@ -53,7 +55,7 @@ async def prepare(
         consultant = Consultant(name, crew.counsel, site.empty_shell, site.sandbox.redact)
         counsel = Counsel(consultant, site.journal, budget, site.progress.notice)
     examiner = Examiner(site, budget, counsel, Contract(site, counsel), callback, remote)
-    if is_new := BASELINE not in site.history.results:
+    if BASELINE not in site.history.results:
         opening = await _opening(examiner, crew)
         await site.workspace.flush()
         examiner.freeze(opening)
@@ -65,12 +67,12 @@ async def prepare(
     lab = examiner.lab(spec)
     await refuse_averaged_scores(site, lab)
     await examiner.add_holdout(lab)
-    await examiner.add_screen(lab)
+    if not only_closes:  # Closing screens nothing, and must work after the data has changed.
+        await examiner.add_screen(lab)
     rules = edit_rules(site, objective, spec, lab.screen_spec.files if lab.screen_spec else ())
     if not site.history.experiments:
         await _referee(site, lab).probe()
-        if is_new:
-            await settle_bounds(site, lab)
+        await settle_bounds(site, lab)
     assignments = Assignments(
         site, budget, lab, rules, _briefs(site, rules), toolkit, library, consultant
     )

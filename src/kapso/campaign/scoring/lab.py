@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from pygit2.enums import FileMode
@@ -13,7 +13,9 @@ from kapso.campaign.scoring.permissions import edit_rules, file_globs
 from kapso.campaign.scoring.unchanged import held
 from kapso.campaign.site import Site
 from kapso.errors import IterationEvaluationError, OutOfBudget
-from kapso.evaluation.broken_code import TRACE, BrokenCodeTest
+from kapso.evaluation.breakage import Breakage
+from kapso.evaluation.broken_code import MAX_ROUNDS, BlindEvaluator, BrokenCodeTest
+from kapso.evaluation.discovery import is_source
 from kapso.evaluation.output import EvaluatorOutput
 from kapso.evaluation.scores import measure
 from kapso.journal.evaluator import EvaluatorSpec
@@ -23,6 +25,7 @@ from kapso.journal.records import BASELINE, Evaluation, Experiment, Measurement,
 from kapso.runtime.usage import Usage
 from kapso.workspace.artifacts import Artifacts
 from kapso.workspace.inputs import DataChanged
+from kapso.workspace.layout import EVALUATION_DIR
 from kapso.workspace.repository import BASELINE_BRANCH, Entry
 from kapso.workspace.requirements import REQUIREMENT_FILES
 
@@ -78,16 +81,16 @@ class Lab:
         """
         workspace, entries = self._site.workspace, self._site.workspace.files(commit)
 
-        async def run(changes: Mapping[str, bytes]) -> tuple[EvaluatorOutput, bool]:
+        async def run(changes: Mapping[str, bytes]) -> tuple[EvaluatorOutput, Sequence[str]]:
             replaced = {path: Entry(entries[path].mode, text) for path, text in changes.items()}
             broken = workspace.commit(commit, replaced, "Break the code to test the evaluator")
             try:
                 found = await self.run(broken, experiment, "trial")
             except IterationEvaluationError as error:
-                return EvaluatorOutput(failure=str(error)), True
+                return EvaluatorOutput(failure=str(error)), ()
             if cost := measure(objective, found.output).metrics.get("cost_usd"):
                 self._journal.append(Usage(cost_usd=max(0.0, cost)))
-            return found.output, any(path.endswith(TRACE) for path in found.touched)
+            return found.output, found.touched
 
         if not (files := self.solution_files(objective, commit, working.touched)):
             return objective
@@ -95,8 +98,22 @@ class Lab:
         test = BrokenCodeTest(
             objective, working.output, run, is_callback=self.spec.kind == "callback"
         )
+        judging = (
+            path
+            for path in entries
+            if is_source(path)
+            and (path in self.spec.files or path.startswith(f"{EVALUATION_DIR}/"))
+        )
+        source = "\n".join(
+            [self.spec.command or "", *(workspace.text(commit, at) for at in judging)]
+        )
+        # A later round can take as long as an evaluation, and finds only errors that are caught.
+        is_slow = working.output.seconds > self._site.config.evaluation.slow_seconds
         signs = await test.signs(
-            files, lambda path: workspace.read(entries[path]), may_be_broken=may_be_broken
+            files,
+            Breakage(files, lambda path: workspace.read(entries[path]), source),
+            rounds=1 if is_slow and "except" not in source else MAX_ROUNDS,
+            may_be_broken=may_be_broken,
         )
         return objective.model_copy(update={"failure_signs": signs})
 
@@ -118,9 +135,18 @@ class Lab:
             objective = self._journal.latest(Objective)
             if objective.failure_signs is not None or objective.pass_fail or self.spec.criteria:
                 return
-            if measure(objective, found.output).score is not None:
+            if measure(objective, found.output).score is None:
+                return
+            try:
                 tested = await self.tested(objective, commit, experiment, found, may_be_broken=True)
-                self._journal.append(tested)
+            except BlindEvaluator as error:
+                branch = self._site.history.experiments[experiment].branch
+                raise BlindEvaluator(
+                    f"{error} This campaign's evaluator is frozen, so start a new one with the "
+                    f"mended evaluator. The code so far is on the branch {branch} of "
+                    f"{self._site.workspace.root}."
+                ) from None
+            self._journal.append(tested)
 
     def record(self, experiment: int, purpose: Purpose, output: EvaluatorOutput) -> Measurement:
         measurement = measure(self._journal.latest(Objective), output)
