@@ -184,6 +184,7 @@ def test_a_campaign_without_a_record_resumes_and_is_watched_from_then_on(bench, 
 def test_an_agent_outside_is_refused_but_can_finish(bench):
     data = write(bench.folder / "data", {"n": "10"})
     where = ["--initial-repo", write(bench.repo, READS_DATA), "--data-dir", data, "-o", "out"]
+    where += ["--screen-command", "python evaluate.py"]
     assert kapso("evolve", "-a", "external", "-g", "Maximize score", *where).returncode == 0
     write(json.loads(kapso("experiment", "start", "out", "--json").stdout)["worktree"], value(2))
 

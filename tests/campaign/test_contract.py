@@ -5,7 +5,7 @@ import json
 import pytest
 
 from kapso import InputError
-from tests.support.projects import kapso, statuses, write
+from tests.support.projects import kapso, processes_in, start_kapso, statuses, wait_until, write
 
 EVALUATOR = (
     "import solution\nfor name, value in solution.METRICS.items(): print(f'{name}: {value}')"
@@ -62,19 +62,42 @@ def test_an_agent_that_writes_the_evaluator_is_told_what_the_constraints_need(be
     assert "`lag_ms: NUMBER`" in bench.agent.briefs[0]
 
 
-def test_a_quality_that_varies_is_held_only_beyond_its_noise(bench):
-    runs = write(bench.folder / "runs", {})
+def noisy_project(runs):
     evaluator = f"""
         import os, solution, tempfile
         tempfile.mkstemp(dir={str(runs)!r})
         print("accuracy:", solution.ACCURACY - 0.002 * (len(os.listdir({str(runs)!r})) % 4))
         print("size_mb:", solution.SIZE)
     """
-    code = "ACCURACY, SIZE = {}, {}".format
-    files = {"evaluate.py": evaluator, "solution.py": code(0.9, 9)}
-    steps = [{"solution.py": code(0.8, 1)}, {"solution.py": code(0.9, 5)}]
-    result = bench.evolve(steps, files, goal="Minimize size_mb", allow_write=[runs])
+    return {"evaluate.py": evaluator, **noisy(0.9, 9)}
+
+
+def noisy(accuracy, size):
+    return {"solution.py": f"ACCURACY, SIZE = {accuracy}, {size}"}
+
+
+def test_a_quality_that_varies_is_held_only_beyond_its_noise(bench):
+    runs = write(bench.folder / "runs", {})
+    steps = [noisy(0.8, 1), noisy(0.9, 5)]
+    result = bench.evolve(steps, noisy_project(runs), goal="Minimize size_mb", allow_write=[runs])
     assert (result.final_score, result.succeeded) == (5, True)
+
+
+def test_a_launch_that_is_killed_after_the_baseline_allows_for_noise_on_resume(bench):
+    runs = write(bench.folder / "runs", {})
+    files = noisy_project(runs)
+    files["evaluate.py"] += (
+        f"    import time; time.sleep(60 * (len(os.listdir({str(runs)!r})) == 2))"
+    )
+    script, goal = "echo 'ACCURACY, SIZE = 0.897, 5' > solution.py", "Minimize size_mb"
+    launch = bench.command_line(script, "-i", 1, "--allow-write", runs, goal=goal, files=files)
+    engine = start_kapso(*launch)
+    wait_until(lambda: len(list(runs.iterdir())) == 2)
+    engine.kill()
+    engine.communicate()
+    wait_until(lambda: not processes_in(bench.out))
+    resumed = kapso("evolve", "--resume", "-o", bench.out, "--json")
+    assert json.loads(resumed.stdout)["final_score"] == 5
 
 
 def test_on_the_holdout_a_constraint_counts_from_the_baseline_there(bench):

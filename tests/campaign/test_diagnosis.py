@@ -125,6 +125,14 @@ def test_without_the_sandbox_no_rerun_is_given_a_link_to_write_through(bench, ca
     assert fingerprint(bench.repo) == before
 
 
+def test_no_rerun_is_given_a_link_into_a_folder_that_may_be_written(bench):
+    files = {**SOLUTION, ".gitignore": "data", "data/rows": ""}
+    files["evaluate.py"] = f"open('data/rows')\nopen('data/new', 'w')\n{EVALUATOR}"
+    before = fingerprint(write(bench.repo, files))
+    bench.evolve([value(2)], {}, goal=MEND, allow_write=[bench.repo / "data"])
+    assert fingerprint(bench.repo) == before
+
+
 @pytest.mark.parametrize("lucky_run", [2, 3, 4])
 def test_one_lucky_rerun_blames_nothing(bench, lucky_run):
     runs = write(bench.folder / "count", {}) / "runs"
