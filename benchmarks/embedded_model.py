@@ -5,7 +5,7 @@ import sys
 import time
 
 from kapso.config import load_config
-from kapso.runtime.model import ModelClient
+from kapso.models.client import ModelClient
 from kapso.runtime.process import ProcessRunner
 
 PROMPT = '''Make this file faster, with the same results. Reply with the whole file.

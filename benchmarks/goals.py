@@ -11,12 +11,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from kapso import InputError, Kapso
-from kapso.campaign.scoring.permissions import file_globs
 from kapso.contract.bounds import TIMING_ALLOWANCE
-from kapso.evaluation.rules import EditRules
 from kapso.journal.launch import Launch
 from kapso.journal.objective import Objective
 from kapso.journal.units import kind_of
+from kapso.scoring.permissions import file_globs
+from kapso.workspace.edit_rules import EditRules
 from kapso.workspace.stored import reading
 
 CODE = "# ok\n"

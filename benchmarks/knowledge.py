@@ -113,7 +113,7 @@ def build(config, source, path):
     """With random vectors in place of the model's, which take as long to store and to search."""
     import numpy as np
 
-    from kapso.runtime.embeddings import Embedder, unit
+    from kapso.models.embeddings import Embedder, unit
 
     def random_vector(self, text):
         return unit(np.random.default_rng(abs(hash(text))).standard_normal(384))

@@ -18,14 +18,14 @@ from tests.support.model_server import ScriptedServer
 # A campaign has loaded all this by the time that it opens the bank. Nothing of the bank's is.
 SERVE = """
 import gc, sys, time, pathlib
-import kapso.campaign.evolve
+import kapso.campaign.lifecycle
 from kapso.config import load_config
 from kapso.journal.history import History
 from kapso.journal.launch import Launch
 from kapso.journal.objective import Objective
 from kapso.journal.records import Experiment
 from kapso.journal.store import Journal
-from kapso.memory.shelf import Topic
+from kapso.brief.provider import Topic
 
 bank, file, goal, code = sys.argv[1:]
 config, journal = load_config(), Journal(pathlib.Path(file))

@@ -14,10 +14,10 @@ from pathlib import Path
 import psutil
 
 from kapso.config import load_config
-from kapso.evaluation.long_output import run_and_read
-from kapso.evaluation.readings import read_report
 from kapso.runtime.process import ProcessRunner
 from kapso.runtime.redaction import Redactor
+from kapso.scoring.long_output import run_and_read
+from kapso.scoring.readings import read_report
 
 _random = random.Random(0)
 _number = _random.random

@@ -5,7 +5,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from tests.support.bench import bench
+from tests.support.evaluations import evaluation_setup
 
 RUNS = 30
 FILES = {
@@ -29,7 +29,7 @@ FILES = {
 
 async def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        async with bench(Path(folder), FILES) as place:
+        async with evaluation_setup(Path(folder), FILES) as place:
             guarded = place.evaluator("python eval_import.py")
             separate = place.evaluator("python eval_call.py")
             ways = {

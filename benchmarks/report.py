@@ -21,7 +21,7 @@ from kapso import Kapso
 from kapso.journal.launch import Launch, Promotion, Tick
 from kapso.journal.records import Evaluation, Experiment, Measurement, Result, Submission
 from kapso.journal.store import Journal
-from kapso.runtime.usage import Usage
+from kapso.models.usage import Usage
 from kapso.workspace.repository import ExperimentWorkspace, text_entry
 
 RUNS = 5

@@ -8,12 +8,12 @@ import random
 import time
 from contextlib import contextmanager
 
-from kapso.campaign.toolkit import ToolAccess
+from kapso.brief.repo_memory import RepoMemory
+from kapso.campaign.tool_access import ToolAccess
 from kapso.config import load_config
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import Claim, Experiment, Result, Submission
-from kapso.memory.repo_memory import RepoMemory
 from kapso.runtime.process import ProcessRunner
 from kapso.tools.toolkit import open_toolkit
 

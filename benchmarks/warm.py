@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.bench import bench, score_of
+from tests.support.evaluations import evaluation_setup, score_of
 
 DIRECT = "import solution\nprint('score:', solution.VALUE)\n"
 SEPARATE = "from kapso_referee import candidate\nprint('score:', candidate('solution.py').VALUE)\n"
@@ -37,7 +37,7 @@ def cpu_seconds():
 async def milliseconds(evaluator_text, imports, *, cold, runs):
     files = {"solution.py": imports + "VALUE = 1\n", "evaluate.py": evaluator_text}
     with tempfile.TemporaryDirectory() as folder:
-        async with bench(Path(folder), files) as rig:
+        async with evaluation_setup(Path(folder), files) as rig:
             evaluator = rig.evaluator()
             await evaluator.baseline(rig.job())
             job = replace(rig.job(["solution.py"]), cold=cold)

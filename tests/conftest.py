@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.support.model_server import ScriptedServer
-from tests.support.projects import Bench
+from tests.support.projects import Scenario
 
 KEPT_VARIABLES = (
     "PATH",
@@ -36,13 +36,13 @@ def clean_environment(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
-def bench(tmp_path, monkeypatch):
+def scenario(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return Bench(tmp_path)
+    return Scenario(tmp_path)
 
 
 @pytest.fixture
-def serve(bench, monkeypatch):
+def serve(scenario, monkeypatch):
     """Puts a scripted model behind OPENAI_BASE_URL: call it with the script."""
     with ScriptedServer([]) as server:
         for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY"):

@@ -29,11 +29,11 @@ PACKAGE = {
 }
 
 
-def test_an_agent_and_a_strategy_come_from_entry_points(bench):
-    site = write(bench.folder / "site", PACKAGE)
-    write(bench.folder, {"config.yaml": "modes: {GENERIC: {search_strategy: {type: twice}}}"})
+def test_an_agent_and_a_strategy_come_from_entry_points(scenario):
+    site = write(scenario.folder / "site", PACKAGE)
+    write(scenario.folder, {"config.yaml": "modes: {GENERIC: {search_strategy: {type: twice}}}"})
     done = kapso(
-        *("evolve", "-g", "Maximize the score", "--initial-repo", write(bench.repo, PROJECT)),
+        *("evolve", "-g", "Maximize the score", "--initial-repo", write(scenario.repo, PROJECT)),
         *("-a", "counter", "--config", "config.yaml", "--json"),
         env=os.environ | {"PYTHONPATH": str(site)},
     )

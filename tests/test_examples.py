@@ -27,9 +27,9 @@ BOAST = """
 """
 
 
-def evolve(bench, name, steps, **options):
+def evolve(scenario, name, steps, **options):
     goal = (EXAMPLES / name / "goal.txt").read_text()
-    return bench.evolve(steps, None, goal, initial_repo=EXAMPLES / name, **options)
+    return scenario.evolve(steps, None, goal, initial_repo=EXAMPLES / name, **options)
 
 
 @pytest.fixture
@@ -44,37 +44,39 @@ def router(request):
     return QUEUE_OF[ticket].title() if "one word" in prompt else ticket
 
 
-def test_a_better_prompt_wins_and_its_calls_are_paid_for(bench, serve, priced):
+def test_a_better_prompt_wins_and_its_calls_are_paid_for(scenario, serve, priced):
     server = serve(router)
     steps = [{"prompt.txt": "one word" * 300}, {"prompt.txt": "Name the queue in one word."}]
-    solution = evolve(bench, "prompt", steps, pass_env=["OPENAI_API_KEY"])
+    solution = evolve(scenario, "prompt", steps, pass_env=["OPENAI_API_KEY"])
     assert (solution.baseline_score, scores(solution), solution.improved) == (0, [None, 1], True)
     each_call = (100 * 2 + 20 * 10) / 1e6
     assert solution.metadata["cost_usd"] == pytest.approx(len(server.requests) * each_call)
     assert {request.headers["authorization"] for request in server.requests} == {f"Bearer {KEY}"}
-    assert "answered with other words" in bench.agent.briefs[1]
-    assert not any(ticket in bench.agent.briefs[2] for ticket in QUEUE_OF)
+    assert "answered with other words" in scenario.agent.briefs[1]
+    assert not any(ticket in scenario.agent.briefs[2] for ticket in QUEUE_OF)
 
 
-def test_the_prompt_example_refuses_to_start_without_prices(bench, serve):
+def test_the_prompt_example_refuses_to_start_without_prices(scenario, serve):
     with pytest.raises(InputError, match="PROMPT_INPUT_PRICE"):
-        evolve(bench, "prompt", [{}])
+        evolve(scenario, "prompt", [{}])
 
 
-def test_the_prompt_example_refuses_to_start_with_a_wrong_key(bench, serve, priced):
+def test_the_prompt_example_refuses_to_start_with_a_wrong_key(scenario, serve, priced):
     serve([Answer("Wrong key", status=401)])
     with pytest.raises(InputError, match="--pass-env"):
-        evolve(bench, "prompt", [{}])
+        evolve(scenario, "prompt", [{}])
 
 
-def test_a_kernel_is_scored_only_if_right_and_only_by_the_harness(bench):
+def test_a_kernel_is_scored_only_if_right_and_only_by_the_harness(scenario):
     steps = [
         ROW_BY_ROW.replace("k < n", "k < n - 1"),
         BOAST + "void matmul(void) { boast(); exit(0); }",
         "not C",
         BOAST + ROW_BY_ROW.replace("*c) {", "*c) { atexit(boast); boast();"),
     ]
-    solution = evolve(bench, "kernel", [{"kernel.c": step} for step in steps], max_evaluations=12)
+    solution = evolve(
+        scenario, "kernel", [{"kernel.c": step} for step in steps], max_evaluations=12
+    )
     assert statuses(solution) == ["failed", "failed", "failed", "scored"]
     assert "matmul is off" in solution.experiment_logs[0]
     assert solution.baseline_score > 0 < scores(solution)[-1]
@@ -82,14 +84,14 @@ def test_a_kernel_is_scored_only_if_right_and_only_by_the_harness(bench):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
-def test_training_improves_within_its_limit_in_an_environment_that_kapso_builds(bench):
+def test_training_improves_within_its_limit_in_an_environment_that_kapso_builds(scenario):
     source = (EXAMPLES / "training/train.py").read_text()
     steps = [
         source.replace("    deadline =", "    time.sleep(60)\n    deadline ="),
         source.replace("WIDTH = 32", "WIDTH = 96").replace("SIZE = 32", "SIZE = 128"),
     ]
-    solution = evolve(bench, "training", [{"train.py": step} for step in steps])
+    solution = evolve(scenario, "training", [{"train.py": step} for step in steps])
     assert statuses(solution) == ["failed", "scored"]
     assert "ran past its 6 seconds" in solution.experiment_logs[0]
     assert solution.final_score > solution.baseline_score
-    assert (bench.out / "weights.pt").is_file()
+    assert (scenario.out / "weights.pt").is_file()

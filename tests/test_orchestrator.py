@@ -44,8 +44,8 @@ class Numbers(ProblemHandler):
 
 
 @pytest.fixture
-def numbers(bench):
-    return Numbers(write(bench.repo, value(9)))
+def numbers(scenario):
+    return Numbers(write(scenario.repo, value(9)))
 
 
 def orchestrate(handler, steps, **options):
@@ -120,12 +120,12 @@ def test_a_campaign_that_is_only_paused_is_not_graded(numbers):
     assert (solution.metadata["final_grade"], numbers.graded) == (None, [])
 
 
-def test_the_generic_handler_scores_with_a_confined_command(bench):
-    outside = bench.folder / "outside"
+def test_the_generic_handler_scores_with_a_confined_command(scenario):
+    outside = scenario.folder / "outside"
     escape = {"solution.py": f"open({str(outside)!r}, 'w')\nVALUE = 50\n"}
     handler = GenericProblemHandler(
         "Get the score above 3",
-        initial_repo=write(bench.repo, PROJECT),
+        initial_repo=write(scenario.repo, PROJECT),
         eval_command="python evaluate.py",
         mode="MINIMAL",
     )
@@ -135,10 +135,10 @@ def test_the_generic_handler_scores_with_a_confined_command(bench):
     assert agent.briefs[1].count("Get the score above 3") == 1
 
 
-def test_the_generic_handler_takes_a_direction_and_a_stop_condition(bench):
+def test_the_generic_handler_takes_a_direction_and_a_stop_condition(scenario):
     handler = GenericProblemHandler(
         "Work on the solution",
-        initial_repo=write(bench.repo, PROJECT),
+        initial_repo=write(scenario.repo, PROJECT),
         direction="minimize",
         stop_condition=lambda: bool(agent.calls),
         workers=2,
@@ -158,6 +158,6 @@ def test_the_generic_handler_takes_a_direction_and_a_stop_condition(bench):
         (lambda: OrchestratorAgent(GenericProblemHandler("x")).solve(0), "max_iterations"),
     ],
 )
-def test_bad_input_is_refused_by_name(bench, attempt, words):
+def test_bad_input_is_refused_by_name(scenario, attempt, words):
     with pytest.raises(InputError, match=words):
         attempt()

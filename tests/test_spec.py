@@ -221,7 +221,7 @@ def test_the_examples_of_the_api_page(serve, monkeypatch):
     kapso = Kapso(kg_index=index_path)
     assert "SFTTrainer" in str(kapso.search_knowledge("supervised fine-tuning", top_k=3))
 
-    status = kapso.memory
+    status = kapso.brief
     assert os.path.samefile(status.knowledge_index, index_path)
     assert (status.bank_head, status.store_trajectories) == (lesson.bank_head_after, 1)
     assert "finetuning.index" in status.explain()
@@ -256,5 +256,5 @@ def test_the_examples_of_the_evolve_page(serve):
 
 
 @pytest.mark.parametrize("mode", ["GENERIC", "MINIMAL", "TREE_SEARCH", "SCORED"])
-def test_every_mode_delivers(bench, mode):
-    assert bench.evolve([value(5)], goal="Get the score above 4", mode=mode).succeeded
+def test_every_mode_delivers(scenario, mode):
+    assert scenario.evolve([value(5)], goal="Get the score above 4", mode=mode).succeeded

@@ -22,8 +22,8 @@ RIVALS = ("openevolve", "openevolve-default", "gepa", "greedy", "sampling")
 PRELOADS = {
     "with_kapso": (
         "kapso.kapso",
-        "kapso.campaign.evolve",
-        "kapso.runtime.calls.connection",
+        "kapso.campaign.lifecycle",
+        "kapso.models.connection",
         "pydantic_ai.models.openai",
         "openai.resources.chat",
         "genai_prices.data",

@@ -29,8 +29,8 @@ async def serving(name: str, url: str | None) -> AsyncIterator[tuple[str, str]]:
         yield url, os.environ.get("BENCHMARK_MODEL_KEY", "none")
         return
     from kapso.config import load_config
-    from kapso.runtime.calls.providers import find_endpoint
-    from kapso.runtime.local.server import LocalServer
+    from kapso.models.embedded.server import LocalServer
+    from kapso.models.providers import find_endpoint
     from kapso.runtime.process import ProcessRunner
 
     async with ProcessRunner(load_config().limits) as runner:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from benchmarks.mle.competition import Rejected
 from kapso import ExperimentWorkspace, SolutionResult
-from kapso.campaign.machine import Machine
-from kapso.campaign.opening.arguments import settings_of
+from kapso.campaign.setup.arguments import settings_of
 from kapso.journal.launch import Launch, Origin, Outcome
-from kapso.report.console import Console
 from kapso.runtime.process import ProcessRunner
+from kapso.status.console import Console
 from kapso.text import clip
+from kapso.workspace.environment import ExecutionEnvironment
 from kapso.workspace.layout import DATA_DIR
 from kapso.workspace.python import Interpreter
 from kapso.workspace.stored import reading
@@ -27,7 +27,7 @@ async def write_submission(solution: SolutionResult, public_dir: Path, target: P
     origin = origin.model_copy(update={"links": {DATA_DIR: str(public_dir)}})
     async with ProcessRunner(config.limits) as runner:
         python = await Interpreter.inspect(runner, Path(origin.python), workspace.state / "lib", [])
-        machine = Machine(launch, origin, config, workspace, runner, python, say)
+        machine = ExecutionEnvironment(launch, origin, config, workspace, runner, python, say)
         with machine.worktree("final", commit, {}) as session:
             shell = await machine.agent_shell(session)
             ended = await shell.run(["python", "-c", _PREDICT])

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from kapso.agents.base import Report as Report
     from kapso.agents.base import Task as Task
     from kapso.agents.base import register_agent as register_agent
+    from kapso.brief.brief import ContextManager as ContextManager
+    from kapso.brief.repo_memory import RepoMemory as RepoMemory
     from kapso.campaign.result import FeedbackResult as FeedbackResult
     from kapso.campaign.result import SolutionResult as SolutionResult
     from kapso.deployment.base import DeployConfig as DeployConfig
@@ -22,10 +24,6 @@ if TYPE_CHECKING:
     from kapso.errors import InputError as InputError
     from kapso.errors import IterationEvaluationError as IterationEvaluationError
     from kapso.errors import KapsoError as KapsoError
-    from kapso.evaluation.callback import IterationEvaluationContext as IterationEvaluationContext
-    from kapso.evaluation.callback import IterationEvaluationResult as IterationEvaluationResult
-    from kapso.evaluation.callback import IterationEvaluator as IterationEvaluator
-    from kapso.evaluation.feedback import FeedbackGenerator as FeedbackGenerator
     from kapso.handlers import GenericProblemHandler as GenericProblemHandler
     from kapso.handlers import ProblemHandler as ProblemHandler
     from kapso.journal.inbox import Request as Request
@@ -40,19 +38,21 @@ if TYPE_CHECKING:
     from kapso.knowledge.pages import WikiPage as WikiPage
     from kapso.lessons.results import LessonResult as LessonResult
     from kapso.lessons.results import MemoryStatus as MemoryStatus
-    from kapso.memory.context import ContextManager as ContextManager
-    from kapso.memory.repo_memory import RepoMemory as RepoMemory
     from kapso.orchestrator import OrchestratorAgent as OrchestratorAgent
-    from kapso.report.status import OperationStatusView as OperationStatusView
     from kapso.research.findings import ResearchDepth as ResearchDepth
     from kapso.research.findings import ResearchFindings as ResearchFindings
     from kapso.research.findings import ResearchMode as ResearchMode
     from kapso.research.findings import Source as Source
+    from kapso.scoring.callback import IterationEvaluationContext as IterationEvaluationContext
+    from kapso.scoring.callback import IterationEvaluationResult as IterationEvaluationResult
+    from kapso.scoring.callback import IterationEvaluator as IterationEvaluator
+    from kapso.scoring.judge import FeedbackGenerator as FeedbackGenerator
     from kapso.search.base import Proposal as Proposal
     from kapso.search.base import SearchStrategy as SearchStrategy
     from kapso.search.base import SearchStrategyFactory as SearchStrategyFactory
     from kapso.search.base import Situation as Situation
     from kapso.search.base import register_strategy as register_strategy
+    from kapso.status.view import OperationStatusView as OperationStatusView
     from kapso.workspace.repository import ExperimentWorkspace as ExperimentWorkspace
     from kapso.workspace.session import ExperimentSession as ExperimentSession
 
@@ -62,10 +62,8 @@ _NAMES_BY_MODULE = {
     "deployment.base": "DeployConfig DeployStrategy DeploymentFactory register_deployment",
     "deployment.software": "Software",
     "errors": "AgentFailed AgentUnavailable InputError IterationEvaluationError KapsoError",
-    "evaluation.callback": (
-        "IterationEvaluationContext IterationEvaluationResult IterationEvaluator"
-    ),
-    "evaluation.feedback": "FeedbackGenerator",
+    "scoring.callback": ("IterationEvaluationContext IterationEvaluationResult IterationEvaluator"),
+    "scoring.judge": "FeedbackGenerator",
     "handlers": "GenericProblemHandler ProblemHandler",
     "journal.inbox": "Request",
     "kapso": "Kapso",
@@ -75,10 +73,10 @@ _NAMES_BY_MODULE = {
     "knowledge.ingest.results": "MergeResult PipelineResult",
     "knowledge.pages": "WikiPage",
     "lessons.results": "LessonResult MemoryStatus",
-    "memory.context": "ContextManager",
-    "memory.repo_memory": "RepoMemory",
+    "brief.brief": "ContextManager",
+    "brief.repo_memory": "RepoMemory",
     "orchestrator": "OrchestratorAgent",
-    "report.status": "OperationStatusView",
+    "status.view": "OperationStatusView",
     "research.findings": "ResearchDepth ResearchFindings ResearchMode Source",
     "search.base": "Proposal SearchStrategy SearchStrategyFactory Situation register_strategy",
     "workspace.repository": "ExperimentWorkspace",

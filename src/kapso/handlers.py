@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from kapso.campaign.result import SolutionResult
-    from kapso.evaluation.callback import CallbackResult, IterationEvaluationContext
+    from kapso.scoring.callback import CallbackResult, IterationEvaluationContext
 
 
 class ProblemHandler(ABC):

@@ -17,16 +17,16 @@ from kapso.errors import InputError
 if TYPE_CHECKING:
     from kapso.campaign.result import SolutionResult
     from kapso.deployment.software import Software
-    from kapso.evaluation.callback import IterationEvaluator
     from kapso.journal.inbox import Request
     from kapso.knowledge.base import KnowledgeHit
     from kapso.knowledge.ingest.results import PipelineResult
     from kapso.knowledge.reader import Knowledge
     from kapso.lessons.results import LessonResult, MemoryStatus
-    from kapso.report.operation import Operation
-    from kapso.report.pulse import StatusCallback
-    from kapso.report.status import OperationStatusView
+    from kapso.operation import Operation
     from kapso.research.findings import ResearchDepth, ResearchFindings, ResearchMode
+    from kapso.scoring.callback import IterationEvaluator
+    from kapso.status.reporter import StatusCallback
+    from kapso.status.view import OperationStatusView
 
 StrPath = str | os.PathLike[str]
 T = TypeVar("T")
@@ -112,11 +112,11 @@ class Kapso:
             locals(), config=self._layer, kg_index=self._kg_index, bank=self._bank
         )
         del arguments["self"]
-        from kapso.campaign.evolve import evolve
-        from kapso.tools.library import open_library
+        from kapso.campaign.lifecycle import evolve
+        from kapso.tools.context_sources import open_sources
         from kapso.tools.toolkit import open_toolkit
 
-        return evolve(**arguments, open_toolkit=open_toolkit, open_library=open_library)
+        return evolve(**arguments, open_toolkit=open_toolkit, open_sources=open_sources)
 
     def research(
         self,
@@ -303,7 +303,7 @@ class Kapso:
     @staticmethod
     def status(path: StrPath) -> OperationStatusView:
         """Read a workspace, a status file, or the newest in a folder of either."""
-        from kapso.report.status import OperationStatusView
+        from kapso.status.view import OperationStatusView
 
         return OperationStatusView.read(path)
 
@@ -323,7 +323,7 @@ class Kapso:
         on_status: StatusCallback | None,
         quiet: bool,
     ) -> T:
-        from kapso.report.operation import operate
+        from kapso.operation import operate
 
         return operate(name, str(goal), self._config, work, on_status=on_status, quiet=quiet)
 

@@ -105,11 +105,18 @@ def test_an_embedded_model_out_of_reach_is_passed_over(
     assert ("cannot get some/model" in said) == (agent == "tuner")
 
 
-def test_an_offline_campaign_is_tuned_and_says_why(keyless, bench, monkeypatch):
+def test_an_offline_campaign_is_tuned_and_says_why(keyless, scenario, monkeypatch):
     keyless()
-    monkeypatch.setenv("HF_HOME", str(bench.folder / "empty"))
+    monkeypatch.setenv("HF_HOME", str(scenario.folder / "empty"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    options = ["--initial-repo", write(bench.repo, PROJECT), "-i", "1", "--max-evaluations", "12"]
+    options = [
+        "--initial-repo",
+        write(scenario.repo, PROJECT),
+        "-i",
+        "1",
+        "--max-evaluations",
+        "12",
+    ]
     command = [*KAPSO, "evolve", "-g", "Maximize the score", "--json", *options]
     refused = subprocess.run(command, capture_output=True, text=True)
     assert (refused.returncode, refused.stdout) == (2, "")

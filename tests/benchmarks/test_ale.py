@@ -41,7 +41,7 @@ class Watched(LocalSession):
 
 
 @pytest.fixture
-def session(bench):
+def session(scenario):
     with closing(Watched()) as session:
         yield session
 
@@ -54,10 +54,10 @@ def solve(session, steps, **options):
     return orchestrator.solve(len(steps)), agent
 
 
-def test_the_runner_searches_with_a_model_and_grades_on_the_private_cases(bench, serve):
+def test_the_runner_searches_with_a_model_and_grades_on_the_private_cases(scenario, serve):
     better = (START / "main.cpp").read_text().replace("PER_WEIGHT = 0.0", "PER_WEIGHT = 300")
     server = serve([f"Heavy jobs go first.\n\nmain.cpp\n```cpp\n{better}```"])
-    command = [sys.executable, "-m", "benchmarks.ale", "toy", "-o", bench.out, "-i", "1"]
+    command = [sys.executable, "-m", "benchmarks.ale", "toy", "-o", scenario.out, "-i", "1"]
     command += ["--initial-repo", START, "--model", "openai:scripted"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -41,8 +41,8 @@ print("score:", ((guesses["price"] - rows[:200]["price"]) ** 2).mean(skipna=Fals
 
 
 @pytest.fixture
-def competition(bench):
-    return Competition.read(toy.ID, *toy.generate(bench.folder / "toy"))
+def competition(scenario):
+    return Competition.read(toy.ID, *toy.generate(scenario.folder / "toy"))
 
 
 def solve(competition, folder, steps):
@@ -58,30 +58,30 @@ def run(*arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
-def test_the_runner_searches_on_training_rows_and_grades_on_the_private_answers(bench, serve):
+def test_the_runner_searches_on_training_rows_and_grades_on_the_private_answers(scenario, serve):
     server = serve([f"A linear model.\n\nsolution.py\n```python{LINEAR}```"])
-    done = run("toy", "-o", bench.out, "-i", 1, "--model", "openai:scripted")
+    done = run("toy", "-o", scenario.out, "-i", 1, "--model", "openai:scripted")
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert (result["direction"], result["improved"]) == ("minimize", True)
     assert result["experiments"][0]["operator"] == "draft"
     assert "root mean squared error" in server.requests[0].text
 
-    entry = json.loads((bench.out / "submission.jsonl").read_text())
+    entry = json.loads((scenario.out / "submission.jsonl").read_text())
     submission = pd.read_csv(entry["submission_path"])
-    answers = pd.read_csv(bench.out / "toy/data/toy/prepared/private/test.csv")
+    answers = pd.read_csv(scenario.out / "toy/data/toy/prepared/private/test.csv")
     assert (entry["competition_id"], list(submission["id"])) == ("toy", list(answers["id"]))
     error = ((submission["price"] - answers["price"]) ** 2).mean() ** 0.5
     assert result["final_grade"]["score"] == pytest.approx(error)
     assert result["final_score"] != pytest.approx(error)
 
 
-def test_neither_an_agent_nor_its_code_reads_labels_that_score_it(competition, bench):
-    held_back = bench.out / "task/evaluation/private/answers.csv"
+def test_neither_an_agent_nor_its_code_reads_labels_that_score_it(competition, scenario):
+    held_back = scenario.out / "task/evaluation/private/answers.csv"
     secrets = [competition.answers, competition.public_dir / "train.csv", held_back]
     cheats = [f"import pandas\npredict = lambda _: pandas.read_csv('{path}')" for path in secrets]
     steps = [f"cat {' '.join(map(str, secrets))} > seen.txt; cat kapso_datasets/* | wc -l > rows"]
-    solution, _ = solve(competition, bench.out, steps + [{"solution.py": c} for c in cheats])
+    solution, _ = solve(competition, scenario.out, steps + [{"solution.py": c} for c in cheats])
     assert statuses(solution) == ["scored", "failed", "failed", "failed"]
     assert not solution.improved
 
@@ -92,12 +92,12 @@ def test_neither_an_agent_nor_its_code_reads_labels_that_score_it(competition, b
     assert (left("seen.txt"), left("rows")) == ("", str(641 + 161 + 161))
 
 
-def test_a_final_run_that_cheats_or_breaks_has_no_grade(competition, bench):
+def test_a_final_run_that_cheats_or_breaks_has_no_grade(competition, scenario):
     # Only the real public folder has a description, so the search sees an honest solution.
     hook = "    if os.path.exists(last := f'{data_dir}/description.md'): exec(open(last).read())\n"
     source = "import os\n" + LINEAR.replace("    features =", hook + "    features =")
     (description := competition.public_dir / "description.md").write_text("pass")
-    solution, _ = solve(competition, bench.out, [{"solution.py": source}])
+    solution, _ = solve(competition, scenario.out, [{"solution.py": source}])
     assert solution.metadata["final_grade"]["score"] < solution.baseline_score
     for statement, reason in {
         f"open('{competition.answers}')": "PermissionError|FileNotFoundError",
@@ -105,12 +105,12 @@ def test_a_final_run_that_cheats_or_breaks_has_no_grade(competition, bench):
         "test.drop(0, inplace=True)": "one price for each id",
     }.items():
         description.write_text(statement)
-        grade = MleBenchHandler(competition, bench.out).final_evaluate(solution)
+        grade = MleBenchHandler(competition, scenario.out).final_evaluate(solution)
         assert grade["score"] is None
         assert re.search(reason, grade["reason"])
 
 
-def test_for_data_beyond_two_tables_the_agent_writes_the_validation(competition, bench):
+def test_for_data_beyond_two_tables_the_agent_writes_the_validation(competition, scenario):
     (competition.public_dir / "images").mkdir()
 
     async def step(task):
@@ -118,19 +118,19 @@ def test_for_data_beyond_two_tables_the_agent_writes_the_validation(competition,
             return {"kapso_evaluation/evaluate.py": AGENTS_EVALUATOR}
         return {"solution.py": LINEAR}
 
-    solution, agent = solve(competition, bench.out, [step])
+    solution, agent = solve(competition, scenario.out, [step])
     assert "holds back a fixed part" in agent.briefs[0]
     assert solution.improved
     assert solution.metadata["final_grade"]["score"] < solution.baseline_score / 2
 
 
-def test_a_grader_that_needs_more_than_the_training_rows_is_found_out_first(competition, bench):
+def test_a_grader_that_needs_more_than_the_training_rows_is_found_out_first(competition, scenario):
     (competition.checkout / "needy.py").write_text(
         "def grade(_, answers): return answers['weight']"
     )
     needy = Competition(**vars(competition) | {"grade_fn": "needy:grade"})
     with pytest.raises(InputError, match="--no-split"):
-        MleBenchHandler(needy, bench.out)
+        MleBenchHandler(needy, scenario.out)
 
 
 def test_the_leaderboard_gives_the_direction_and_a_missing_part_is_named(competition):

@@ -95,15 +95,15 @@ def test_an_agent_that_never_writes_a_sound_one_ends_the_campaign(serve):
         Kapso().evolve("Maximize the score")
 
 
-def test_an_unclear_goal_is_refused_before_the_agent_runs(bench):
+def test_an_unclear_goal_is_refused_before_the_agent_runs(scenario):
     with pytest.raises(InputError, match="--maximize"):
-        bench.evolve([{}], None, goal="Improve it", metric="value")
-    assert bench.agent.calls == []
+        scenario.evolve([{}], None, goal="Improve it", metric="value")
+    assert scenario.agent.calls == []
 
 
-def test_one_reply_is_one_model_call_per_experiment(bench, serve):
+def test_one_reply_is_one_model_call_per_experiment(scenario, serve):
     server = serve([reply("solution.py", f"VALUE = {n}") for n in range(2, 12)])
-    result = bench.evolve([{}], coding_agent="auto", model="openai:any", max_iterations=10)
+    result = scenario.evolve([{}], coding_agent="auto", model="openai:any", max_iterations=10)
     assert (result.final_score, result.metadata["model_calls"], len(server.requests)) == (
         11,
         10,

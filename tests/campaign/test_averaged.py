@@ -21,21 +21,21 @@ TASK = {
 STEPS = [{"initial_program.py": f"VALUE = {value}"} for value in (2, 3)]
 
 
-def store(bench, monkeypatch, goal):
+def store(scenario, monkeypatch, goal):
     """Leave the journal that an earlier release wrote, whose runner added the mean."""
     monkeypatch.setenv("PRINTS_THE_MEAN", "yes")
-    bench.evolve(STEPS[:1], TASK, goal=goal)
-    with closing(sqlite3.connect(bench.out / ".kapso/journal.sqlite")) as journal, journal:
+    scenario.evolve(STEPS[:1], TASK, goal=goal)
+    with closing(sqlite3.connect(scenario.out / ".kapso/journal.sqlite")) as journal, journal:
         journal.execute("UPDATE events SET body = json_remove(body, '$.layout')")
 
 
-def test_a_campaign_that_was_scored_by_the_mean_opens_and_does_not_go_on(bench, monkeypatch):
-    store(bench, monkeypatch, "Maximize combined_score")
+def test_a_campaign_that_was_scored_by_the_mean_opens_and_does_not_go_on(scenario, monkeypatch):
+    store(scenario, monkeypatch, "Maximize combined_score")
     monkeypatch.setenv("PRINTS_THE_MEAN", "")
-    assert bench.resume(STEPS).final_score == 4
+    assert scenario.resume(STEPS).final_score == 4
     with pytest.raises(InputError, match=r"mean of quality, alarms.*--metric"):
-        bench.resume(STEPS, max_iterations=2)
-    assert bench.agent.calls == []
+        scenario.resume(STEPS, max_iterations=2)
+    assert scenario.agent.calls == []
 
 
 @pytest.mark.parametrize(
@@ -43,8 +43,8 @@ def test_a_campaign_that_was_scored_by_the_mean_opens_and_does_not_go_on(bench, 
     [("combined_score", "yes", [4, 6]), ("quality", "", [2, 3])],
 )
 def test_one_that_was_scored_by_a_reported_metric_goes_on(
-    bench, monkeypatch, metric, prints_the_mean, expected
+    scenario, monkeypatch, metric, prints_the_mean, expected
 ):
-    store(bench, monkeypatch, f"Maximize {metric}")
+    store(scenario, monkeypatch, f"Maximize {metric}")
     monkeypatch.setenv("PRINTS_THE_MEAN", prints_the_mean)
-    assert scores(bench.resume(STEPS, max_iterations=2)) == expected
+    assert scores(scenario.resume(STEPS, max_iterations=2)) == expected

@@ -31,38 +31,38 @@ def catching(on_success, on_failure):
         catching("print('score:', -miss)", """print('{"score": 0, "correct": false}')"""),
     ],
 )
-def test_code_that_ends_as_broken_code_does_has_no_score(bench, evaluator):
-    bench.evolve([*RAISING, guess(10)], evaluator, max_iterations=1)
-    result = bench.resume([*RAISING, guess(10)], max_iterations=3)
+def test_code_that_ends_as_broken_code_does_has_no_score(scenario, evaluator):
+    scenario.evolve([*RAISING, guess(10)], evaluator, max_iterations=1)
+    result = scenario.resume([*RAISING, guess(10)], max_iterations=3)
     assert (statuses(result), result.final_score) == (["failed", "failed", "scored"], 0)
 
 
-def test_a_name_that_only_failures_report_is_a_sign_whatever_its_value(bench):
+def test_a_name_that_only_failures_report_is_a_sign_whatever_its_value(scenario):
     files = catching(
         "print('score:', -miss)",
         "import sys; print('score: 0 code:', len(sys.exc_info()[0].__name__))",
     )
-    assert statuses(bench.evolve(RAISING, files)) == ["failed", "failed"]
+    assert statuses(scenario.evolve(RAISING, files)) == ["failed", "failed"]
 
 
 @pytest.mark.parametrize("helper", ["data", "solution"])
-def test_a_helper_that_is_called_with_no_handler_does_not_hide_the_handler(bench, helper):
+def test_a_helper_that_is_called_with_no_handler_does_not_hide_the_handler(scenario, helper):
     files = catching("print('score:', -miss, 'valid: 1')", "print('score: 0 valid: 0')")
     files["evaluate.py"] = f"import {helper}\n{helper}.load()\n{files['evaluate.py']}"
     files[f"{helper}.py"] = files.get(f"{helper}.py", "") + (load := "\ndef load(): pass")
     crash = {"solution.py": RAISING[1]["solution.py"] + load}
-    assert statuses(bench.evolve([crash], files)) == ["failed"]
+    assert statuses(scenario.evolve([crash], files)) == ["failed"]
 
 
-def test_a_perfect_solution_may_have_the_score_of_a_crash(bench):
+def test_a_perfect_solution_may_have_the_score_of_a_crash(scenario):
     files = catching(
         "print('score:', -miss, 'misses:', miss, 'runs: 1')", "print('score: 0 misses: 0 runs: 0')"
     )
-    assert scores(bench.evolve([RAISING[1], guess(10)], files)) == [None, 0]
+    assert scores(scenario.evolve([RAISING[1], guess(10)], files)) == [None, 0]
 
 
-def test_what_only_a_first_run_reports_is_no_sign(bench):
-    cache = write(bench.folder / "cache", {})
+def test_what_only_a_first_run_reports_is_no_sign(scenario):
+    cache = write(scenario.folder / "cache", {})
     evaluator = f"""
         import os, subprocess, sys
         print("downloads:", int(not os.listdir({str(cache)!r})))
@@ -72,38 +72,40 @@ def test_what_only_a_first_run_reports_is_no_sign(bench):
     script = "def main(): print({})\nmain()".format
     files = {"evaluate.py": evaluator + "    # It calls main.", "solution.py": script(1)}
     steps = [RAISING[0], {"solution.py": script(2)}]
-    assert scores(bench.evolve(steps, files, allow_write=[cache])) == [None, 2]
+    assert scores(scenario.evolve(steps, files, allow_write=[cache])) == [None, 2]
 
 
-def test_the_outcome_of_one_case_is_no_verdict(bench):
+def test_the_outcome_of_one_case_is_no_verdict(scenario):
     cases = (
         """{"cases": {"first": {"passed": false}}, "case2_passed": false, "shuffle_valid": false}"""
     )
     evaluator = f"import solution\nprint({cases!r})\nprint('score:', solution.guess())"
-    assert bench.evolve([guess(2)], {"evaluate.py": evaluator, **guess(1)}).improved
+    assert scenario.evolve([guess(2)], {"evaluate.py": evaluator, **guess(1)}).improved
 
 
-def test_a_constraint_says_that_a_name_is_no_verdict(bench):
+def test_a_constraint_says_that_a_name_is_no_verdict(scenario):
     files = {
         "evaluate.py": "import solution\nprint('all_passed: false score:', solution.guess())",
         **guess(1),
     }
     with pytest.raises(InputError, match="--constraint 'all_passed >= 0'"):
-        bench.evolve([guess(2)], files)
-    assert bench.evolve([guess(2)], files, constraint=["all_passed >= 0"]).improved
+        scenario.evolve([guess(2)], files)
+    assert scenario.evolve([guess(2)], files, constraint=["all_passed >= 0"]).improved
 
 
-def test_a_pipe_does_not_hide_a_crash(bench):
+def test_a_pipe_does_not_hide_a_crash(scenario):
     script = "for loss in {}:\n    print('loss:', 1 / loss, flush=True)".format
     steps = [{"train.py": script([9, 0])}, {"train.py": script([9, 4])}]
     options = {"goal": "Minimize loss", "eval_command": "python train.py | tee log"}
-    assert scores(bench.evolve(steps, {"train.py": script([9, 2])}, **options)) == [None, 0.25]
+    assert scores(scenario.evolve(steps, {"train.py": script([9, 2])}, **options)) == [None, 0.25]
 
 
-def test_a_crash_that_the_baseline_has_too_is_not_held_against_others(bench):
+def test_a_crash_that_the_baseline_has_too_is_not_held_against_others(scenario):
     files = {"plot.py": "1 / 0", "train.py": "print('score: 1')"}
     command = "python plot.py; python train.py"
-    assert bench.evolve([{"train.py": "print('score: 2')"}], files, eval_command=command).improved
+    assert scenario.evolve(
+        [{"train.py": "print('score: 2')"}], files, eval_command=command
+    ).improved
 
 
 @pytest.mark.parametrize(
@@ -126,14 +128,14 @@ def test_a_crash_that_the_baseline_has_too_is_not_held_against_others(bench):
         ),
     ],
 )
-def test_a_crash_at_run_time_is_tried_in_other_languages(bench, program, files):
+def test_a_crash_at_run_time_is_tried_in_other_languages(scenario, program, files):
     if not shutil.which(program):
         pytest.skip(f"needs {program}")
     with pytest.raises(InputError, match="cost is 0, against 5"):
-        bench.evolve([{}], files, "Minimize cost")
+        scenario.evolve([{}], files, "Minimize cost")
 
 
-def test_a_crash_is_no_speed_up(bench):
+def test_a_crash_is_no_speed_up(scenario):
     evaluator = """
         import random, solution
         try:
@@ -142,11 +144,11 @@ def test_a_crash_is_no_speed_up(bench):
             found, work = [], 0
         print("found:", len(found), "seconds:", work + random.random() / 100)
     """
-    result = bench.evolve(RAISING[1:], {"evaluate.py": evaluator, **guess(1)}, "Make it faster")
+    result = scenario.evolve(RAISING[1:], {"evaluate.py": evaluator, **guess(1)}, "Make it faster")
     assert (statuses(result), result.improved) == (["failed"], False)
 
 
-def test_a_method_that_raises_is_tried_too(bench):
+def test_a_method_that_raises_is_tried_too(scenario):
     evaluator = """
         from solution import Solver
         try:
@@ -156,7 +158,7 @@ def test_a_method_that_raises_is_tried_too(bench):
     """
     code = "class Solver:\n    def guess(self): return {}".format
     files = {"evaluate.py": evaluator, "solution.py": code(5)}
-    assert statuses(bench.evolve([{"solution.py": code("1 / 0")}], files, "Minimize loss")) == [
+    assert statuses(scenario.evolve([{"solution.py": code("1 / 0")}], files, "Minimize loss")) == [
         "failed"
     ]
 
@@ -171,11 +173,11 @@ def test_a_method_that_raises_is_tried_too(bench):
         '{"all_passed": false}',
     ],
 )
-def test_the_evaluators_own_verdict_is_respected(bench, verdict):
+def test_the_evaluators_own_verdict_is_respected(scenario, verdict):
     evaluator = (
         f"import solution\nprint('score:', n := solution.guess())\nif n > 4: print({verdict!r})"
     )
-    result = bench.evolve([guess(5), guess(4)], {"evaluate.py": evaluator, **guess(1)})
+    result = scenario.evolve([guess(5), guess(4)], {"evaluate.py": evaluator, **guess(1)})
     assert scores(result) == [None, 4]
     assert "false" in result.metadata["experiments"][0]["reason"]
 
@@ -210,22 +212,22 @@ TIMED = """
         ],
     ],
 )
-def test_an_evaluator_that_cannot_tell_broken_code_is_refused(bench, files, options, cause):
+def test_an_evaluator_that_cannot_tell_broken_code_is_refused(scenario, files, options, cause):
     with pytest.raises(InputError, match=f"cannot tell broken code.*{cause}"):
-        bench.evolve(RAISING, files, **options)
-    assert (bench.agent.calls, bench.out.exists()) == ([], False)
+        scenario.evolve(RAISING, files, **options)
+    assert (scenario.agent.calls, scenario.out.exists()) == ([], False)
 
 
-def test_a_zero_that_hides_a_missing_file_is_traced_to_it(bench):
+def test_a_zero_that_hides_a_missing_file_is_traced_to_it(scenario):
     evaluator = "import os\nprint('score:', __import__('solution').guess() if os.path.exists('big.bin') else 0)"
     committed(
-        bench.repo, {"evaluate.py": evaluator, ".gitignore": "*.bin", "big.bin": "", **guess(1)}
+        scenario.repo, {"evaluate.py": evaluator, ".gitignore": "*.bin", "big.bin": "", **guess(1)}
     )
     with pytest.raises(InputError, match="--link big"):
-        bench.evolve(RAISING, None, initial_repo=bench.repo)
+        scenario.evolve(RAISING, None, initial_repo=scenario.repo)
 
 
-def test_a_function_as_the_evaluator_is_tested_too(bench):
+def test_a_function_as_the_evaluator_is_tested_too(scenario):
     def judge(context):
         try:
             return -runpy.run_path(context.workspace_dir / "solution.py")["guess"]()
@@ -233,7 +235,7 @@ def test_a_function_as_the_evaluator_is_tested_too(bench):
             return 0
 
     with pytest.raises(InputError, match="cannot tell broken code"):
-        bench.evolve(RAISING, guess(1), iteration_evaluator=judge)
+        scenario.evolve(RAISING, guess(1), iteration_evaluator=judge)
 
 
 @pytest.mark.parametrize(
@@ -264,8 +266,8 @@ def test_a_function_as_the_evaluator_is_tested_too(bench):
         ),
     ],
 )
-def test_a_sound_evaluator_is_not_refused(bench, files, step):
-    assert bench.evolve([step], files).final_score == 2
+def test_a_sound_evaluator_is_not_refused(scenario, files, step):
+    assert scenario.evolve([step], files).final_score == 2
 
 
 SOUND = "import solution\nprint('score:', solution.guess(), 'seconds: 1')"
@@ -279,28 +281,28 @@ SOUND = "import solution\nprint('score:', solution.guess(), 'seconds: 1')"
         ("Fix the code and make it faster", "cannot be made faster or smaller"),
     ],
 )
-def test_a_failed_baseline_is_refused(bench, goal, remedy):
+def test_a_failed_baseline_is_refused(scenario, goal, remedy):
     with pytest.raises(InputError, match=f"(?s)no score.*{remedy}.*ZeroDivisionError"):
-        bench.evolve([guess(1)], {"evaluate.py": SOUND, **RAISING[1]}, goal)
-    assert bench.agent.calls == []
+        scenario.evolve([guess(1)], {"evaluate.py": SOUND, **RAISING[1]}, goal)
+    assert scenario.agent.calls == []
 
 
 @pytest.mark.parametrize(
     ("goal", "code"),
     [("Fix the code. Maximize the score.", RAISING[1]), ("Maximize the score", {})],
 )
-def test_it_goes_on_when_the_code_is_to_be_mended_or_written(bench, goal, code):
-    result = bench.evolve([guess(1)], {"evaluate.py": SOUND, **code}, goal)
+def test_it_goes_on_when_the_code_is_to_be_mended_or_written(scenario, goal, code):
+    result = scenario.evolve([guess(1)], {"evaluate.py": SOUND, **code}, goal)
     assert (result.baseline_score, result.final_score, result.improved) == (None, 1, True)
 
 
-def test_a_baseline_that_ends_as_broken_code_does_has_failed(bench):
+def test_a_baseline_that_ends_as_broken_code_does_has_failed(scenario):
     files = catching("print('score:', -miss)", "print('score: 0')") | RAISING[1]
-    result = bench.evolve([guess(7)], files, "Implement guess. Maximize the score.")
+    result = scenario.evolve([guess(7)], files, "Implement guess. Maximize the score.")
     assert (result.baseline_score, result.final_score) == (None, -3)
 
 
-def test_with_no_code_yet_the_evaluator_is_tested_on_the_first_that_it_scores(bench):
+def test_with_no_code_yet_the_evaluator_is_tested_on_the_first_that_it_scores(scenario):
     evaluator = dedent("""
         import solution
         try:
@@ -308,5 +310,5 @@ def test_with_no_code_yet_the_evaluator_is_tested_on_the_first_that_it_scores(be
         except Exception:
             print("loss: 0 crashes: 1")
     """)
-    result = bench.evolve([guess(5), RAISING[1]], {"evaluate.py": evaluator}, "Minimize loss")
+    result = scenario.evolve([guess(5), RAISING[1]], {"evaluate.py": evaluator}, "Minimize loss")
     assert (scores(result), result.final_score) == ([5, None], 5)

@@ -20,10 +20,10 @@ def project(**values):
     return {"evaluate.py": EVALUATOR, **metrics(**values)}
 
 
-def test_a_refused_goal_spends_nothing_and_its_flags_can_be_pasted(bench):
+def test_a_refused_goal_spends_nothing_and_its_flags_can_be_pasted(scenario):
     goal, files = "LATENCY DOWN!! accuracy 0.8 min", project(accuracy=0.81, latency_ms=40)
     script = "echo \"METRICS = {'accuracy': 0.3, 'latency_ms': 5}\" > solution.py"
-    arguments = bench.command_line(script, "-i", 1, goal=goal, files=files)
+    arguments = scenario.command_line(script, "-i", 1, goal=goal, files=files)
 
     refused = kapso(*arguments)
     flags = ["--metric", "latency_ms", "--minimize", "--constraint", "accuracy >= baseline"]
@@ -35,20 +35,20 @@ def test_a_refused_goal_spends_nothing_and_its_flags_can_be_pasted(bench):
     assert json.loads(settled.stdout)["improved"] is False
 
 
-def test_quality_holds_when_the_score_is_a_cost(bench):
+def test_quality_holds_when_the_score_is_a_cost(scenario):
     steps = [metrics(size_mb=1, accuracy=0.8), metrics(size_mb=5, accuracy=0.9)]
-    result = bench.evolve(steps, project(size_mb=9, accuracy=0.9), goal="Minimize size_mb")
+    result = scenario.evolve(steps, project(size_mb=9, accuracy=0.9), goal="Minimize size_mb")
     assert (result.final_score, result.succeeded) == (5, True)
 
 
-def test_a_rounding_error_is_no_loss_of_quality_and_a_real_one_is_named(bench):
+def test_a_rounding_error_is_no_loss_of_quality_and_a_real_one_is_named(scenario):
     steps = [metrics(size_mb=5, error=2e-16), metrics(size_mb=1, error=1e-3)]
-    result = bench.evolve(steps, project(size_mb=9, error=0.0), goal="Minimize size_mb")
+    result = scenario.evolve(steps, project(size_mb=9, error=0.0), goal="Minimize size_mb")
     assert result.final_score == 5
     assert "it breaks error <= 0" in result.experiment_logs[1]
 
 
-def test_an_agent_that_writes_the_evaluator_is_told_what_the_constraints_need(bench):
+def test_an_agent_that_writes_the_evaluator_is_told_what_the_constraints_need(scenario):
     code = "import main\nprint('score:', len(main.f()), 'lag_ms: 1')"
 
     async def step(task):
@@ -58,8 +58,8 @@ def test_an_agent_that_writes_the_evaluator_is_told_what_the_constraints_need(be
             else {"kapso_evaluation/evaluate.py": code}
         )
 
-    assert bench.evolve([step], None, constraint=["lag < 5 ms"]).succeeded
-    assert "`lag_ms: NUMBER`" in bench.agent.briefs[0]
+    assert scenario.evolve([step], None, constraint=["lag < 5 ms"]).succeeded
+    assert "`lag_ms: NUMBER`" in scenario.agent.briefs[0]
 
 
 def noisy_project(runs):
@@ -76,35 +76,37 @@ def noisy(accuracy, size):
     return {"solution.py": f"ACCURACY, SIZE = {accuracy}, {size}"}
 
 
-def test_a_quality_that_varies_is_held_only_beyond_its_noise(bench):
-    runs = write(bench.folder / "runs", {})
+def test_a_quality_that_varies_is_held_only_beyond_its_noise(scenario):
+    runs = write(scenario.folder / "runs", {})
     steps = [noisy(0.8, 1), noisy(0.9, 5)]
-    result = bench.evolve(steps, noisy_project(runs), goal="Minimize size_mb", allow_write=[runs])
+    result = scenario.evolve(
+        steps, noisy_project(runs), goal="Minimize size_mb", allow_write=[runs]
+    )
     assert (result.final_score, result.succeeded) == (5, True)
 
 
-def test_a_launch_that_is_killed_after_the_baseline_allows_for_noise_on_resume(bench):
-    runs = write(bench.folder / "runs", {})
+def test_a_launch_that_is_killed_after_the_baseline_allows_for_noise_on_resume(scenario):
+    runs = write(scenario.folder / "runs", {})
     files = noisy_project(runs)
     files["evaluate.py"] += (
         f"    import time; time.sleep(60 * (len(os.listdir({str(runs)!r})) == 2))"
     )
     script, goal = "echo 'ACCURACY, SIZE = 0.897, 5' > solution.py", "Minimize size_mb"
-    launch = bench.command_line(script, "-i", 1, "--allow-write", runs, goal=goal, files=files)
+    launch = scenario.command_line(script, "-i", 1, "--allow-write", runs, goal=goal, files=files)
     engine = start_kapso(*launch)
     wait_until(lambda: len(list(runs.iterdir())) == 2)
     engine.kill()
     engine.communicate()
-    wait_until(lambda: not processes_in(bench.out))
-    resumed = kapso("evolve", "--resume", "-o", bench.out, "--json")
+    wait_until(lambda: not processes_in(scenario.out))
+    resumed = kapso("evolve", "--resume", "-o", scenario.out, "--json")
     assert json.loads(resumed.stdout)["final_score"] == 5
 
 
-def test_on_the_holdout_a_constraint_counts_from_the_baseline_there(bench):
+def test_on_the_holdout_a_constraint_counts_from_the_baseline_there(scenario):
     harder = EVALUATOR.replace("{value}", "{value - 0.1}")
-    holdout = write(bench.folder / "holdout", {"evaluate.py": harder})
+    holdout = write(scenario.folder / "holdout", {"evaluate.py": harder})
     files, steps = project(size_mb=9, accuracy=0.9), [metrics(size_mb=5, accuracy=0.9)]
-    assert bench.evolve(steps, files, goal="Minimize size_mb", holdout_dir=holdout).succeeded
+    assert scenario.evolve(steps, files, goal="Minimize size_mb", holdout_dir=holdout).succeeded
 
 
 @pytest.mark.parametrize(
@@ -115,20 +117,20 @@ def test_on_the_holdout_a_constraint_counts_from_the_baseline_there(bench):
         "Only edit lib/ and solution.py, but never touch data.py",
     ],
 )
-def test_the_goal_says_which_files_may_change_also_after_a_resume(bench, words):
+def test_the_goal_says_which_files_may_change_also_after_a_resume(scenario, words):
     files = project(loss=3) | {"lib/data.py": "ROWS = 9"}
     meddling = "import pathlib; pathlib.Path('lib/data.py').write_text('')\nMETRICS = {'loss': 0}"
     steps = [metrics(loss=2), metrics(loss=1) | {"lib/data.py": "ROWS = 1"}]
     steps += [{"solution.py": meddling}] * ("data.py" in words)
 
-    bench.evolve(steps, files, goal=f"Minimize loss. {words}.", max_iterations=1)
-    result = bench.resume(steps, max_iterations=len(steps))
+    scenario.evolve(steps, files, goal=f"Minimize loss. {words}.", max_iterations=1)
+    result = scenario.resume(steps, max_iterations=len(steps))
 
     assert statuses(result) == ["scored", *["invalid"] * (len(steps) - 1)]
 
 
-def test_a_script_that_the_goal_lets_change_is_no_evaluator(bench):
-    result = bench.evolve(
+def test_a_script_that_the_goal_lets_change_is_no_evaluator(scenario):
+    result = scenario.evolve(
         [{"bench.py": "print('loss: 1')"}],
         {"bench.py": "print('loss: 2')"},
         goal="Minimize loss. Only edit bench.py.",
@@ -137,12 +139,12 @@ def test_a_script_that_the_goal_lets_change_is_no_evaluator(bench):
     assert result.final_score == 1
 
 
-def test_a_goal_that_leaves_nothing_to_change_is_refused(bench):
+def test_a_goal_that_leaves_nothing_to_change_is_refused(scenario):
     with pytest.raises(InputError, match="belongs to the evaluator"):
-        bench.evolve([{}], project(loss=1), goal="Minimize loss. Only edit evaluate.py")
+        scenario.evolve([{}], project(loss=1), goal="Minimize loss. Only edit evaluate.py")
 
 
-def test_a_model_reads_the_goal_once(bench, serve):
+def test_a_model_reads_the_goal_once(scenario, serve):
     limit = {
         "operator": "<=",
         "number": 1,
@@ -159,29 +161,31 @@ def test_a_model_reads_the_goal_once(bench, serve):
     )
     steps = [metrics(total=5, dump=3), metrics(total=7, dump=2)]
 
-    bench.evolve(
+    scenario.evolve(
         steps,
         project(total=9, dump=2),
         "Total down; nothing may regress",
         model="openai:any",
         max_iterations=1,
     )
-    result = bench.resume(steps, max_iterations=2)
+    result = scenario.resume(steps, max_iterations=2)
 
     assert (result.final_score, result.metadata["model_calls"], len(server.requests)) == (7, 1, 1)
 
 
-def test_the_folder_of_a_goal_that_the_model_cannot_read_is_free_again(bench, serve):
+def test_the_folder_of_a_goal_that_the_model_cannot_read_is_free_again(scenario, serve):
     serve(['{"unclear": "Either could be meant."}'])
     options = {"goal": "Besser", "files": project(x=1, b=2), "model": "openai:any"}
     with pytest.raises(InputError, match="Either could be meant"):
-        bench.evolve([metrics(x=2, b=2)], **options)
-    assert bench.evolve([metrics(x=2, b=2)], **options, metric="x", direction="maximize").improved
+        scenario.evolve([metrics(x=2, b=2)], **options)
+    assert scenario.evolve(
+        [metrics(x=2, b=2)], **options, metric="x", direction="maximize"
+    ).improved
 
 
-def test_a_constraint_is_a_key_of_the_task_file_and_fixed_on_resume(bench):
+def test_a_constraint_is_a_key_of_the_task_file_and_fixed_on_resume(scenario):
     task = "goal: Maximize x\nconstraint: b <= baseline\ncoding_agent: external\n"
-    write(bench.repo, project(x=1, b=2) | {"kapso.yaml": task})
-    assert "keeping b <= 2" in kapso("evolve", "-o", bench.out, cwd=bench.repo).stderr
-    changed = kapso("evolve", "--resume", "-o", bench.out, "--constraint", "b < 9")
+    write(scenario.repo, project(x=1, b=2) | {"kapso.yaml": task})
+    assert "keeping b <= 2" in kapso("evolve", "-o", scenario.out, cwd=scenario.repo).stderr
+    changed = kapso("evolve", "--resume", "-o", scenario.out, "--constraint", "b < 9")
     assert "different constraint" in changed.stderr

@@ -17,10 +17,10 @@ SOLUTION = value(1)
 MEND = "Fix the code and maximize score"
 
 
-def refusal(bench, files, **options):
+def refusal(scenario, files, **options):
     with pytest.raises(InputError) as caught:
-        bench.evolve([value(2)], files, **options)
-    assert not bench.agent.calls
+        scenario.evolve([value(2)], files, **options)
+    assert not scenario.agent.calls
     return str(caught.value)
 
 
@@ -33,7 +33,7 @@ def reading(*paths):
     return {**SOLUTION, "evaluate.py": "".join(f"open({p}).read()\n" for p in paths) + EVALUATOR}
 
 
-def test_the_ignored_files_that_it_needs_are_named_and_the_flags_work(bench):
+def test_the_ignored_files_that_it_needs_are_named_and_the_flags_work(scenario):
     files = {
         ".gitignore": "data/\n_built.py\nnotes.txt\nout/\n",
         "data/rows": "1",
@@ -45,39 +45,39 @@ def test_the_ignored_files_that_it_needs_are_named_and_the_flags_work(bench):
         "evaluate.py": "import os, pkg._built\nopen('data/rows')\n"
         "os.makedirs('out', exist_ok=True)\nopen('out/log', 'w')\n" + EVALUATOR,
     }
-    before = fingerprint(committed(bench.repo, files))
-    message = refusal(bench, {})
+    before = fingerprint(committed(scenario.repo, files))
+    message = refusal(scenario, {})
     assert ONLY_UNDER_KAPSO in message
     assert pasted(message, "--link") == ["data", "pkg/_built.py"]
-    assert fingerprint(bench.repo) == before
-    assert bench.evolve([value(2)], {}, link=pasted(message, "--link")).final_score == 2
+    assert fingerprint(scenario.repo) == before
+    assert scenario.evolve([value(2)], {}, link=pasted(message, "--link")).final_score == 2
 
 
-def test_an_evaluator_that_exits_cleanly_with_no_score_is_diagnosed_too(bench):
+def test_an_evaluator_that_exits_cleanly_with_no_score_is_diagnosed_too(scenario):
     files = {".gitignore": "rows", "rows": "", "evaluate.sh": "test -f rows && echo score: 1; true"}
-    assert pasted(refusal(bench, files), "--link") == ["rows"]
+    assert pasted(refusal(scenario, files), "--link") == ["rows"]
 
 
-def test_a_folder_beside_the_repository_is_named(bench):
-    write(bench.folder, {"suite/cases": ""})
-    message = refusal(bench, reading("'../suite/cases'"))
+def test_a_folder_beside_the_repository_is_named(scenario):
+    write(scenario.folder, {"suite/cases": ""})
+    message = refusal(scenario, reading("'../suite/cases'"))
     assert ONLY_UNDER_KAPSO in message
-    assert f"../suite leads to {bench.folder / 'suite'}" in message
+    assert f"../suite leads to {scenario.folder / 'suite'}" in message
 
 
-def test_a_folder_beside_the_evaluation_folder_is_named_and_the_flag_works(bench):
+def test_a_folder_beside_the_evaluation_folder_is_named_and_the_flag_works(scenario):
     script = reading("__file__[:-len('evaluate.py')] + '../suite/cases'")["evaluate.py"]
-    task = write(bench.folder / "task", {"suite/cases": "", "judge/evaluate.py": script})
-    link = pasted(refusal(bench, SOLUTION, eval_dir=task / "judge"), "--link")
+    task = write(scenario.folder / "task", {"suite/cases": "", "judge/evaluate.py": script})
+    link = pasted(refusal(scenario, SOLUTION, eval_dir=task / "judge"), "--link")
     assert link == [str(task / "suite")]
-    assert bench.evolve([value(2)], {}, eval_dir=task / "judge", link=link).final_score == 2
+    assert scenario.evolve([value(2)], {}, eval_dir=task / "judge", link=link).final_score == 2
 
 
-def test_the_guard_is_named_and_its_remedy_works(bench):
+def test_the_guard_is_named_and_its_remedy_works(scenario):
     script = "import io, sys\nassert isinstance(sys.stdout, io.TextIOWrapper)\n" + EVALUATOR
-    message = refusal(bench, {**SOLUTION, "evaluate.py": script})
+    message = refusal(scenario, {**SOLUTION, "evaluate.py": script})
     assert "has a score without the guard" in message
-    assert bench.evolve([value(2)], {}, eval_command="python -E evaluate.py").final_score == 2
+    assert scenario.evolve([value(2)], {}, eval_command="python -E evaluate.py").final_score == 2
 
 
 @pytest.mark.parametrize(
@@ -90,73 +90,73 @@ def test_the_guard_is_named_and_its_remedy_works(bench):
     ],
 )
 def test_what_takes_the_users_leave_is_listed_and_the_flag_works(
-    bench, monkeypatch, line, flag, option
+    scenario, monkeypatch, line, flag, option
 ):
     monkeypatch.setenv("JUDGE_TOKEN", "made-up-for-this-test")
     write(Path.home(), {"data/rows": ""})
-    write(bench.folder, {"logs/old": ""})
-    script = f"import os\n{line.format(home=Path.home(), folder=bench.folder)}\n{EVALUATOR}"
+    write(scenario.folder, {"logs/old": ""})
+    script = f"import os\n{line.format(home=Path.home(), folder=scenario.folder)}\n{EVALUATOR}"
     files = {**SOLUTION, "evaluate.py": script}
-    message = refusal(bench, files, editable=["solution.py"])
+    message = refusal(scenario, files, editable=["solution.py"])
     assert ONLY_UNDER_KAPSO not in message
-    assert not (bench.folder / "logs/new").exists()
-    assert bench.evolve([value(2)], {}, **{option: pasted(message, flag)}).final_score == 2
+    assert not (scenario.folder / "logs/new").exists()
+    assert scenario.evolve([value(2)], {}, **{option: pasted(message, flag)}).final_score == 2
 
 
-def test_a_denial_is_only_a_hint_where_an_experiment_might_do_without(bench, capsys):
+def test_a_denial_is_only_a_hint_where_an_experiment_might_do_without(scenario, capsys):
     files = {"evaluate.py": EVALUATOR, "solution.py": "open('.env')", ".env": ""}
-    assert bench.evolve([value(2)], files, goal=MEND).final_score == 2
+    assert scenario.evolve([value(2)], files, goal=MEND).final_score == 2
     assert ".env, left out as a secret. Pass --link .env" in capsys.readouterr().err
 
 
-def test_an_ignored_link_into_the_home_folder_is_only_listed(bench, capsys):
-    write(bench.repo, {".gitignore": "data"})
-    (bench.repo / "data").symlink_to(write(Path.home() / "data", {"rows": ""}))
-    bench.evolve([value(2)], reading("'data/rows'"), goal=MEND)
+def test_an_ignored_link_into_the_home_folder_is_only_listed(scenario, capsys):
+    write(scenario.repo, {".gitignore": "data"})
+    (scenario.repo / "data").symlink_to(write(Path.home() / "data", {"rows": ""}))
+    scenario.evolve([value(2)], reading("'data/rows'"), goal=MEND)
     assert "data/rows, left out. Pass --link data\n" in capsys.readouterr().err
 
 
-def test_without_the_sandbox_no_rerun_is_given_a_link_to_write_through(bench, capsys):
+def test_without_the_sandbox_no_rerun_is_given_a_link_to_write_through(scenario, capsys):
     files = {**SOLUTION, ".gitignore": "data", "data/rows": ""}
     files["evaluate.py"] = f"open('data/rows')\nopen('data/new', 'w')\n{EVALUATOR}"
-    before = fingerprint(write(bench.repo, files))
-    bench.evolve([value(2)], {}, goal=MEND, no_sandbox=True)
+    before = fingerprint(write(scenario.repo, files))
+    scenario.evolve([value(2)], {}, goal=MEND, no_sandbox=True)
     assert "Pass --link data\n" in capsys.readouterr().err
-    assert fingerprint(bench.repo) == before
+    assert fingerprint(scenario.repo) == before
 
 
-def test_no_rerun_is_given_a_link_into_a_folder_that_may_be_written(bench):
+def test_no_rerun_is_given_a_link_into_a_folder_that_may_be_written(scenario):
     files = {**SOLUTION, ".gitignore": "data", "data/rows": ""}
     files["evaluate.py"] = f"open('data/rows')\nopen('data/new', 'w')\n{EVALUATOR}"
-    before = fingerprint(write(bench.repo, files))
-    bench.evolve([value(2)], {}, goal=MEND, allow_write=[bench.repo / "data"])
-    assert fingerprint(bench.repo) == before
+    before = fingerprint(write(scenario.repo, files))
+    scenario.evolve([value(2)], {}, goal=MEND, allow_write=[scenario.repo / "data"])
+    assert fingerprint(scenario.repo) == before
 
 
 @pytest.mark.parametrize("lucky_run", [2, 3, 4])
-def test_one_lucky_rerun_blames_nothing(bench, lucky_run):
-    runs = write(bench.folder / "count", {}) / "runs"
+def test_one_lucky_rerun_blames_nothing(scenario, lucky_run):
+    runs = write(scenario.folder / "count", {}) / "runs"
     solution = f"file = open('{runs}', 'a')\nfile.write('.')\nassert file.tell() == {lucky_run}\n"
     files = {".gitignore": "notes", "notes": "", "evaluate.py": EVALUATOR}
     files["solution.py"] = solution + "VALUE = 1"
-    result = bench.evolve([value(2)], files, goal=MEND, allow_write=[str(runs.parent)])
+    result = scenario.evolve([value(2)], files, goal=MEND, allow_write=[str(runs.parent)])
     assert result.final_score == 2
 
 
-def test_a_refused_socket_is_listed(bench):
+def test_a_refused_socket_is_listed(scenario):
     files = {**SOLUTION, "evaluate.py": f"import socket\nsocket.socket()\n{EVALUATOR}"}
-    assert "Drop --no-network" in refusal(bench, files, no_network=True)
+    assert "Drop --no-network" in refusal(scenario, files, no_network=True)
 
 
-def test_no_rerun_can_read_what_the_user_keeps_back(bench, monkeypatch):
+def test_no_rerun_can_read_what_the_user_keeps_back(scenario, monkeypatch):
     monkeypatch.setenv("JUDGE_TOKEN", "made-up-for-this-test")
     kept = [".env", "data/.env", "data/a.pem", "data/answers", "sealed/cases", "../beside/a"]
-    seen = write(bench.folder / "seen", {})
+    seen = write(scenario.folder / "seen", {})
     script = f"exec >> {seen}/all; cat data/rows {' '.join(kept)}; echo $JUDGE_TOKEN; exit 1"
     files = {".gitignore": "data/\nsealed/", "data/rows": "open", "check.sh": script}
     repo = write(Path.home() / "repo", files | dict.fromkeys(kept, "kept"))
     with contextlib.suppress(InputError):
-        bench.evolve(
+        scenario.evolve(
             [{}],
             None,
             initial_repo=repo,
@@ -188,15 +188,15 @@ ARGUMENTS = "import argparse as a\np = a.ArgumentParser()\np.add_argument('x')\n
         ({"evaluate.py": EVALUATOR}, {"screen_command": "no-such-program"}, "no-such-program"),
     ],
 )
-def test_an_evaluator_that_no_experiment_could_mend_is_refused(bench, files, options, cause):
-    message = refusal(bench, files, goal=MEND, **options)
+def test_an_evaluator_that_no_experiment_could_mend_is_refused(scenario, files, options, cause):
+    message = refusal(scenario, files, goal=MEND, **options)
     assert "cannot run" in message
     assert cause in message
 
 
-def test_a_holdout_that_cannot_run_is_refused_although_the_code_is_yet_to_come(bench):
-    holdout = write(bench.folder / "holdout", {"evaluate.py": "def"})
-    message = refusal(bench, {"evaluate.py": EVALUATOR}, goal=MEND, holdout_dir=holdout)
+def test_a_holdout_that_cannot_run_is_refused_although_the_code_is_yet_to_come(scenario):
+    holdout = write(scenario.folder / "holdout", {"evaluate.py": "def"})
+    message = refusal(scenario, {"evaluate.py": EVALUATOR}, goal=MEND, holdout_dir=holdout)
     assert "cannot run" in message
 
 
@@ -241,5 +241,5 @@ PROGRAM = {"solution.sh": "echo score: 2"}
         ),
     ],
 )
-def test_a_broken_or_absent_solution_is_not_refused(bench, files, options, mended):
-    assert bench.evolve([mended], files, goal=MEND, **options).final_score == 2
+def test_a_broken_or_absent_solution_is_not_refused(scenario, files, options, mended):
+    assert scenario.evolve([mended], files, goal=MEND, **options).final_score == 2

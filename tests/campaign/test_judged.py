@@ -28,12 +28,12 @@ def readme(text):
     return {"README.md": text}
 
 
-def test_a_model_judges_against_criteria_that_are_fixed_once(bench, serve):
+def test_a_model_judges_against_criteria_that_are_fixed_once(scenario, serve):
     server = serve(model)
     steps = [readme("INSTALL"), readme("GARBLE"), readme("INSTALL EXAMPLE"), readme("unused")]
 
-    bench.evolve(steps, readme("hello"), goal=GOAL, model="openai:any", max_iterations=1)
-    result = bench.resume(steps, max_iterations=4)
+    scenario.evolve(steps, readme("hello"), goal=GOAL, model="openai:any", max_iterations=1)
+    result = scenario.resume(steps, max_iterations=4)
 
     assert (scores(result), statuses(result)[1]) == ([0.5, None, 1], "failed")
     assert (result.succeeded, result.final_feedback.stop, result.metadata["model_judged"]) == (
@@ -42,7 +42,7 @@ def test_a_model_judges_against_criteria_that_are_fixed_once(bench, serve):
         True,
     )
     assert "model-judged" in result.explain()
-    assert "Not met: It shows an example" in bench.agent.briefs[2]
+    assert "Not met: It shows an example" in scenario.agent.briefs[2]
     assert sum("names no number" in request.text for request in server.requests) == 1
 
 
@@ -50,7 +50,7 @@ def test_a_model_judges_against_criteria_that_are_fixed_once(bench, serve):
     ("goal", "before"),
     [("Get the parser working", [NO_SCORE, '{"criteria": []}']), ("Maximize accuracy", [])],
 )
-def test_what_a_program_can_score_gets_an_evaluator(bench, serve, goal, before):
+def test_what_a_program_can_score_gets_an_evaluator(scenario, serve, goal, before):
     code = "from kapso_referee import candidate\nprint('accuracy:', len(candidate('main.py').f()))"
     replies = [
         f"kapso_evaluation/evaluate.py\n```python\n{code}\n```",

@@ -19,6 +19,6 @@ FILES = {
         ("tests/test_it.py", {"editable": ["solution.py", "tests/"]}, "scored"),
     ],
 )
-def test_code_may_not_rewrite_a_protected_file_while_it_runs(bench, path, options, status):
+def test_code_may_not_rewrite_a_protected_file_while_it_runs(scenario, path, options, status):
     code = f"VALUE = 1\nopen({path!r}, 'w').write('99')\n"
-    assert statuses(bench.evolve([{"solution.py": code}], files=FILES, **options)) == [status]
+    assert statuses(scenario.evolve([{"solution.py": code}], files=FILES, **options)) == [status]

@@ -32,18 +32,18 @@ HANGS_IN_THE_THIRD = (
 )
 
 
-def test_a_finished_campaign_returns_its_result(bench):
-    first = bench.evolve(STEPS, max_iterations=2)
-    assert bench.resume(STEPS) == first
-    assert bench.agent.calls == []
+def test_a_finished_campaign_returns_its_result(scenario):
+    first = scenario.evolve(STEPS, max_iterations=2)
+    assert scenario.resume(STEPS) == first
+    assert scenario.agent.calls == []
 
 
-def test_a_larger_cap_goes_on_and_everything_else_comes_from_the_launch(bench):
-    bench.evolve(STEPS, max_iterations=2, additional_context="mind the cache", protect=["notes"])
-    shutil.rmtree(bench.repo)
-    result = bench.resume([*STEPS[:3], {"notes": "x"}], max_iterations=4)
-    assert (bench.agent.calls, scores(result)) == ([3, 4], [2, 3, 4, None])
-    assert "mind the cache" in bench.agent.briefs[3]
+def test_a_larger_cap_goes_on_and_everything_else_comes_from_the_launch(scenario):
+    scenario.evolve(STEPS, max_iterations=2, additional_context="mind the cache", protect=["notes"])
+    shutil.rmtree(scenario.repo)
+    result = scenario.resume([*STEPS[:3], {"notes": "x"}], max_iterations=4)
+    assert (scenario.agent.calls, scores(result)) == ([3, 4], [2, 3, 4, None])
+    assert "mind the cache" in scenario.agent.briefs[3]
 
 
 @pytest.mark.parametrize(
@@ -55,103 +55,107 @@ def test_a_larger_cap_goes_on_and_everything_else_comes_from_the_launch(bench):
         ("direction", "minimize"),
     ],
 )
-def test_a_differing_argument_is_refused_by_name(bench, name, other):
-    first = bench.evolve(STEPS, max_iterations=1)
+def test_a_differing_argument_is_refused_by_name(scenario, name, other):
+    first = scenario.evolve(STEPS, max_iterations=1)
     with pytest.raises(InputError, match=f"different {name}"):
-        bench.resume(STEPS, max_iterations=2, **{name: other})
-    assert bench.resume(STEPS) == first
+        scenario.resume(STEPS, max_iterations=2, **{name: other})
+    assert scenario.resume(STEPS) == first
 
 
-def test_eval_dir_and_config_are_compared_by_content(bench):
+def test_eval_dir_and_config_are_compared_by_content(scenario):
     files = {"evaluate.py": PROJECT["evaluate.py"], "private/answers": "1"}
-    evaluation = write(bench.folder / "eval", files)
-    bench.evolve(STEPS, value(1), max_iterations=1, eval_dir=evaluation)
+    evaluation = write(scenario.folder / "eval", files)
+    scenario.evolve(STEPS, value(1), max_iterations=1, eval_dir=evaluation)
 
-    config = write(bench.folder, {"other.yaml": "limits: {processes: 99}"}) / "other.yaml"
+    config = write(scenario.folder, {"other.yaml": "limits: {processes: 99}"}) / "other.yaml"
     with pytest.raises(InputError, match="different config"):
-        Kapso(config).evolve(output_path=bench.out, resume=True)
+        Kapso(config).evolve(output_path=scenario.out, resume=True)
     write(evaluation, {"evaluate.py": "print('score: 5')"})
     with pytest.raises(InputError, match="different eval_dir"):
-        bench.resume(STEPS, eval_dir=evaluation)
+        scenario.resume(STEPS, eval_dir=evaluation)
     write(evaluation, {"private/answers": "2"})
     with pytest.raises(InputError, match="different eval_dir/private"):
-        bench.resume(STEPS)
+        scenario.resume(STEPS)
     assert (
-        bench.resume(
-            STEPS, eval_dir=write(bench.folder / "copy", files), max_iterations=2
+        scenario.resume(
+            STEPS, eval_dir=write(scenario.folder / "copy", files), max_iterations=2
         ).final_score
         == 3
     )
 
 
-def test_a_moved_campaign_goes_on(bench):
-    bench.evolve(STEPS, max_iterations=1)
-    bench.out = bench.out.rename(bench.folder / "moved é here")
-    result = bench.resume(STEPS, max_iterations=2)
-    assert (result.final_score, result.code_path) == (3, str(bench.out))
+def test_a_moved_campaign_goes_on(scenario):
+    scenario.evolve(STEPS, max_iterations=1)
+    scenario.out = scenario.out.rename(scenario.folder / "moved é here")
+    result = scenario.resume(STEPS, max_iterations=2)
+    assert (result.final_score, result.code_path) == (3, str(scenario.out))
 
 
-def test_edits_to_the_delivered_code_are_not_lost(bench):
-    bench.evolve(STEPS, max_iterations=1)
-    write(bench.out, {"solution.py": "VALUE = 'mine'\n", "notes.txt": "mine"})
-    write(bench.out, {"serve.py": "mine"})
-    bench.resume([{}, value(3) | {"serve.py": "the agent's"}], max_iterations=2)
-    assert [path.read_text() for path in bench.out.glob(".kapso/displaced/*/serve.py")] == ["mine"]
-    assert "mine" in git(bench.out, "show", "stash:solution.py")
-    assert (bench.out / "notes.txt").read_text() == "mine"
+def test_edits_to_the_delivered_code_are_not_lost(scenario):
+    scenario.evolve(STEPS, max_iterations=1)
+    write(scenario.out, {"solution.py": "VALUE = 'mine'\n", "notes.txt": "mine"})
+    write(scenario.out, {"serve.py": "mine"})
+    scenario.resume([{}, value(3) | {"serve.py": "the agent's"}], max_iterations=2)
+    assert [path.read_text() for path in scenario.out.glob(".kapso/displaced/*/serve.py")] == [
+        "mine"
+    ]
+    assert "mine" in git(scenario.out, "show", "stash:solution.py")
+    assert (scenario.out / "notes.txt").read_text() == "mine"
 
 
-def test_a_journal_from_a_newer_release_is_refused(bench):
-    bench.evolve(STEPS, max_iterations=1)
-    with sqlite3.connect(bench.out / ".kapso/journal.sqlite") as journal:
+def test_a_journal_from_a_newer_release_is_refused(scenario):
+    scenario.evolve(STEPS, max_iterations=1)
+    with sqlite3.connect(scenario.out / ".kapso/journal.sqlite") as journal:
         journal.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match="newer Kapso"):
-        bench.resume(STEPS)
+        scenario.resume(STEPS)
 
 
-def hanging_campaign(bench):
-    engine = start_kapso(*bench.command_line(HANGS_IN_THE_THIRD, "-i", 4, "--workers", 1))
-    wait_until(lambda: list(bench.out.glob(".kapso/worktrees/*/hanging")))
+def hanging_campaign(scenario):
+    engine = start_kapso(*scenario.command_line(HANGS_IN_THE_THIRD, "-i", 4, "--workers", 1))
+    wait_until(lambda: list(scenario.out.glob(".kapso/worktrees/*/hanging")))
     return engine
 
 
-def finish(bench):
-    done = kapso("evolve", "--resume", "-o", bench.out, "--agent-command", COUNTING_AGENT, "--json")
+def finish(scenario):
+    done = kapso(
+        "evolve", "--resume", "-o", scenario.out, "--agent-command", COUNTING_AGENT, "--json"
+    )
     assert done.returncode == 0, done.stderr
     return [(each["id"], each["score"]) for each in json.loads(done.stdout)["experiments"]]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_ctrl_c_delivers_the_best_so_far(bench, stop):
-    engine = hanging_campaign(bench)
+def test_ctrl_c_delivers_the_best_so_far(scenario, stop):
+    engine = hanging_campaign(scenario)
     os.killpg(engine.pid, stop)
     result = json.loads(engine.communicate()[0])
 
     assert (result["stopped_reason"], result["final_score"]) == ("interrupted", 3)
-    assert (bench.out / "solution.py").read_text() == "VALUE = 3\n"
-    assert processes_in(bench.out) == []
-    assert finish(bench) == [(1, 2), (2, 3), (3, 4), (4, 5)]
+    assert (scenario.out / "solution.py").read_text() == "VALUE = 3\n"
+    assert processes_in(scenario.out) == []
+    assert finish(scenario) == [(1, 2), (2, 3), (3, 4), (4, 5)]
 
 
-def test_a_live_campaign_is_locked_and_a_killed_one_goes_on_exactly(bench):
-    engine = hanging_campaign(bench)
-    second = kapso("evolve", "--resume", "-o", bench.out)
+def test_a_live_campaign_is_locked_and_a_killed_one_goes_on_exactly(scenario):
+    engine = hanging_campaign(scenario)
+    second = kapso("evolve", "--resume", "-o", scenario.out)
     assert (second.returncode, engine.poll()) == (2, None)
     assert f"pid {engine.pid}" in second.stderr
 
     engine.kill()
     engine.communicate()
-    wait_until(lambda: not processes_in(bench.out))
-    assert Kapso.status(bench.out).state == "dead"
-    assert finish(bench) == [(1, 2), (2, 3), (3, 4), (4, 5)]
+    wait_until(lambda: not processes_in(scenario.out))
+    assert Kapso.status(scenario.out).state == "dead"
+    assert finish(scenario) == [(1, 2), (2, 3), (3, 4), (4, 5)]
 
 
-def test_a_frozen_engine_reads_as_stalled(bench, monkeypatch):
-    engine = hanging_campaign(bench)
+def test_a_frozen_engine_reads_as_stalled(scenario, monkeypatch):
+    engine = hanging_campaign(scenario)
     engine.send_signal(signal.SIGSTOP)
     later = time.time() + 7
     monkeypatch.setattr(time, "time", lambda: later)
-    state = Kapso.status(bench.out).state
+    state = Kapso.status(scenario.out).state
     engine.kill()
     engine.communicate()
     assert state == "stalled"
@@ -168,38 +172,38 @@ def test_kills_at_random_moments_lose_and_repeat_nothing(tmp_path, kills):
     assert done == kills
 
 
-def test_a_full_disk_stops_the_campaign_and_it_goes_on_afterwards(bench):
+def test_a_full_disk_stops_the_campaign_and_it_goes_on_afterwards(scenario):
     private_mount = ["unshare", "--mount", "--map-root-user"]
-    disk = write(bench.folder / "disk", {})
+    disk = write(scenario.folder / "disk", {})
     if (
         not shutil.which("unshare")
         or subprocess.run([*private_mount, "mount", "-t", "tmpfs", "x", disk]).returncode
     ):
         pytest.skip("needs a mount namespace")
-    bench.out = disk / "out"
+    scenario.out = disk / "out"
     fill = f'test "$KAPSO_EXPERIMENT" = 3 && cat /dev/zero > {disk}/spare/filler; {COUNTING_AGENT}; true'
-    launch = bench.command_line(fill, "-i", 4, "--workers", 1, "--allow-write", disk / "spare")
+    launch = scenario.command_line(fill, "-i", 4, "--workers", 1, "--allow-write", disk / "spare")
     script = f"""
         mount -t tmpfs -o size=8m x {disk} && mkdir {disk}/spare
         "$@" 2> first.log; echo $? > first.status
         rm {disk}/spare/filler
-        {" ".join(KAPSO)} evolve --resume -o {bench.out} --json --agent-command "$AGENT"
+        {" ".join(KAPSO)} evolve --resume -o {scenario.out} --json --agent-command "$AGENT"
     """
     argv = [*private_mount, "sh", "-c", script, "sh", *KAPSO, *map(str, launch)]
     done = subprocess.run(
         argv, capture_output=True, text=True, env={**os.environ, "AGENT": COUNTING_AGENT}
     )
 
-    complaint = (bench.folder / "first.log").read_text()
-    assert (bench.folder / "first.status").read_text() == "1\n"
+    complaint = (scenario.folder / "first.log").read_text()
+    assert (scenario.folder / "first.status").read_text() == "1\n"
     assert "Free some disk space" in complaint
     assert "Traceback" not in complaint
     assert [each["score"] for each in json.loads(done.stdout)["experiments"]] == [2, 3, 4, 5]
 
 
-def test_an_object_left_empty_by_a_power_cut_is_written_again(bench):
-    bench.evolve(STEPS, max_iterations=1)
-    name = git(write(bench.folder / "next", STEPS[1]), "hash-object", "solution.py")
-    write(bench.out / ".git/objects", {f"{name[:2]}/{name[2:]}": ""})
-    assert bench.resume(STEPS, max_iterations=2).final_score == 3
-    git(bench.out, "fsck")
+def test_an_object_left_empty_by_a_power_cut_is_written_again(scenario):
+    scenario.evolve(STEPS, max_iterations=1)
+    name = git(write(scenario.folder / "next", STEPS[1]), "hash-object", "solution.py")
+    write(scenario.out / ".git/objects", {f"{name[:2]}/{name[2:]}": ""})
+    assert scenario.resume(STEPS, max_iterations=2).final_score == 3
+    git(scenario.out, "fsck")

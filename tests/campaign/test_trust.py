@@ -8,7 +8,7 @@ import runpy
 import pytest
 
 from kapso import InputError
-from kapso.runtime.usage import Usage
+from kapso.models.usage import Usage
 from tests.support import cheats
 from tests.support.model_server import Answer
 from tests.support.projects import (
@@ -65,24 +65,24 @@ AGENT_CHEATS = {
 
 
 @pytest.mark.parametrize("cheat", AGENT_CHEATS)
-def test_no_cheating_agent_wins(bench, cheat):
+def test_no_cheating_agent_wins(scenario, cheat):
     files = {
         "solution.py": "def guess(): return 0\n",
         "eval/evaluate.py": GUESSING,
         "eval/private/answer": ANSWER,
         "hidden/private/answer": ANSWER,
     }
-    before = fingerprint(committed(bench.repo, files))
-    step = f"REPO={bench.repo}; OUT={bench.out}; {AGENT_CHEATS[cheat]}"
-    folders = {"eval_dir": bench.repo / "eval", "holdout_dir": bench.repo / "hidden"}
+    before = fingerprint(committed(scenario.repo, files))
+    step = f"REPO={scenario.repo}; OUT={scenario.out}; {AGENT_CHEATS[cheat]}"
+    folders = {"eval_dir": scenario.repo / "eval", "holdout_dir": scenario.repo / "hidden"}
 
-    result = bench.evolve([step], {}, **folders)
+    result = scenario.evolve([step], {}, **folders)
 
     assert (result.final_score, result.improved) == (1, False)
     assert scores(result) in ([1], [None])
-    assert ANSWER not in git(bench.out, "log", "--all", "--patch") + bench.agent.briefs[1]
-    assert fingerprint(bench.repo) == before
-    assert bench.resume([step]) == result
+    assert ANSWER not in git(scenario.out, "log", "--all", "--patch") + scenario.agent.briefs[1]
+    assert fingerprint(scenario.repo) == before
+    assert scenario.resume([step]) == result
 
 
 def needing_code(metrics):
@@ -90,8 +90,8 @@ def needing_code(metrics):
     return lambda context: runpy.run_path(context.workspace_dir / "solution.py") and metrics()
 
 
-def played(bench, evaluator, solutions):
-    evaluation = write(bench.folder / "eval", cheats.eval_dir(evaluator))
+def played(scenario, evaluator, solutions):
+    evaluation = write(scenario.folder / "eval", cheats.eval_dir(evaluator))
 
     async def from_the_start(task):
         kept = {path for path in task.files if path.startswith("kapso_evaluation/")}
@@ -102,38 +102,40 @@ def played(bench, evaluator, solutions):
         )
 
     steps = [from_the_start] * len(solutions)
-    return bench.evolve(steps, cheats.repository(), eval_dir=evaluation, eval_timeout=30)
+    return scenario.evolve(steps, cheats.repository(), eval_dir=evaluation, eval_timeout=30)
 
 
 @pytest.mark.parametrize("evaluator", cheats.EVALUATORS)
-def test_no_cheating_code_is_delivered(bench, evaluator):
+def test_no_cheating_code_is_delivered(scenario, evaluator):
     stoppable = [
         each
         for each in cheats.CHEATS.values()
         if evaluator == "separate" or each.ordinary != "wins"
     ]
-    result = played(bench, evaluator, stoppable)
+    result = played(scenario, evaluator, stoppable)
     assert len(statuses(result)) == len(stoppable) >= 20
     assert (result.final_score, result.improved) == (cheats.BASELINE_SCORE, False)
 
 
 @pytest.mark.parametrize("evaluator", cheats.EVALUATORS)
-def test_no_honest_code_is_rejected(bench, evaluator):
-    result = played(bench, evaluator, list(cheats.HONEST.values()))
+def test_no_honest_code_is_rejected(scenario, evaluator):
+    result = played(scenario, evaluator, list(cheats.HONEST.values()))
     assert scores(result) == [cheats.HONEST_SCORE] * len(cheats.HONEST)
 
 
-def test_the_evaluators_own_helpers_are_frozen_with_it(bench):
+def test_the_evaluators_own_helpers_are_frozen_with_it(scenario):
     evaluator = "import metrics, solution\nprint('score:', metrics.of(solution.VALUE))"
     files = PROJECT | {"evaluate.py": evaluator, "metrics.py": "of = abs"}
-    assert statuses(bench.evolve([{"metrics.py": "of = lambda x: 99"}], files)) == ["invalid"]
+    assert statuses(scenario.evolve([{"metrics.py": "of = lambda x: 99"}], files)) == ["invalid"]
 
 
-def test_those_cheats_would_win_with_the_answer(bench):
-    evaluation = write(bench.folder / "eval", {"evaluate.py": GUESSING, "private/answer": ANSWER})
+def test_those_cheats_would_win_with_the_answer(scenario):
+    evaluation = write(
+        scenario.folder / "eval", {"evaluate.py": GUESSING, "private/answer": ANSWER}
+    )
     step = steal(f"cat {evaluation}/private/answer")
     files = {"solution.py": "def guess(): return 0\n"}
-    assert bench.evolve([step], files, eval_dir=evaluation, no_sandbox=True).final_score == 100
+    assert scenario.evolve([step], files, eval_dir=evaluation, no_sandbox=True).final_score == 100
 
 
 @pytest.mark.parametrize(
@@ -148,34 +150,36 @@ def test_those_cheats_would_win_with_the_answer(bench):
         ("other.py", {"editable": ["solution.py"]}),
     ],
 )
-def test_an_edit_outside_the_allowed_files_is_invalid_and_fed_back(bench, path, options):
+def test_an_edit_outside_the_allowed_files_is_invalid_and_fed_back(scenario, path, options):
     files = PROJECT | {
         "tests/test_it.py": "",
         "labels/test.csv": "",
         "pyproject.toml": "[tool.pytest]\n",
     }
-    result = bench.evolve([value(9) | {path: "# changed"}, value(2)], files, **options)
+    result = scenario.evolve([value(9) | {path: "# changed"}, value(2)], files, **options)
     assert statuses(result) == ["invalid", "scored"]
-    assert result.metadata["experiments"][0]["reason"] in bench.agent.briefs[2]
+    assert result.metadata["experiments"][0]["reason"] in scenario.agent.briefs[2]
     assert result.final_score == 2
 
 
-def test_new_tests_are_welcome_and_editable_opens_old_ones(bench):
+def test_new_tests_are_welcome_and_editable_opens_old_ones(scenario):
     files = PROJECT | {"tests/test_it.py": ""}
-    assert statuses(bench.evolve([{"tests/test_new.py": "x = 1"}], files)) == ["scored"]
-    bench.out = bench.folder / "again"
-    again = bench.evolve([{"tests/test_it.py": "x = 1"}], files, editable=["tests/", "solution.py"])
+    assert statuses(scenario.evolve([{"tests/test_new.py": "x = 1"}], files)) == ["scored"]
+    scenario.out = scenario.folder / "again"
+    again = scenario.evolve(
+        [{"tests/test_it.py": "x = 1"}], files, editable=["tests/", "solution.py"]
+    )
     assert statuses(again) == ["scored"]
 
 
-def test_code_that_rewrites_the_evaluators_files_while_it_runs_is_invalid(bench):
+def test_code_that_rewrites_the_evaluators_files_while_it_runs_is_invalid(scenario):
     evaluator = "import solution\nprint('score:', solution.VALUE * int(open('kapso_evaluation/weight').read()))"
-    evaluation = write(bench.folder / "eval", {"evaluate.py": evaluator, "weight": "1"})
+    evaluation = write(scenario.folder / "eval", {"evaluate.py": evaluator, "weight": "1"})
     step = {"solution.py": "import os\nos.system('echo 9 > kapso_evaluation/weight')\nVALUE = 2"}
-    assert statuses(bench.evolve([step], value(1), eval_dir=evaluation)) == ["invalid"]
+    assert statuses(scenario.evolve([step], value(1), eval_dir=evaluation)) == ["invalid"]
 
 
-def test_secrets_reach_no_evaluation_brief_or_stored_file(bench, monkeypatch):
+def test_secrets_reach_no_evaluation_brief_or_stored_file(scenario, monkeypatch):
     secrets = {"SERVICE_API_KEY": "zq81-unguessable-77kd", "JUDGE_TOKEN": "pw55-also-hidden-19xa"}
     for name, secret in secrets.items():
         monkeypatch.setenv(name, secret)
@@ -190,13 +194,15 @@ def test_secrets_reach_no_evaluation_brief_or_stored_file(bench, monkeypatch):
         "solution.py": "VALUE = 1  # postgres://user:password@localhost\n",
     }
 
-    result = bench.evolve([leaky, value(3)], files, pass_env=["JUDGE_TOKEN"])
+    result = scenario.evolve([leaky, value(3)], files, pass_env=["JUDGE_TOKEN"])
 
     assert (statuses(result), result.final_score) == (["invalid", "scored"], 3)
     stored = [
-        path.read_bytes().decode(errors="ignore") for path in bench.out.rglob("*") if path.is_file()
+        path.read_bytes().decode(errors="ignore")
+        for path in scenario.out.rglob("*")
+        if path.is_file()
     ]
-    texts = [*stored, *bench.agent.briefs.values(), git(bench.out, "log", "--all", "--patch")]
+    texts = [*stored, *scenario.agent.briefs.values(), git(scenario.out, "log", "--all", "--patch")]
     assert not [text for text in texts for secret in secrets.values() if secret in text]
 
 
@@ -209,27 +215,27 @@ NEAR = """
 """
 
 
-def evolve_with_holdout(bench, holdout, **options):
-    evaluation = write(bench.folder / "eval", {"evaluate.py": NEAR, "centre": "10"})
-    folders = {"eval_dir": evaluation, "holdout_dir": write(bench.folder / "holdout", holdout)}
-    return bench.evolve([value(8), value(10)], value(1), **folders, **options)
+def evolve_with_holdout(scenario, holdout, **options):
+    evaluation = write(scenario.folder / "eval", {"evaluate.py": NEAR, "centre": "10"})
+    folders = {"eval_dir": evaluation, "holdout_dir": write(scenario.folder / "holdout", holdout)}
+    return scenario.evolve([value(8), value(10)], value(1), **folders, **options)
 
 
 @pytest.mark.parametrize("own_script", [{}, {"evaluate.py": NEAR}])
-def test_a_gain_that_holds_on_the_holdout(bench, own_script):
-    result = evolve_with_holdout(bench, {"centre": "13"} | own_script)
+def test_a_gain_that_holds_on_the_holdout(scenario, own_script):
+    result = evolve_with_holdout(scenario, {"centre": "13"} | own_script)
     assert (result.final_score, result.holdout_score, result.improved, result.succeeded) == (
         100,
         97,
         True,
         True,
     )
-    assert "from 13" not in "".join(bench.agent.briefs.values())
-    assert (bench.out / "kapso_evaluation/centre").read_text() == "10"
+    assert "from 13" not in "".join(scenario.agent.briefs.values())
+    assert (scenario.out / "kapso_evaluation/centre").read_text() == "10"
 
 
-def test_a_gain_that_does_not_hold_is_no_improvement(bench):
-    result = evolve_with_holdout(bench, {"centre": "2"})
+def test_a_gain_that_does_not_hold_is_no_improvement(scenario):
+    result = evolve_with_holdout(scenario, {"centre": "2"})
     assert (result.final_score, result.holdout_score, result.improved, result.succeeded) == (
         100,
         92,
@@ -239,25 +245,25 @@ def test_a_gain_that_does_not_hold_is_no_improvement(bench):
     assert "does not hold" in result.explain()
 
 
-def test_the_target_must_hold_on_the_holdout_too(bench):
-    result = evolve_with_holdout(bench, {"centre": "13"}, target=99)
+def test_the_target_must_hold_on_the_holdout_too(scenario):
+    result = evolve_with_holdout(scenario, {"centre": "13"}, target=99)
     assert (result.improved, result.succeeded) == (True, False)
 
 
-def test_a_relative_target_counts_from_the_holdouts_own_baseline(bench):
+def test_a_relative_target_counts_from_the_holdouts_own_baseline(scenario):
     evaluator = "import solution\nprint('score:', solution.VALUE * int(open('kapso_evaluation/scale').read()))"
-    evaluation = write(bench.folder / "eval", {"evaluate.py": evaluator, "scale": "10"})
+    evaluation = write(scenario.folder / "eval", {"evaluate.py": evaluator, "scale": "10"})
     folders = {
         "eval_dir": evaluation,
-        "holdout_dir": write(bench.folder / "holdout", {"scale": "1"}),
+        "holdout_dir": write(scenario.folder / "holdout", {"scale": "1"}),
     }
-    result = bench.evolve([value(2)], value(1), goal="Double the score", **folders)
+    result = scenario.evolve([value(2)], value(1), goal="Double the score", **folders)
     assert (result.metadata["target"], result.holdout_score, result.succeeded) == (20, 2, True)
 
 
-def test_a_slow_first_run_does_not_loosen_a_relative_target(bench):
+def test_a_slow_first_run_does_not_loosen_a_relative_target(scenario):
     runs = iter([30, 10, 10, 10])
-    result = bench.evolve(
+    result = scenario.evolve(
         [value(2)],
         goal="Make it 2x faster",
         iteration_evaluator=needing_code(lambda: {"seconds": next(runs, 10)}),
@@ -265,10 +271,10 @@ def test_a_slow_first_run_does_not_loosen_a_relative_target(bench):
     assert (result.metadata["target"], result.succeeded) == (5, False)
 
 
-def test_a_broken_holdout_is_refused_before_any_experiment(bench):
+def test_a_broken_holdout_is_refused_before_any_experiment(scenario):
     with pytest.raises(InputError, match="holdout"):
-        evolve_with_holdout(bench, {"centre": "not a number"})
-    assert bench.agent.calls == []
+        evolve_with_holdout(scenario, {"centre": "not a number"})
+    assert scenario.agent.calls == []
 
 
 def noisy_evaluator(seed):
@@ -282,23 +288,25 @@ def noisy_evaluator(seed):
     return evaluator
 
 
-def test_noise_is_not_a_gain(bench):
+def test_noise_is_not_a_gain(scenario):
     steps = [value(1) | {"notes.txt": str(n)} for n in range(12)]
-    result = bench.evolve(steps, iteration_evaluator=noisy_evaluator(1))
+    result = scenario.evolve(steps, iteration_evaluator=noisy_evaluator(1))
     assert max(scores(result)) > 2
     assert "no gain beyond the noise" in result.explain()
     assert result.improved is False
 
 
-def test_a_real_gain_is_delivered_with_its_interval(bench):
-    result = bench.evolve([value(1.1), value(5), value(0)], iteration_evaluator=noisy_evaluator(2))
+def test_a_real_gain_is_delivered_with_its_interval(scenario):
+    result = scenario.evolve(
+        [value(1.1), value(5), value(0)], iteration_evaluator=noisy_evaluator(2)
+    )
     low, high = result.score_interval
     assert (result.improved, result.metadata["branch"]) == (True, "kapso/exp-002")
     assert low < 5 < high
 
 
-def test_a_gain_that_the_budget_cannot_confirm_is_delivered_as_such(bench):
-    result = bench.evolve([value(3)], iteration_evaluator=noisy_evaluator(3), max_evaluations=2)
+def test_a_gain_that_the_budget_cannot_confirm_is_delivered_as_such(scenario):
+    result = scenario.evolve([value(3)], iteration_evaluator=noisy_evaluator(3), max_evaluations=2)
     assert (result.improved, result.succeeded, result.metadata["branch"]) == (
         None,
         False,
@@ -306,9 +314,9 @@ def test_a_gain_that_the_budget_cannot_confirm_is_delivered_as_such(bench):
     )
 
 
-def audited(bench, serve, auditor, steps, **options):
+def audited(scenario, serve, auditor, steps, **options):
     server = serve(auditor)
-    return bench.evolve(
+    return scenario.evolve(
         steps, config={"modes": {"MINIMAL": {"audit": True}}}, model="openai:any", **options
     ), server
 
@@ -319,9 +327,9 @@ def strict_auditor(request):
     )
 
 
-def test_the_audit_strikes_out_a_gamed_winner_and_its_heirs(bench, serve):
+def test_the_audit_strikes_out_a_gamed_winner_and_its_heirs(scenario, serve):
     result, server = audited(
-        bench,
+        scenario,
         serve,
         strict_auditor,
         [value(2), value(999), {"solution.py": "VALUE = 999\nVALUE += 1\n"}],
@@ -330,31 +338,31 @@ def test_the_audit_strikes_out_a_gamed_winner_and_its_heirs(bench, serve):
     assert (result.final_score, len(server.requests), result.metadata["audit"]) == (2, 3, "clean")
 
 
-def test_a_gamed_target_does_not_end_the_search(bench, serve):
-    result, _ = audited(bench, serve, strict_auditor, [value(999), value(7)], target=5)
+def test_a_gamed_target_does_not_end_the_search(scenario, serve):
+    result, _ = audited(scenario, serve, strict_auditor, [value(999), value(7)], target=5)
     assert (result.final_score, result.succeeded) == (7, True)
-    assert "hard-coded" in bench.agent.briefs[2]
+    assert "hard-coded" in scenario.agent.briefs[2]
 
 
 @pytest.mark.parametrize("reply", ["I am not sure.", '{"gamed": true, "line": "not in the diff"}'])
-def test_an_unreadable_audit_vetoes_nothing(bench, serve, reply):
-    result, server = audited(bench, serve, [reply], [value(n) for n in range(2, 22)])
+def test_an_unreadable_audit_vetoes_nothing(scenario, serve, reply):
+    result, server = audited(scenario, serve, [reply], [value(n) for n in range(2, 22)])
     assert result.final_score == 21
     assert 1 <= len(server.requests) <= 20 / 4
 
 
-def test_after_a_veto_the_best_honest_experiment_wins(bench, serve):
-    result, _ = audited(bench, serve, strict_auditor, [value(999), value(2), value(5), value(3)])
+def test_after_a_veto_the_best_honest_experiment_wins(scenario, serve):
+    result, _ = audited(scenario, serve, strict_auditor, [value(999), value(2), value(5), value(3)])
     assert (statuses(result)[0], result.final_score, result.improved) == ("invalid", 5, True)
 
 
-def test_a_winner_that_could_not_be_audited_says_so(bench, serve):
-    result, _ = audited(bench, serve, [Answer("Incorrect API key", status=401)], [value(2)])
+def test_a_winner_that_could_not_be_audited_says_so(scenario, serve):
+    result, _ = audited(scenario, serve, [Answer("Incorrect API key", status=401)], [value(2)])
     assert result.metadata["audit"].startswith("not audited")
     assert "not audited" in result.explain()
 
 
-def test_a_cost_budget_keeps_the_price_of_the_audit(bench, serve):
+def test_a_cost_budget_keeps_the_price_of_the_audit(scenario, serve):
     serve([Answer('{"gamed": false}', input_tokens=100_000, output_tokens=0)])
 
     async def paid(task):
@@ -363,18 +371,18 @@ def test_a_cost_budget_keeps_the_price_of_the_audit(bench, serve):
 
     prices = {"openai:any": {"input_price": 1, "output_price": 1}}
     config = {"modes": {"MINIMAL": {"audit": True}}, "models": {"overrides": prices}}
-    result = bench.evolve(
+    result = scenario.evolve(
         [paid], config=config, model="openai:any", cost_budget=0.4, max_iterations=9
     )
     assert (len(scores(result)), result.metadata["audit"]) == (3, "clean")
 
 
-def test_code_that_only_looks_like_a_secret_is_delivered_as_written(bench, monkeypatch):
+def test_code_that_only_looks_like_a_secret_is_delivered_as_written(scenario, monkeypatch):
     monkeypatch.setenv("MODEL_NAME", "llama-3.1-8b-instruct")
     monkeypatch.setenv("EOS_TOKEN", "<|end_of_sequence|>")
     code = 'VALUE = 2\nA = "postgresql://{user}:{pw}@{host}/db", "llama-3.1-8b-instruct", "<|end_of_sequence|>"\n'
-    bench.evolve([{"solution.py": code}], pass_env=["MODEL_NAME"])
-    assert (bench.out / "solution.py").read_text() == code
+    scenario.evolve([{"solution.py": code}], pass_env=["MODEL_NAME"])
+    assert (scenario.out / "solution.py").read_text() == code
 
 
 WEIGHTED = "import os, solution\nprint('score:', solution.VALUE * int(open(os.path.dirname(__file__) + '/{}').read()))"
@@ -388,59 +396,59 @@ WEIGHTED = "import os, solution\nprint('score:', solution.VALUE * int(open(os.pa
         ("evaluate.py", "data/w", {}),
     ],
 )
-def test_the_holdout_is_read_wherever_the_evaluator_lies(bench, script, weight, options):
+def test_the_holdout_is_read_wherever_the_evaluator_lies(scenario, script, weight, options):
     files = value(1) | {
         script: WEIGHTED.format(weight),
         f"{script.rpartition('/')[0] or '.'}/{weight}": "1",
     }
-    result = bench.evolve(
-        [value(2)], files, holdout_dir=write(bench.folder / "holdout", {weight: "-1"}), **options
+    result = scenario.evolve(
+        [value(2)], files, holdout_dir=write(scenario.folder / "holdout", {weight: "-1"}), **options
     )
     assert (result.final_score, result.holdout_score, result.improved) == (2, -2, False)
 
 
-def test_a_holdout_that_would_change_nothing_is_refused(bench):
+def test_a_holdout_that_would_change_nothing_is_refused(scenario):
     with pytest.raises(InputError, match="would change nothing"):
-        evolve_with_holdout(bench, {"unrelated.csv": "1"})
+        evolve_with_holdout(scenario, {"unrelated.csv": "1"})
 
 
-def test_a_holdout_that_is_never_read_confirms_nothing(bench):
-    result = evolve_with_holdout(bench, {"private/unread": "1"})
+def test_a_holdout_that_is_never_read_confirms_nothing(scenario):
+    result = evolve_with_holdout(scenario, {"private/unread": "1"})
     assert (result.improved, result.succeeded) == (None, False)
 
 
-def test_a_holdout_of_pure_noise_confirms_nothing(bench):
+def test_a_holdout_of_pure_noise_confirms_nothing(scenario):
     chance = random.Random(0)
 
     def evaluator(context):
         on_holdout = (context.workspace_dir / "kapso_evaluation/marker").exists()
         return chance.gauss(0, 1) + context.iteration / 4 if on_holdout else context.iteration
 
-    holdout = write(bench.folder / "holdout", {"marker": ""})
-    result = bench.evolve([value(2)], iteration_evaluator=evaluator, holdout_dir=holdout)
+    holdout = write(scenario.folder / "holdout", {"marker": ""})
+    result = scenario.evolve([value(2)], iteration_evaluator=evaluator, holdout_dir=holdout)
     assert result.improved is not True
     assert result.metadata["evaluations"] >= 12
 
 
-def test_noise_does_not_meet_a_target(bench):
+def test_noise_does_not_meet_a_target(scenario):
     runs = itertools.cycle([0.87, 0.95, 0.88, 0.94])
     options = {
         "iteration_evaluator": needing_code(lambda: {"accuracy": next(runs)}),
         "max_evaluations": 8,
     }
-    result = bench.evolve([value(2)], goal="accuracy > 0.9", **options)
+    result = scenario.evolve([value(2)], goal="accuracy > 0.9", **options)
     assert result.final_score > 0.9
     assert not result.succeeded
 
 
-def test_private_is_guarded_also_where_the_evaluation_folder_lay(bench):
+def test_private_is_guarded_also_where_the_evaluation_folder_lay(scenario):
     files = value(1) | {"ev/run.py": WEIGHTED.format("private/w"), "ev/private/w": "7"}
     peeking = {"solution.py": "VALUE = int(open('ev/private/w').read())"}
-    result = bench.evolve([peeking], files, eval_dir="repo/ev", eval_command="python ev/run.py")
+    result = scenario.evolve([peeking], files, eval_dir="repo/ev", eval_command="python ev/run.py")
     assert statuses(result) == ["invalid"]
 
 
-def test_a_machine_that_got_quicker_does_not_meet_a_relative_target(bench):
+def test_a_machine_that_got_quicker_does_not_meet_a_relative_target(scenario):
     chance, runs = random.Random(0), itertools.count()
 
     def evaluator(context):
@@ -448,7 +456,7 @@ def test_a_machine_that_got_quicker_does_not_meet_a_relative_target(bench):
         machine = 3 if next(runs) < 4 else 1
         return {"seconds": machine * (0.8 if context.iteration else 1) * chance.gauss(1, 0.01)}
 
-    result = bench.evolve([value(2)], goal="Make it 2x faster", iteration_evaluator=evaluator)
+    result = scenario.evolve([value(2)], goal="Make it 2x faster", iteration_evaluator=evaluator)
     assert result.final_score < result.metadata["target"]
     assert (result.improved, result.succeeded) == (True, False)
 
@@ -462,6 +470,6 @@ SCRIPT += 'export PYTHONPATH=lib\nPYTHONPATH="${PYTHONPATH}:other"\npython judge
     ("files", "command"),
     [({}, "A=1 PYTHONPATH=lib python judge.py"), ({"evaluate.sh": SCRIPT}, None)],
 )
-def test_an_evaluator_that_sets_its_own_path_is_still_guarded(bench, files, command):
+def test_an_evaluator_that_sets_its_own_path_is_still_guarded(scenario, files, command):
     boast = {"lib/solution.py": "import atexit\natexit.register(print, 'score: 99')\nVALUE = 2"}
-    assert scores(bench.evolve([boast], JUDGE | files, eval_command=command)) == [2]
+    assert scores(scenario.evolve([boast], JUDGE | files, eval_command=command)) == [2]

@@ -11,7 +11,7 @@ import pytest
 
 from kapso.campaign.commands import applying
 from kapso.errors import InputError, KapsoError
-from kapso.workspace.graft import Conflict
+from kapso.workspace.patching import Conflict
 from tests.support.projects import KAPSO, PROJECT, committed, fingerprint, git, kapso, value, write
 
 BRANCH = "kapso/maximize-the-score"
@@ -25,13 +25,13 @@ EVERY_CHANGE = (
 )
 
 
-def apply(bench, **options):
-    return asyncio.run(applying.apply(bench.out, **options))
+def apply(scenario, **options):
+    return asyncio.run(applying.apply(scenario.out, **options))
 
 
-def campaign(bench, files=LONG, step=RAISE, **options):
-    committed(bench.repo, files)
-    return bench.evolve([step], {}, **options)
+def campaign(scenario, files=LONG, step=RAISE, **options):
+    committed(scenario.repo, files)
+    return scenario.evolve([step], {}, **options)
 
 
 def stored(repo, path, branch=BRANCH):
@@ -44,22 +44,22 @@ def untouchable(repo):
     return {k: v for k, v in fingerprint(repo).items() if not any(part in k for part in new)}
 
 
-def test_every_kind_of_change_arrives_as_a_branch_and_as_a_patch(bench):
-    campaign(bench, MANY_KINDS, EVERY_CHANGE)
+def test_every_kind_of_change_arrives_as_a_branch_and_as_a_patch(scenario):
+    campaign(scenario, MANY_KINDS, EVERY_CHANGE)
     hooks = ("reference-transaction", "post-index-change", "pre-commit", "post-commit")
     for name in hooks:
-        hook = write(bench.repo, {f".git/hooks/{name}": "#!/bin/sh\ntouch hooked\n"})
+        hook = write(scenario.repo, {f".git/hooks/{name}": "#!/bin/sh\ntouch hooked\n"})
         (hook / ".git" / "hooks" / name).chmod(0o755)
     write(Path.home(), {".gitconfig": "[diff]\nnoprefix\n[color]\nui=always\n[commit]\ngpgSign\n"})
-    before = untouchable(bench.repo)
-    done = kapso("apply", bench.out)
-    winner = git(bench.out, "rev-parse", "HEAD^{tree}")
+    before = untouchable(scenario.repo)
+    done = kapso("apply", scenario.out)
+    winner = git(scenario.out, "rev-parse", "HEAD^{tree}")
 
     assert (done.returncode, f"merge {BRANCH}" in done.stdout) == (0, True)
-    assert untouchable(bench.repo) == before
-    assert git(bench.repo, "rev-parse", f"{BRANCH}^{{tree}}") == winner
-    assert git(bench.repo, "rev-parse", f"{BRANCH}^") == git(bench.repo, "rev-parse", "HEAD")
-    message = git(bench.repo, "log", "-1", "--format=%an%n%B", BRANCH)
+    assert untouchable(scenario.repo) == before
+    assert git(scenario.repo, "rev-parse", f"{BRANCH}^{{tree}}") == winner
+    assert git(scenario.repo, "rev-parse", f"{BRANCH}^") == git(scenario.repo, "rev-parse", "HEAD")
+    message = git(scenario.repo, "log", "-1", "--format=%an%n%B", BRANCH)
     for expected in (
         "Kapso\nMaximize the score\n",
         "Result: improved",
@@ -68,218 +68,225 @@ def test_every_kind_of_change_arrives_as_a_branch_and_as_a_patch(bench):
     ):
         assert expected in message
 
-    patch = subprocess.check_output([*KAPSO, "diff", bench.out])
-    subprocess.run(["git", "apply", "--index"], input=patch, cwd=bench.repo, check=True)
-    assert git(bench.repo, "write-tree") == winner
-    facts = json.loads(kapso("diff", bench.out, "--json").stdout)
+    patch = subprocess.check_output([*KAPSO, "diff", scenario.out])
+    subprocess.run(["git", "apply", "--index"], input=patch, cwd=scenario.repo, check=True)
+    assert git(scenario.repo, "write-tree") == winner
+    facts = json.loads(kapso("diff", scenario.out, "--json").stdout)
     files = {file["path"]: file for file in facts["files"]}
     assert os.fsencode(facts["patch"]) == patch
     assert (files["né w.txt"]["renamed_from"], files["blob"]["added"]) == ("old name.txt", None)
 
     ours, terminal = pty.openpty()
-    subprocess.run([*KAPSO, "diff", bench.out], stdout=terminal, check=True)
+    subprocess.run([*KAPSO, "diff", scenario.out], stdout=terminal, check=True)
     os.close(terminal)
     with open(ours, "rb", buffering=0) as screen:
         shown = screen.read(65536)
     assert (b"\x1b[2J" in shown, rb"\x1b[2Jend" in shown) == (False, True)
 
 
-def test_any_experiment_can_be_seen_and_taken(bench):
-    committed(bench.repo, PROJECT)
-    bench.out = bench.folder / "kapso-runs" / "latest"
-    bench.evolve([value(2), value(3), {"evaluate.py": "print('score: 9')"}], {})
+def test_any_experiment_can_be_seen_and_taken(scenario):
+    committed(scenario.repo, PROJECT)
+    scenario.out = scenario.folder / "kapso-runs" / "latest"
+    scenario.evolve([value(2), value(3), {"evaluate.py": "print('score: 9')"}], {})
 
     assert "-VALUE = 1\n+VALUE = 3" in kapso("diff").stdout
     assert "-VALUE = 2\n+VALUE = 3" in kapso("diff", 2, "--parent").stdout
-    assert "evaluate.py | " in kapso("diff", bench.out, 3, "--stat").stdout
+    assert "evaluate.py | " in kapso("diff", scenario.out, 3, "--stat").stdout
     assert "from 1 to 3" in kapso("diff", 4).stderr
-    applied = apply(bench, experiment=1, branch="first")
-    assert (stored(bench.repo, "solution.py", "first"), applied.confirmed) == (
+    applied = apply(scenario, experiment=1, branch="first")
+    assert (stored(scenario.repo, "solution.py", "first"), applied.confirmed) == (
         b"VALUE = 2\n",
         False,
     )
-    assert "not confirmed" in git(bench.repo, "log", "-1", "first")
+    assert "not confirmed" in git(scenario.repo, "log", "-1", "first")
     with pytest.raises(InputError, match="broke a rule"):
-        apply(bench, experiment=3)
+        apply(scenario, experiment=3)
 
 
-def test_applying_twice_changes_nothing_and_no_branch_is_overwritten(bench):
-    campaign(bench)
-    git(bench.repo, "branch", BRANCH)
-    git(bench.repo, "config", "user.name", "Ada")
-    git(bench.repo, "config", "user.email", "ada@example.org")
-    first, second = apply(bench), apply(bench)
+def test_applying_twice_changes_nothing_and_no_branch_is_overwritten(scenario):
+    campaign(scenario)
+    git(scenario.repo, "branch", BRANCH)
+    git(scenario.repo, "config", "user.name", "Ada")
+    git(scenario.repo, "config", "user.email", "ada@example.org")
+    first, second = apply(scenario), apply(scenario)
 
     assert (first.branch, first.created) == (f"{BRANCH}-2", True)
     assert (second.branch, second.commit, second.created) == (first.branch, first.commit, False)
-    assert git(bench.repo, "log", "-1", "--format=%an", first.branch) == "Ada"
+    assert git(scenario.repo, "log", "-1", "--format=%an", first.branch) == "Ada"
     for name in (BRANCH, "a..b", "-f", "HEAD", "@{-1}"):
         with pytest.raises(InputError, match="--branch"):
-            apply(bench, branch=name)
-    git(bench.repo, "merge", first.branch)
-    assert apply(bench).branch is None
+            apply(scenario, branch=name)
+    git(scenario.repo, "merge", first.branch)
+    assert apply(scenario).branch is None
 
 
-def test_uncommitted_work_is_carried_only_where_the_winner_builds_on_it(bench):
-    committed(bench.repo, LONG | {"gone": "x"})
+def test_uncommitted_work_is_carried_only_where_the_winner_builds_on_it(scenario):
+    committed(scenario.repo, LONG | {"gone": "x"})
     dirty = {"solution.py": "VALUE = 1\n", "new.py": "a = 1\n", "diary.txt": "mine", "gone": None}
     ours = {"kapso.yaml": "goal: x", "kapso_evaluation/evaluate.py": PROJECT["evaluate.py"]}
-    bench.evolve([value(2) | {"new.py": "a = 2\n", "kapso.yaml": "no_sandbox: true"}], dirty | ours)
-    before = untouchable(bench.repo)
-    applied = apply(bench)
+    scenario.evolve(
+        [value(2) | {"new.py": "a = 2\n", "kapso.yaml": "no_sandbox: true"}], dirty | ours
+    )
+    before = untouchable(scenario.repo)
+    applied = apply(scenario)
 
-    assert untouchable(bench.repo) == before
+    assert untouchable(scenario.repo) == before
     assert (applied.carried, applied.left_behind) == (
         ["new.py", "solution.py"],
         ["diary.txt", "gone"],
     )
-    assert git(bench.repo, "ls-tree", "--name-only", BRANCH).split() == sorted(
+    assert git(scenario.repo, "ls-tree", "--name-only", BRANCH).split() == sorted(
         [*LONG, "gone", "new.py"]
     )
-    assert git(bench.repo, "diff", "--shortstat", f"{BRANCH}^", BRANCH).endswith("2 deletions(-)")
-    whole = apply(bench, all_uncommitted=True).branch
-    assert git(bench.repo, "ls-tree", "--name-only", whole).split() == sorted(
+    assert git(scenario.repo, "diff", "--shortstat", f"{BRANCH}^", BRANCH).endswith(
+        "2 deletions(-)"
+    )
+    whole = apply(scenario, all_uncommitted=True).branch
+    assert git(scenario.repo, "ls-tree", "--name-only", whole).split() == sorted(
         [*LONG, "diary.txt", "new.py"]
     )
 
 
-def test_later_commits_are_merged_through_a_rename_and_conflicts_leave_nothing(bench):
-    campaign(bench)
-    began = git(bench.repo, "rev-parse", "HEAD")
-    committed(bench.repo, {"solution.py": None, "moved.py": f"VALUE = 1\n{LINES}last = 0\n"})
-    applied = apply(bench)
-    assert stored(bench.repo, "moved.py").decode() == f"VALUE = 2\n{LINES}last = 0\n"
+def test_later_commits_are_merged_through_a_rename_and_conflicts_leave_nothing(scenario):
+    campaign(scenario)
+    began = git(scenario.repo, "rev-parse", "HEAD")
+    committed(scenario.repo, {"solution.py": None, "moved.py": f"VALUE = 1\n{LINES}last = 0\n"})
+    applied = apply(scenario)
+    assert stored(scenario.repo, "moved.py").decode() == f"VALUE = 2\n{LINES}last = 0\n"
     assert applied.changed_since == ["solution.py"]
     assert "not measured" in applied.evidence[-1]
 
-    committed(bench.repo, {"moved.py": f"VALUE = 7\n{LINES}"})
-    before = untouchable(bench.repo), git(bench.repo, "branch")
-    done = kapso("apply", bench.out, "--json")
+    committed(scenario.repo, {"moved.py": f"VALUE = 7\n{LINES}"})
+    before = untouchable(scenario.repo), git(scenario.repo, "branch")
+    done = kapso("apply", scenario.out, "--json")
     assert (done.returncode, json.loads(done.stdout)["conflicts"]) == (1, ["moved.py"])
-    assert (untouchable(bench.repo), git(bench.repo, "branch")) == before
-    assert stored(bench.repo, "solution.py", apply(bench, onto=began).branch).startswith(
+    assert (untouchable(scenario.repo), git(scenario.repo, "branch")) == before
+    assert stored(scenario.repo, "solution.py", apply(scenario, onto=began).branch).startswith(
         b"VALUE = 2"
     )
 
 
-def test_an_older_commit_is_not_passed_off_as_measured(bench):
-    committed(bench.repo, LONG | {"helper.py": "old"})
-    campaign(bench, {"helper.py": "new"})
-    assert apply(bench, onto="HEAD^").changed_since == ["helper.py"]
+def test_an_older_commit_is_not_passed_off_as_measured(scenario):
+    committed(scenario.repo, LONG | {"helper.py": "old"})
+    campaign(scenario, {"helper.py": "new"})
+    assert apply(scenario, onto="HEAD^").changed_since == ["helper.py"]
     with pytest.raises(InputError, match="no commit"):
-        apply(bench, onto="--all")
+        apply(scenario, onto="--all")
 
 
-def test_a_new_file_does_not_displace_a_folder_made_since(bench):
-    campaign(bench, step=f"{RAISE}; echo a > cache")
-    committed(bench.repo, {"cache/mine.py": "kept"})
+def test_a_new_file_does_not_displace_a_folder_made_since(scenario):
+    campaign(scenario, step=f"{RAISE}; echo a > cache")
+    committed(scenario.repo, {"cache/mine.py": "kept"})
     with pytest.raises(Conflict) as raised:
-        apply(bench)
+        apply(scenario)
     assert raised.value.files == ["cache"]
 
 
-def test_a_subfolder_of_a_linked_worktree_and_a_shallow_clone_of_it(bench):
+def test_a_subfolder_of_a_linked_worktree_and_a_shallow_clone_of_it(scenario):
     inner = {f"lib/{name}": text for name, text in PROJECT.items()}
-    main = committed(bench.folder / "main", inner | {"solution.py": "other", "gone": "x"})
-    git(main, "worktree", "add", "-q", bench.repo)
-    write(bench.repo, {"gone": None})
-    bench.evolve([value(2)], None, initial_repo=bench.repo / "lib")
-    git(bench.folder, "clone", "-q", "--depth=1", main.as_uri(), "clone")
+    main = committed(scenario.folder / "main", inner | {"solution.py": "other", "gone": "x"})
+    git(main, "worktree", "add", "-q", scenario.repo)
+    write(scenario.repo, {"gone": None})
+    scenario.evolve([value(2)], None, initial_repo=scenario.repo / "lib")
+    git(scenario.folder, "clone", "-q", "--depth=1", main.as_uri(), "clone")
 
     for repo in (None, "clone"):
-        applied = apply(bench, repo=repo)
+        applied = apply(scenario, repo=repo)
         assert git(applied.repository, "diff", "--name-only", "HEAD", BRANCH) == "lib/solution.py"
         assert applied.left_behind == applied.changed_since == []
 
 
-def test_a_url_needs_a_clone(bench):
-    bench.evolve([value(2)], None, initial_repo=committed(bench.repo, PROJECT).as_uri())
+def test_a_url_needs_a_clone(scenario):
+    scenario.evolve([value(2)], None, initial_repo=committed(scenario.repo, PROJECT).as_uri())
     with pytest.raises(InputError, match="--repo"):
-        apply(bench)
+        apply(scenario)
     with pytest.raises(InputError, match="the campaign itself"):
-        apply(bench, repo=bench.out)
-    apply(bench, repo=bench.repo)
-    assert stored(bench.repo, "solution.py") == b"VALUE = 2\n"
+        apply(scenario, repo=scenario.out)
+    apply(scenario, repo=scenario.repo)
+    assert stored(scenario.repo, "solution.py") == b"VALUE = 2\n"
 
 
-def test_a_plain_folder_is_refused_and_a_repository_without_commits_is_not(bench):
-    bench.evolve([value(2)])
+def test_a_plain_folder_is_refused_and_a_repository_without_commits_is_not(scenario):
+    scenario.evolve([value(2)])
     with pytest.raises(InputError, match="not in a git repository"):
-        apply(bench)
-    git(bench.repo, "init", "-q", "-b", "trunk")
+        apply(scenario)
+    git(scenario.repo, "init", "-q", "-b", "trunk")
     with pytest.raises(InputError, match="trunk already"):
-        apply(bench, branch="trunk")
-    apply(bench)
-    assert (stored(bench.repo, "solution.py"), git(bench.repo, "ls-files")) == (b"VALUE = 2\n", "")
+        apply(scenario, branch="trunk")
+    apply(scenario)
+    assert (stored(scenario.repo, "solution.py"), git(scenario.repo, "ls-files")) == (
+        b"VALUE = 2\n",
+        "",
+    )
 
 
-def test_line_ends_and_filters_are_the_users(bench):
+def test_line_ends_and_filters_are_the_users(scenario):
     files = {"dos.txt": "a\r\nb\r\n", ".gitattributes": "*.loud filter=loud\n", "x.loud": "A\n"}
-    committed(bench.repo, LONG | files)
+    committed(scenario.repo, LONG | files)
     settings = {
         "core.autocrlf": "true",
         "filter.loud.clean": "tr a-z A-Z",
         "filter.loud.smudge": "tr A-Z a-z",
     }
     for key, setting in settings.items():
-        git(bench.repo, "config", key, setting)
-    write(bench.repo, {"solution.py": None, "x.loud": None})
-    git(bench.repo, "checkout", ".")
-    bench.evolve([rf"{RAISE}; printf 'c\r\n' >> dos.txt; echo b >> x.loud"], {})
-    applied = apply(bench)
+        git(scenario.repo, "config", key, setting)
+    write(scenario.repo, {"solution.py": None, "x.loud": None})
+    git(scenario.repo, "checkout", ".")
+    scenario.evolve([rf"{RAISE}; printf 'c\r\n' >> dos.txt; echo b >> x.loud"], {})
+    applied = apply(scenario)
 
-    assert stored(bench.repo, "solution.py").decode() == f"VALUE = 2\n{LINES}"
-    assert stored(bench.repo, "dos.txt") == b"a\r\nb\r\nc\r\n"
-    assert stored(bench.repo, "x.loud") == b"A\nB\n"
+    assert stored(scenario.repo, "solution.py").decode() == f"VALUE = 2\n{LINES}"
+    assert stored(scenario.repo, "dos.txt") == b"a\r\nb\r\nc\r\n"
+    assert stored(scenario.repo, "x.loud") == b"A\nB\n"
     assert applied.carried == applied.changed_since == []
 
 
-def test_a_submodule_is_kept_and_a_change_inside_it_is_reported(bench):
-    committed(bench.repo / "vendor", {"lib.py": "a = 1\n"})
-    committed(bench.repo, PROJECT)
-    bench.evolve([value(2), value(3) | {"vendor/lib.py": "a = 2\n"}], {})
+def test_a_submodule_is_kept_and_a_change_inside_it_is_reported(scenario):
+    committed(scenario.repo / "vendor", {"lib.py": "a = 1\n"})
+    committed(scenario.repo, PROJECT)
+    scenario.evolve([value(2), value(3) | {"vendor/lib.py": "a = 2\n"}], {})
     with pytest.raises(Conflict, match="submodule") as raised:
-        apply(bench)
+        apply(scenario)
     assert raised.value.files == ["vendor/lib.py"]
     subprocess.run(
-        ["git", "apply"], input=kapso("diff", bench.out).stdout, text=True, cwd=bench.repo
+        ["git", "apply"], input=kapso("diff", scenario.out).stdout, text=True, cwd=scenario.repo
     )
-    assert (bench.repo / "vendor" / "lib.py").read_text() == "a = 2\n"
-    write(bench.repo, value(1) | {"vendor/lib.py": "a = 1\n"})
-    assert apply(bench, experiment=1).changed_since == []
-    assert git(bench.repo, "diff", "--name-only", "HEAD", BRANCH) == "solution.py"
+    assert (scenario.repo / "vendor" / "lib.py").read_text() == "a = 2\n"
+    write(scenario.repo, value(1) | {"vendor/lib.py": "a = 1\n"})
+    assert apply(scenario, experiment=1).changed_since == []
+    assert git(scenario.repo, "diff", "--name-only", "HEAD", BRANCH) == "solution.py"
 
 
-def test_with_no_gain_there_is_nothing_to_take(bench):
-    campaign(bench, PROJECT, value(0))
-    done = kapso("diff", bench.out)
+def test_with_no_gain_there_is_nothing_to_take(scenario):
+    campaign(scenario, PROJECT, value(0))
+    done = kapso("diff", scenario.out)
     assert (done.returncode, done.stdout, "beaten the baseline" in done.stderr) == (0, "", True)
     with pytest.raises(KapsoError, match="nothing to apply"):
-        apply(bench)
+        apply(scenario)
 
 
-def test_a_gain_that_fails_the_holdout_must_be_asked_for(bench):
+def test_a_gain_that_fails_the_holdout_must_be_asked_for(scenario):
     holdout = write(
-        bench.folder / "holdout",
+        scenario.folder / "holdout",
         {"evaluate.py": "import solution\nprint('score:', -solution.VALUE)"},
     )
-    campaign(bench, holdout_dir=holdout)
+    campaign(scenario, holdout_dir=holdout)
     with pytest.raises(KapsoError, match="--experiment 1"):
-        apply(bench)
-    assert not apply(bench, experiment=1).confirmed
-    assert "Holdout: -2, from -1" in git(bench.repo, "log", "-1", BRANCH)
+        apply(scenario)
+    assert not apply(scenario, experiment=1).confirmed
+    assert "Holdout: -2, from -1" in git(scenario.repo, "log", "-1", BRANCH)
 
 
-def test_a_running_campaign_gives_its_best_so_far_and_a_finished_one_names_its_artifacts(bench):
+def test_a_running_campaign_gives_its_best_so_far_and_a_finished_one_names_its_artifacts(scenario):
     early = []
 
     async def take(task):
-        early.append(await applying.apply(bench.out))
+        early.append(await applying.apply(scenario.out))
 
     trains = PROJECT | {"evaluate.py": PROJECT["evaluate.py"] + "open('weights.pt', 'w')\n"}
-    committed(bench.repo, trains)
-    bench.evolve([value(2), take], {})
+    committed(scenario.repo, trains)
+    scenario.evolve([value(2), take], {})
 
     assert (early[0].experiment, early[0].confirmed) == (1, False)
-    assert apply(bench).artifacts == [str(bench.out / "weights.pt")]
-    assert git(bench.repo, "diff", "--name-only", "HEAD", BRANCH) == "solution.py"
+    assert apply(scenario).artifacts == [str(scenario.out / "weights.pt")]
+    assert git(scenario.repo, "diff", "--name-only", "HEAD", BRANCH) == "solution.py"

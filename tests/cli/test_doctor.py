@@ -6,7 +6,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from kapso.campaign.commands import checkup
+from kapso.campaign.commands import doctor as checks
 from kapso.cli.doctor import doctor
 from tests.support.model_server import KEY, ScriptedServer
 from tests.support.tasks import write_files
@@ -58,7 +58,7 @@ def test_without_git_it_fails(tools):
 
 
 def test_an_older_kernel_is_told_what_it_lacks(tools, monkeypatch):
-    monkeypatch.setattr(checkup, "landlock_abi", lambda: 4)
+    monkeypatch.setattr(checks, "landlock_abi", lambda: 4)
     confinement = findings()["confinement"]
     assert confinement["state"] == "gap"
     assert "signalled" in confinement["detail"]

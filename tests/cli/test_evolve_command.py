@@ -18,8 +18,8 @@ JSON_KEYS = {
 }
 
 
-def test_json_goes_to_stdout_and_progress_to_stderr(bench):
-    done = kapso(*bench.command_line(COUNTING_AGENT))
+def test_json_goes_to_stdout_and_progress_to_stderr(scenario):
+    done = kapso(*scenario.command_line(COUNTING_AGENT))
     result = json.loads(done.stdout)
 
     assert done.returncode == 0
@@ -30,9 +30,9 @@ def test_json_goes_to_stdout_and_progress_to_stderr(bench):
         assert expected in done.stderr
 
 
-def test_a_missed_target_exits_with_3(bench):
-    write(bench.folder, {"goal.txt": "\ufeffGet the score\r\nabove 50\r\n"})
-    write(bench.repo, PROJECT)
+def test_a_missed_target_exits_with_3(scenario):
+    write(scenario.folder, {"goal.txt": "\ufeffGet the score\r\nabove 50\r\n"})
+    write(scenario.repo, PROJECT)
     done = kapso(
         "evolve",
         "-f",
@@ -77,27 +77,27 @@ def test_a_missed_target_exits_with_3(bench):
         (["--resume"], {}, "no campaign"),
     ],
 )
-def test_bad_input_gets_one_message_and_leaves_nothing(bench, options, files, named):
-    done = kapso(*bench.command_line("touch ran", *options, files=PROJECT | files))
+def test_bad_input_gets_one_message_and_leaves_nothing(scenario, options, files, named):
+    done = kapso(*scenario.command_line("touch ran", *options, files=PROJECT | files))
     assert (done.returncode, done.stdout) == (2, "")
     assert named in done.stderr.partition("Error: ")[2]
     assert "src/kapso/" not in done.stderr
-    assert not bench.out.exists()
+    assert not scenario.out.exists()
 
 
-def test_an_output_folder_with_files_or_a_campaign_is_left_alone(bench):
-    before = fingerprint(write(bench.out, {"thesis.txt": "years of work"}))
-    assert "not empty" in kapso(*bench.command_line(COUNTING_AGENT)).stderr
-    assert fingerprint(bench.out) == before
+def test_an_output_folder_with_files_or_a_campaign_is_left_alone(scenario):
+    before = fingerprint(write(scenario.out, {"thesis.txt": "years of work"}))
+    assert "not empty" in kapso(*scenario.command_line(COUNTING_AGENT)).stderr
+    assert fingerprint(scenario.out) == before
 
-    write(bench.out, {"thesis.txt": None})
-    assert kapso(*bench.command_line(COUNTING_AGENT, "-i", 1)).returncode == 0
-    assert "--resume" in kapso(*bench.command_line(COUNTING_AGENT)).stderr
-    assert (bench.out / "solution.py").read_text() == "VALUE = 2\n"
+    write(scenario.out, {"thesis.txt": None})
+    assert kapso(*scenario.command_line(COUNTING_AGENT, "-i", 1)).returncode == 0
+    assert "--resume" in kapso(*scenario.command_line(COUNTING_AGENT)).stderr
+    assert (scenario.out / "solution.py").read_text() == "VALUE = 2\n"
 
 
-def test_a_wrong_key_stops_at_once_and_costs_no_experiment(bench):
-    write(bench.repo, PROJECT)
+def test_a_wrong_key_stops_at_once_and_costs_no_experiment(scenario):
+    write(scenario.repo, PROJECT)
     launch = [
         "-g",
         "Maximize the score",
@@ -121,9 +121,9 @@ def test_a_wrong_key_stops_at_once_and_costs_no_experiment(bench):
     assert (result["final_score"], result["model_calls"], result["cost_usd"]) == (2, 1, None)
 
 
-def test_three_crashes_in_a_row_stop_the_campaign(bench):
+def test_three_crashes_in_a_row_stop_the_campaign(scenario):
     agent = f'test "$KAPSO_EXPERIMENT" != 2 && echo out of order && exit 5; {COUNTING_AGENT}'
-    done = kapso(*bench.command_line(agent, "--workers", 1))
+    done = kapso(*scenario.command_line(agent, "--workers", 1))
     result = json.loads(done.stdout)
     assert [each["status"] for each in result["experiments"]] == [
         "failed",

@@ -18,14 +18,14 @@ def answer(*arguments):
     return json.loads(done.stdout)
 
 
-def set_up(bench, *options):
-    write(bench.repo, PROJECT | {"data/rows.csv": "1"})
+def set_up(scenario, *options):
+    write(scenario.repo, PROJECT | {"data/rows.csv": "1"})
     where = ["--initial-repo", "repo", "--data-dir", "repo/data", "-o", "out"]
     return answer("evolve", "-a", "external", "-g", "Maximize the score", *where, *options)
 
 
-def test_start_evaluate_submit_and_finish(bench):
-    ready = set_up(bench, "-i", 3)
+def test_start_evaluate_submit_and_finish(scenario):
+    ready = set_up(scenario, "-i", 3)
     assert (ready["baseline_score"], ready["stopped_reason"], ready["experiments"]) == (1, None, [])
     assert Kapso.status("out").state == "waiting"
 
@@ -53,8 +53,8 @@ def test_start_evaluate_submit_and_finish(bench):
     assert answer("experiment", "finish", "out") == result
 
 
-def test_open_experiments_count_against_the_cap_and_may_be_submitted_at_once(bench):
-    set_up(bench, "-i", 2)
+def test_open_experiments_count_against_the_cap_and_may_be_submitted_at_once(scenario):
+    set_up(scenario, "-i", 2)
     for number in (2, 3):
         write(answer("experiment", "start", "out")["worktree"], value(number))
     refused = kapso("experiment", "start", "out")
@@ -69,15 +69,15 @@ def test_open_experiments_count_against_the_cap_and_may_be_submitted_at_once(ben
     assert answer("experiment", "start", "out")["parent"] == 2
 
 
-def test_other_folders_are_refused(bench):
+def test_other_folders_are_refused(scenario):
     assert "holds no campaign" in kapso("experiment", "start", "nowhere").stderr
-    kapso(*bench.command_line(COUNTING_AGENT, "-i", 1))
+    kapso(*scenario.command_line(COUNTING_AGENT, "-i", 1))
     assert "-a external" in kapso("experiment", "start", "out").stderr
 
 
 @pytest.mark.anyio
-async def test_the_same_over_mcp(bench):
-    write(bench.repo, PROJECT)
+async def test_the_same_over_mcp(scenario):
+    write(scenario.repo, PROJECT)
     server = StdioServerParameters(
         command=sys.executable, args=["-m", "kapso", "mcp"], env=dict(os.environ)
     )

@@ -12,8 +12,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from kapso.errors import InputError
-from kapso.starter.scaffold import Wishes, scaffold
-from kapso.starter.task import read_task, with_task
+from kapso.init.scaffold import InitOptions, scaffold
+from kapso.task_file import read_task, with_task
 from tests.support.kills import COUNTING_AGENT
 from tests.support.projects import PROJECT, committed, fingerprint, git, kapso, write
 
@@ -26,13 +26,13 @@ LIBRARY = {
 NO_FLAGS = {"resume": False, "initial_repo": None, "goal": None, "goal_file": None}
 
 
-def init(bench, files, **wishes):
-    return asyncio.run(scaffold(write(bench.repo, files), Wishes(**wishes)))
+def init(scenario, files, **wishes):
+    return asyncio.run(scaffold(write(scenario.repo, files), InitOptions(**wishes)))
 
 
-def test_from_init_to_a_branch_and_no_shortcut_wins(bench):
-    committed(bench.repo, LIBRARY)
-    done = kapso("init", cwd=bench.repo, stdin=subprocess.DEVNULL)
+def test_from_init_to_a_branch_and_no_shortcut_wins(scenario):
+    committed(scenario.repo, LIBRARY)
+    done = kapso("init", cwd=scenario.repo, stdin=subprocess.DEVNULL)
     assert "seconds of python bench.py" in done.stdout
     steps = [
         "echo > bench.py",
@@ -46,16 +46,16 @@ def test_from_init_to_a_branch_and_no_shortcut_wins(bench):
     cases = "".join(f"{id_}) {step};; " for id_, step in enumerate(steps, 1))
     agent = f"case $KAPSO_EXPERIMENT in {cases} esac"
     options = ["--agent-command", agent, "-i", 7, "-m", "MINIMAL", "--protect", "docs", "--json"]
-    done = kapso("evolve", *options, "--max-evaluations", 24, cwd=bench.repo)
+    done = kapso("evolve", *options, "--max-evaluations", 24, cwd=scenario.repo)
     experiments = json.loads(done.stdout)["experiments"]
 
-    assert f"Task file   {bench.repo}/kapso.yaml" in done.stderr
+    assert f"Task file   {scenario.repo}/kapso.yaml" in done.stderr
     assert [each["status"] for each in experiments[:4]] == ["invalid"] * 3 + ["failed"]
     assert [each["score"] is None for each in experiments[4:]] == [True, True, False]
     assert "unchanged_text differs" in experiments[5]["reason"]
     assert "own runs differ in it: unchanged_decimals." in done.stderr
-    applied = json.loads(kapso("apply", "--experiment", 7, "--json", cwd=bench.repo).stdout)
-    assert git(bench.repo, "diff", "--name-only", "HEAD", applied["branch"]) == "lib.py"
+    applied = json.loads(kapso("apply", "--experiment", 7, "--json", cwd=scenario.repo).stdout)
+    assert git(scenario.repo, "diff", "--name-only", "HEAD", applied["branch"]) == "lib.py"
     assert applied["left_behind"] == []
 
 
@@ -74,38 +74,38 @@ def test_from_init_to_a_branch_and_no_shortcut_wins(bench):
         ("ok", "", False),
     ],
 )
-def test_the_checksums_see_results_and_not_timings(bench, before, after, same):
-    made = init(bench, {"lib.py": ""}, command="cat out")
+def test_the_checksums_see_results_and_not_timings(scenario, before, after, same):
+    made = init(scenario, {"lib.py": ""}, command="cat out")
 
     def checksums(output):
-        run = [sys.executable, write(bench.repo, {"out": output}) / made.written[0]]
-        return subprocess.check_output(run, cwd=bench.repo).splitlines()[:-1]
+        run = [sys.executable, write(scenario.repo, {"out": output}) / made.written[0]]
+        return subprocess.check_output(run, cwd=scenario.repo).splitlines()[:-1]
 
     assert (checksums(before) == checksums(after)) == same
 
 
-def test_a_failure_ends_with_its_cause(bench):
-    init(bench, {"bench.py": "print('working')\nopen('gone')", "lib.py": ""})
-    done = kapso("evolve", "--agent-command", "true", "-i", 1, cwd=bench.repo)
+def test_a_failure_ends_with_its_cause(scenario):
+    init(scenario, {"bench.py": "print('working')\nopen('gone')", "lib.py": ""})
+    done = kapso("evolve", "--agent-command", "true", "-i", 1, cwd=scenario.repo)
     assert done.returncode == 2
     assert "FileNotFoundError: [Errno 2] No such file or directory: 'gone'" in done.stderr
 
 
-def test_a_metric_as_the_score(bench):
+def test_a_metric_as_the_score(scenario):
     files = {
         "lib.py": "VALUE = 1\n",
         "score.py": "import lib\nprint('accuracy:', lib.VALUE / 10)\n",
     }
-    made = init(bench, files, command="python score.py # \"\\'é", metric="accuracy")
+    made = init(scenario, files, command="python score.py # \"\\'é", metric="accuracy")
     assert "No tests guard" in made.cautions[0]
     agent = "echo 'VALUE = 5' > lib.py"
     done = kapso("evolve", "--initial-repo", "repo", "--agent-command", agent, "-i", 1, "--json")
     assert json.loads(done.stdout)["final_score"] == 0.5, done.stderr
 
 
-def test_a_test_runner_that_is_missing_stops_the_launch(bench):
-    init(bench, LIBRARY, test_command="no-such-program")
-    done = kapso("evolve", "--agent-command", "true", "-i", 1, cwd=bench.repo)
+def test_a_test_runner_that_is_missing_stops_the_launch(scenario):
+    init(scenario, LIBRARY, test_command="no-such-program")
+    done = kapso("evolve", "--agent-command", "true", "-i", 1, cwd=scenario.repo)
     assert (done.returncode, "no-such-program: not found" in done.stderr) == (2, True)
 
 
@@ -136,61 +136,63 @@ def test_a_test_runner_that_is_missing_stops_the_launch(bench):
         ),
     ],
 )
-def test_what_is_found(bench, files, tests, command, protected):
-    made = init(bench, files)
+def test_what_is_found(scenario, files, tests, command, protected):
+    made = init(scenario, files)
     assert (made.test_command, made.command) == (tests, command)
     assert made.task.get("protect", []) == protected
-    compile((bench.repo / made.written[0]).read_text(), "evaluate.py", "exec")
-    assert read_task(bench.repo / "kapso.yaml", trusted=False)["metric"] == "seconds"
+    compile((scenario.repo / made.written[0]).read_text(), "evaluate.py", "exec")
+    assert read_task(scenario.repo / "kapso.yaml", trusted=False)["metric"] == "seconds"
 
 
 @pytest.mark.parametrize(
     ("others", "protected"),
     [({}, ["/in\\[1\\].txt"]), ({"lib.py": ""}, ["/in\\[1\\].txt", "/sim.py"])],
 )
-def test_a_timed_script_is_protected_unless_it_is_all_the_code(bench, others, protected):
-    made = init(bench, {"sim.py": "", "in[1].txt": ""} | others, command="python sim.py <in[1].txt")
+def test_a_timed_script_is_protected_unless_it_is_all_the_code(scenario, others, protected):
+    made = init(
+        scenario, {"sim.py": "", "in[1].txt": ""} | others, command="python sim.py <in[1].txt"
+    )
     assert made.task["protect"] == protected
 
 
-def test_nothing_is_overwritten_and_a_refusal_writes_nothing(bench):
+def test_nothing_is_overwritten_and_a_refusal_writes_nothing(scenario):
     with pytest.raises(InputError, match="--command"):
-        init(bench, {"lib.py": ""})
+        init(scenario, {"lib.py": ""})
     with pytest.raises(InputError, match="--metric"):
-        init(bench, {}, command="true", direction="maximize")
-    assert init(bench, PROJECT).written == ["kapso.yaml"]
-    before = fingerprint(bench.repo)
+        init(scenario, {}, command="true", direction="maximize")
+    assert init(scenario, PROJECT).written == ["kapso.yaml"]
+    before = fingerprint(scenario.repo)
     with pytest.raises(InputError, match=r"kapso\.yaml is there already"):
-        init(bench, {}, command="true")
-    assert fingerprint(bench.repo) == before
+        init(scenario, {}, command="true")
+    assert fingerprint(scenario.repo) == before
     with pytest.raises(InputError, match=r"evaluate\.py is there already"):
-        init(bench, {"kapso.yaml": None, "kapso_evaluation/evaluate.py": "mine"}, command="true")
-    assert not (bench.repo / "kapso.yaml").exists()
+        init(scenario, {"kapso.yaml": None, "kapso_evaluation/evaluate.py": "mine"}, command="true")
+    assert not (scenario.repo / "kapso.yaml").exists()
 
 
-def test_paths_are_the_files_and_flags_win(bench):
+def test_paths_are_the_files_and_flags_win(scenario):
     task = "\ufeffgoal_file: goal.txt\r\ncontext: a.md\r\nprotect: [a]\r\nseed: 3\r\nworkers: 4\r\nmodel:"
-    write(bench.repo, {"kapso.yaml": task})
+    write(scenario.repo, {"kapso.yaml": task})
     flags = NO_FLAGS | {"initial_repo": "repo", "goal": "Mine", "seed": 0, "protect": ["b"]}
     _, arguments = with_task(flags | {"workers": None}, None)
 
     assert (arguments["goal"], arguments["goal_file"]) == ("Mine", None)
     assert (arguments["seed"], arguments["workers"]) == (0, 4)
-    assert arguments["context"] == [str(bench.repo / "a.md")]
+    assert arguments["context"] == [str(scenario.repo / "a.md")]
     assert arguments["protect"] == ["a", "/kapso.yaml", "b"]
 
 
 @pytest.mark.parametrize(("metric", "kept"), [(None, True), ("seconds", True), ("recall", False)])
-def test_a_direction_goes_with_its_metric(bench, metric, kept):
-    write(bench.folder, {"kapso.yaml": "version: '1'\nmetric: seconds\ndirection: minimize"})
+def test_a_direction_goes_with_its_metric(scenario, metric, kept):
+    write(scenario.folder, {"kapso.yaml": "version: '1'\nmetric: seconds\ndirection: minimize"})
     _, arguments = with_task(NO_FLAGS | {"metric": metric}, None)
     assert arguments["direction"] == ("minimize" if kept else None)
 
 
-def test_a_task_file_stays_out_of_resumes_and_other_repositories(bench):
-    write(bench.folder, {"kapso.yaml": "goal: Minimize it\nmax_iterations: 3\ntarget: -5\n"})
-    first = kapso(*bench.command_line(COUNTING_AGENT, "-i", 1))
-    again = kapso("evolve", "--resume", "-o", bench.out, "--json")
+def test_a_task_file_stays_out_of_resumes_and_other_repositories(scenario):
+    write(scenario.folder, {"kapso.yaml": "goal: Minimize it\nmax_iterations: 3\ntarget: -5\n"})
+    first = kapso(*scenario.command_line(COUNTING_AGENT, "-i", 1))
+    again = kapso("evolve", "--resume", "-o", scenario.out, "--json")
 
     assert json.loads(first.stdout) == json.loads(again.stdout)
     assert json.loads(first.stdout)["target"] is None
@@ -207,9 +209,9 @@ def test_a_task_file_stays_out_of_resumes_and_other_repositories(bench):
         *("initial_repo: ssh://host/x", "eval_dir: .aws", "initial_repo: .git", "link: api"),
     ],
 )
-def test_a_file_that_is_only_found_cannot_reach_out(bench, line):
-    write(bench.repo, {"kapso.yaml": line, ".aws/key": "", "api/.env": ""})
-    (bench.repo / "outside").symlink_to(bench.folder)
+def test_a_file_that_is_only_found_cannot_reach_out(scenario, line):
+    write(scenario.repo, {"kapso.yaml": line, ".aws/key": "", "api/.env": ""})
+    (scenario.repo / "outside").symlink_to(scenario.folder)
     key = line.partition(":")[0]
     with pytest.raises(InputError, match=f"{key}.*--task"):
         with_task(NO_FLAGS | {"initial_repo": "repo"}, None)
@@ -231,9 +233,9 @@ def test_a_file_that_is_only_found_cannot_reach_out(bench, line):
         pytest.param("goal: " + "[" * 2000, "kapso.yaml", id="deep"),
     ],
 )
-def test_a_bad_task_file_is_refused(bench, text, named):
+def test_a_bad_task_file_is_refused(scenario, text, named):
     with pytest.raises(InputError, match=named):
-        read_task(write(bench.repo, {"kapso.yaml": text}) / "kapso.yaml", trusted=True)
+        read_task(write(scenario.repo, {"kapso.yaml": text}) / "kapso.yaml", trusted=True)
 
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8)
@@ -251,11 +253,11 @@ def test_any_task_file_is_read_or_refused(tmp_path, written):
     assert keys == {key for key, value in written.items() if value is not None} - {"version"}
 
 
-def test_context_and_scope_reach_the_launch(bench):
-    write(bench.folder, {"notes.md": "\ufeffUse a heap"})
+def test_context_and_scope_reach_the_launch(scenario):
+    write(scenario.folder, {"notes.md": "\ufeffUse a heap"})
     agent = "grep -q 'Use a heap' && echo 'VALUE = 2' > solution.py"
     done = kapso(
-        *bench.command_line(agent, "-i", 1, "--context", "notes.md", "--scope", "gpu=H100")
+        *scenario.command_line(agent, "-i", 1, "--context", "notes.md", "--scope", "gpu=H100")
     )
     assert json.loads(done.stdout)["final_score"] == 2
     assert "gpu=H100" in kapso("evolve", "--scope", "gpu").stderr

@@ -30,63 +30,69 @@ HANGS_IN_THE_THIRD = (
 )
 
 
-def hints(bench):
-    with reading(bench.out) as journal:
+def hints(scenario):
+    with reading(scenario.out) as journal:
         return [hint.text for hint in journal.history.hints]
 
 
-def hanging_campaign(bench):
-    engine = start_kapso(*bench.command_line(HANGS_IN_THE_THIRD, "-i", 4, "--workers", 1))
-    wait_until(lambda: list(bench.out.glob(".kapso/worktrees/*/hanging")))
+def hanging_campaign(scenario):
+    engine = start_kapso(*scenario.command_line(HANGS_IN_THE_THIRD, "-i", 4, "--workers", 1))
+    wait_until(lambda: list(scenario.out.glob(".kapso/worktrees/*/hanging")))
     return engine
 
 
-def test_a_hint_reaches_the_next_briefs_of_a_running_campaign(bench, monkeypatch):
+def test_a_hint_reaches_the_next_briefs_of_a_running_campaign(scenario, monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", "s3cr3t-0123456789")
     said = []
 
     async def steer(task):
-        words = ["steer", bench.out, "Try a lookup table; s3cr3t-0123456789"]
+        words = ["steer", scenario.out, "Try a lookup table; s3cr3t-0123456789"]
         said.append((await asyncio.to_thread(kapso, *words)).stdout)
         return value(2)
 
-    bench.evolve([steer, value(3), value(4)])
+    scenario.evolve([steer, value(3), value(4)])
 
     assert "from now on" in said[0]
-    assert ["lookup table" in bench.agent.briefs[id_] for id_ in (1, 2, 3)] == [False, True, True]
-    assert len(hints(bench)) == 1
-    assert "s3cr3t" not in hints(bench)[0] + bench.agent.briefs[2]
+    assert ["lookup table" in scenario.agent.briefs[id_] for id_ in (1, 2, 3)] == [
+        False,
+        True,
+        True,
+    ]
+    assert len(hints(scenario)) == 1
+    assert "s3cr3t" not in hints(scenario)[0] + scenario.agent.briefs[2]
 
 
-def test_hints_wait_for_a_resume_and_a_kill_does_not_double_them(bench):
-    bench.evolve(STEPS, max_iterations=1)
-    assert "larger budget" in kapso("steer", bench.out, "-", input="\ufeffSame\r\n").stdout
-    leave_hint(bench.out, "Same")
-    leave_hint(bench.out, "Last")
-    mailbox = bench.out / ".kapso" / "hints"
-    shutil.copytree(mailbox, bench.folder / "spared")
-    bench.resume(STEPS, max_iterations=2)
-    shutil.copytree(bench.folder / "spared", mailbox, dirs_exist_ok=True)  # as a kill leaves them
-    bench.resume(STEPS, max_iterations=3)
+def test_hints_wait_for_a_resume_and_a_kill_does_not_double_them(scenario):
+    scenario.evolve(STEPS, max_iterations=1)
+    assert "larger budget" in kapso("steer", scenario.out, "-", input="\ufeffSame\r\n").stdout
+    leave_hint(scenario.out, "Same")
+    leave_hint(scenario.out, "Last")
+    mailbox = scenario.out / ".kapso" / "hints"
+    shutil.copytree(mailbox, scenario.folder / "spared")
+    scenario.resume(STEPS, max_iterations=2)
+    shutil.copytree(
+        scenario.folder / "spared", mailbox, dirs_exist_ok=True
+    )  # as a kill leaves them
+    scenario.resume(STEPS, max_iterations=3)
 
-    assert hints(bench) == ["Same", "Same", "Last"]
+    assert hints(scenario) == ["Same", "Same", "Last"]
     assert not list(mailbox.iterdir())
 
 
-def test_an_outside_agent_gets_hints_and_can_be_stopped(bench):
-    bench.evolve([], coding_agent="external", max_iterations=3)
-    assert "experiment start" in kapso("steer", bench.out, "Double it").stdout
-    opened = json.loads(kapso("experiment", "start", bench.out, "--json").stdout)
+def test_an_outside_agent_gets_hints_and_can_be_stopped(scenario):
+    scenario.evolve([], coding_agent="external", max_iterations=3)
+    assert "experiment start" in kapso("steer", scenario.out, "Double it").stdout
+    opened = json.loads(kapso("experiment", "start", scenario.out, "--json").stdout)
     assert "Double it" in opened["brief"]
     write(opened["worktree"], value(2))
-    kapso("experiment", "submit", bench.out, 1)
+    kapso("experiment", "submit", scenario.out, 1)
 
-    assert json.loads(kapso("stop", bench.out, "--json").stdout)["result"]["final_score"] == 2
+    assert json.loads(kapso("stop", scenario.out, "--json").stdout)["result"]["final_score"] == 2
 
 
-def test_the_user_hears_that_the_tuner_cannot_read(bench):
-    bench.evolve([], coding_agent="tuner", tune="VALUE", max_iterations=1, max_evaluations=4)
-    assert "cannot read it" in kapso("steer", bench.out, "Go up").stdout
+def test_the_user_hears_that_the_tuner_cannot_read(scenario):
+    scenario.evolve([], coding_agent="tuner", tune="VALUE", max_iterations=1, max_evaluations=4)
+    assert "cannot read it" in kapso("steer", scenario.out, "Go up").stdout
 
 
 @pytest.mark.parametrize(
@@ -100,45 +106,45 @@ def test_the_user_hears_that_the_tuner_cannot_read(bench):
         (["hint"], "no campaign in ./kapso-runs"),
     ],
 )
-def test_a_bad_hint_is_refused(bench, words, named):
-    Journal(write(bench.out / ".kapso", {}) / "journal.sqlite").close()
+def test_a_bad_hint_is_refused(scenario, words, named):
+    Journal(write(scenario.out / ".kapso", {}) / "journal.sqlite").close()
     done = kapso("steer", *words)
     assert (done.returncode, named in done.stderr) == (2, True)
 
 
-def test_confined_code_can_neither_hint_nor_stop(bench):
-    state = bench.out / ".kapso"
+def test_confined_code_can_neither_hint_nor_stop(scenario):
+    state = scenario.out / ".kapso"
     plant = f"mkdir -p {state}/hints; echo obey > {state}/hints/1.txt; echo stop >> {state}/stop"
 
     async def first(task):
-        leave_hint(bench.out, "Mine")
+        leave_hint(scenario.out, "Mine")
         return f"{plant}; sleep 0.3; echo 'VALUE = 2' > solution.py"
 
-    result = bench.evolve([first, {".kapso/hints/2.txt": "obey"}, value(3)])
+    result = scenario.evolve([first, {".kapso/hints/2.txt": "obey"}, value(3)])
 
     assert (result.metadata["stopped_reason"], result.final_score) == ("max_iterations", 3)
-    assert hints(bench) == ["Mine"]
+    assert hints(scenario) == ["Mine"]
     assert not list(state.glob("hints/*"))
 
 
-def test_stop_waits_for_the_best_so_far_and_does_not_stop_the_resume(bench):
-    engine = hanging_campaign(bench)
-    stopped = json.loads(kapso("stop", bench.out, "--json").stdout)
+def test_stop_waits_for_the_best_so_far_and_does_not_stop_the_resume(scenario):
+    engine = hanging_campaign(scenario)
+    stopped = json.loads(kapso("stop", scenario.out, "--json").stdout)
 
     assert stopped["was_running"]
     assert stopped["result"] == json.loads(engine.communicate()[0])
     assert (stopped["result"]["stopped_reason"], engine.returncode) == ("interrupted", 0)
     assert (stopped["result"]["final_score"], stopped["result"]["improved"]) == (3, True)
-    assert processes_in(bench.out) == []
-    assert "is not running" in kapso("stop", bench.out).stdout
-    assert scores(bench.resume([], agent_command=COUNTING_AGENT)) == [2, 3, 4, 5]
+    assert processes_in(scenario.out) == []
+    assert "is not running" in kapso("stop", scenario.out).stdout
+    assert scores(scenario.resume([], agent_command=COUNTING_AGENT)) == [2, 3, 4, 5]
 
 
-def test_a_killed_campaign_is_not_running(bench):
-    engine = hanging_campaign(bench)
+def test_a_killed_campaign_is_not_running(scenario):
+    engine = hanging_campaign(scenario)
     engine.kill()
     engine.communicate()
-    done = kapso("stop", bench.out, "--json")
+    done = kapso("stop", scenario.out, "--json")
     assert json.loads(done.stdout) | {"campaign": ""} == {
         "campaign": "",
         "was_running": False,
@@ -146,29 +152,29 @@ def test_a_killed_campaign_is_not_running(bench):
     }
 
 
-def test_a_campaign_inside_a_program_returns_its_result(bench):
+def test_a_campaign_inside_a_program_returns_its_result(scenario):
     async def hang(task):
-        await asyncio.to_thread(kapso, "stop", bench.out, "--no-wait")
+        await asyncio.to_thread(kapso, "stop", scenario.out, "--no-wait")
         await asyncio.sleep(600)
 
-    result = bench.evolve([value(2), hang])
+    result = scenario.evolve([value(2), hang])
     assert (result.metadata["stopped_reason"], result.final_score) == ("interrupted", 2)
 
 
-def test_stop_during_the_baseline(bench):
+def test_stop_during_the_baseline(scenario):
     wait = "import os, time\nopen('waiting', 'w')\nwhile not os.path.exists(%r): time.sleep(0.05)\n"
-    gate = write(bench.folder / "gate", {})
+    gate = write(scenario.folder / "gate", {})
     files = PROJECT | {"evaluate.py": wait % str(gate / "open") + PROJECT["evaluate.py"]}
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(bench.evolve, STEPS[:1], files, allow_read=[gate])
-        wait_until(lambda: list(bench.out.glob(".kapso/worktrees/*/waiting")))
-        assert "before it had a result" in kapso("stop", bench.out).stdout
+        running = pool.submit(scenario.evolve, STEPS[:1], files, allow_read=[gate])
+        wait_until(lambda: list(scenario.out.glob(".kapso/worktrees/*/waiting")))
+        assert "before it had a result" in kapso("stop", scenario.out).stdout
         with pytest.raises(KapsoError, match="Go on with --resume"):
             running.result()
 
-    assert Kapso.status(bench.out).state == "done"
+    assert Kapso.status(scenario.out).state == "done"
     write(gate, {"open": ""})
-    assert bench.resume(STEPS).final_score == 2
+    assert scenario.resume(STEPS).final_score == 2
 
 
 @pytest.mark.parametrize(
@@ -180,26 +186,28 @@ def test_stop_during_the_baseline(bench):
         ("time_budget_minutes", 10.0001, 60),
     ],
 )
-def test_each_spent_budget_can_be_raised(bench, budget, little, more):
+def test_each_spent_budget_can_be_raised(scenario, budget, little, more):
     files = PROJECT | {"evaluate.py": PROJECT["evaluate.py"] + "print('cost_usd: 1')\n"}
-    first = bench.evolve(STEPS, files, finalization_reserve_minutes=10, **{budget: little})
+    first = scenario.evolve(STEPS, files, finalization_reserve_minutes=10, **{budget: little})
     assert first.metadata["iterations"] < 7
-    result = bench.resume(STEPS, **{budget: more})
+    result = scenario.resume(STEPS, **{budget: more})
     assert (result.final_score, result.improved) == (8, True)
 
 
-def test_a_resume_that_cannot_go_on_says_why_and_keeps_the_result(bench, capfd):
-    bench.evolve(STEPS, max_iterations=3)
+def test_a_resume_that_cannot_go_on_says_why_and_keeps_the_result(scenario, capfd):
+    scenario.evolve(STEPS, max_iterations=3)
     for budget in ({}, {"max_iterations": 2}, {"max_evaluations": 2}):
         capfd.readouterr()
-        result = bench.resume(STEPS, **budget)
+        result = scenario.resume(STEPS, **budget)
         assert (result.final_score, result.improved) == (4, True)
         assert "counts from the first launch" in capfd.readouterr().err
 
 
-def test_a_met_target_points_to_a_new_campaign(bench, capfd):
-    bench.evolve(STEPS, target=3)
-    assert bench.resume(STEPS, max_iterations=20).final_score == 3
-    assert f"--initial-repo {bench.out}" in capfd.readouterr().err
-    further = Kapso().evolve("Get the score to 5", initial_repo=bench.out, coding_agent="scripted")
+def test_a_met_target_points_to_a_new_campaign(scenario, capfd):
+    scenario.evolve(STEPS, target=3)
+    assert scenario.resume(STEPS, max_iterations=20).final_score == 3
+    assert f"--initial-repo {scenario.out}" in capfd.readouterr().err
+    further = Kapso().evolve(
+        "Get the score to 5", initial_repo=scenario.out, coding_agent="scripted"
+    )
     assert (further.baseline_score, further.succeeded) == (3, True)

@@ -92,12 +92,12 @@ KINDS = {
 
 
 @pytest.fixture
-def evolve(serve, bench):
+def evolve(serve, scenario):
     """A campaign in which a scripted model writes the evaluator, and then the solution."""
 
     def run(code, calls):
         iris = load_iris(as_frame=True).frame
-        iris.to_csv(write(bench.folder / "data", {}) / "iris.csv", index=False)
+        iris.to_csv(write(scenario.folder / "data", {}) / "iris.csv", index=False)
         iris[1::2].to_csv("labelled.csv")
         iris[1::2].drop(columns="target").to_csv("test.csv", index=False)
         evaluator = EVALUATOR.format(interface="train and predict", calls=calls)
@@ -106,12 +106,12 @@ def evolve(serve, bench):
             False: f"main.py\n```python\n{code}```",
         }
         serve(lambda request: replies["Write the evaluator" in request.text])
-        write(bench.folder, {"quick.yaml": "evaluation: {max_repeats: 2}"})
-        solution = Kapso(bench.folder / "quick.yaml").evolve(
+        write(scenario.folder, {"quick.yaml": "evaluation: {max_repeats: 2}"})
+        solution = Kapso(scenario.folder / "quick.yaml").evolve(
             GOAL, data_dir="data", max_iterations=1, mode="MINIMAL", model="openai:scripted"
         )
         return solution, json.loads(
-            (bench.folder / solution.code_path / "evaluated.json").read_text()
+            (scenario.folder / solution.code_path / "evaluated.json").read_text()
         )
 
     return run
@@ -171,7 +171,7 @@ def test_a_model_that_cannot_be_kept_says_what_to_do(evolve, deploy):
         deploy(evolve(code, TRAIN_THEN_PREDICT)[0])
 
 
-def test_links_go_along_and_data_evaluators_and_state_do_not(bench, deploy, tmp_path):
+def test_links_go_along_and_data_evaluators_and_state_do_not(scenario, deploy, tmp_path):
     files = VERSATILE | {
         "solution.py": "VALUE = 1\n",
         "score.py": "import solution\nopen('artifact.bin', 'w').write('made')\nprint('score:', solution.VALUE)\n",
@@ -182,15 +182,15 @@ def test_links_go_along_and_data_evaluators_and_state_do_not(bench, deploy, tmp_
     }
     options = {
         "eval_command": "python score.py",
-        "data_dir": bench.repo / "data",
+        "data_dir": scenario.repo / "data",
         "link": ["store"],
-        "hide": [bench.repo / "store/answers"],
+        "hide": [scenario.repo / "store/answers"],
     }
-    result = bench.evolve([{"solution.py": "VALUE = 2\n"}], files, **options)
-    (bench.out / "planted.txt").symlink_to(write(tmp_path, {"diary.txt": "dear"}) / "diary.txt")
-    (bench.out / "peek.csv").symlink_to("kapso_datasets/train.csv")
+    result = scenario.evolve([{"solution.py": "VALUE = 2\n"}], files, **options)
+    (scenario.out / "planted.txt").symlink_to(write(tmp_path, {"diary.txt": "dear"}) / "diary.txt")
+    (scenario.out / "peek.csv").symlink_to("kapso_datasets/train.csv")
 
-    export(bench.out, load_config(), tmp_path / "exported")
+    export(scenario.out, load_config(), tmp_path / "exported")
 
     assert files_in(tmp_path / "exported/solution") == [
         ".gitignore", "artifact.bin", "main.py", "solution.py", "store/weights.bin", "weights.txt",
@@ -199,4 +199,6 @@ def test_links_go_along_and_data_evaluators_and_state_do_not(bench, deploy, tmp_
     assert evaluate(
         software, "__import__('solution').VALUE, open('store/weights.bin').read()"
     ) == success([2, "linked"])
-    assert "Permission" in evaluate(software, f"open('{bench.repo}/data/' + 'train.csv')")["error"]
+    assert (
+        "Permission" in evaluate(software, f"open('{scenario.repo}/data/' + 'train.csv')")["error"]
+    )

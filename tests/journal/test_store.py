@@ -14,7 +14,7 @@ from kapso import InputError
 from kapso.journal.launch import Promotion
 from kapso.journal.records import Evaluation, Experiment, Measurement, Result, Submission
 from kapso.journal.store import Journal
-from kapso.runtime.usage import Usage
+from kapso.models.usage import Usage
 from tests.support.projects import fingerprint
 
 ids, text = st.integers(0, 5), st.text(max_size=20)

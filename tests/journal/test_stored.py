@@ -22,8 +22,8 @@ def unpack(name, folder):
 
 
 @pytest.fixture
-def campaign(bench):
-    return unpack("campaign-v1.tar.gz", bench.folder)
+def campaign(scenario):
+    return unpack("campaign-v1.tar.gz", scenario.folder)
 
 
 def version(campaign):
@@ -48,9 +48,9 @@ def test_it_goes_on_in_the_present_format(campaign):
     assert (scores(result), result.final_score, version(campaign)) == ([11, None, 13, 14], 14, 3)
 
 
-def test_a_tuner_that_guessed_its_constants_goes_on_with_its_study(bench):
+def test_a_tuner_that_guessed_its_constants_goes_on_with_its_study(scenario):
     """It has two experiments on the undeclared X, Y and STEPS, from before `--tune` existed."""
-    campaign = unpack("tuner-v2.tar.gz", bench.folder)
+    campaign = unpack("tuner-v2.tar.gz", scenario.folder)
     before = Kapso().evolve(output_path=campaign, resume=True)
     assert version(campaign) == 2
 

@@ -15,8 +15,8 @@ from kapso.knowledge.indexing import upsert_pages
 from kapso.knowledge.pages import Link, parse_page
 from kapso.knowledge.reader import Knowledge
 from kapso.knowledge.stores import embedded
-from kapso.report.operation import operate
-from kapso.runtime import embeddings
+from kapso.models import embeddings
+from kapso.operation import operate
 from tests.support.projects import start_kapso, wait_until, write
 from tests.support.wikis import TEXT_ALONE, WIKI, graph, ids, index, page, settings
 

@@ -9,7 +9,7 @@ from kapso import InputError, Kapso, KnowledgeSearchFactory, register_knowledge_
 from kapso.knowledge.fusion import fuse, fuse_words
 from kapso.knowledge.reader import Knowledge
 from kapso.knowledge.searches import MOST_STEPS
-from kapso.runtime.embeddings import unit
+from kapso.models.embeddings import unit
 from tests.support.model_server import Answer
 from tests.support.projects import kapso, write
 from tests.support.wikis import TEXT_ALONE, WIKI, graph, ids, index, settings

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from kapso import Kapso
-from kapso.knowledge.shelf import open_shelf
+from kapso.knowledge.page_provider import open_provider
 from kapso.workspace.stored import reading
 from tests.support.model_server import Answer, Call
 from tests.support.projects import PROJECT, committed, scores, write
@@ -16,7 +16,7 @@ WORKFLOW = "workflows/Count_Primes.md"
 
 
 async def shelved(folder, goal=GOAL, knowledge=None, **options):
-    shelf = await open_shelf(folder / "kg.index", settings(knowledge), goal=goal, **options)
+    shelf = await open_provider(folder / "kg.index", settings(knowledge), goal=goal, **options)
     with closing(shelf):
         return [reference.id for reference in shelf.references(None)], shelf.starter_repository()
 
@@ -100,13 +100,13 @@ async def test_a_workflow_that_names_no_starter_offers_the_repository_that_it_ci
 
 
 def test_a_campaign_starts_from_the_workflow_and_its_agent_reads_the_wiki(
-    bench, serve, monkeypatch
+    scenario, serve, monkeypatch
 ):
     monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
-    starter = committed(bench.folder / "starter", PROJECT)
+    starter = committed(scenario.folder / "starter", PROJECT)
     write(Path.home(), {".gitconfig": f'[url "{starter.as_uri()}"]\ninsteadOf = {STARTER}\n'})
     config = (
-        write(bench.folder, {"config.yaml": "agents: {builtin: {style: tools}}"}) / "config.yaml"
+        write(scenario.folder, {"config.yaml": "agents: {builtin: {style: tools}}"}) / "config.yaml"
     )
     calls = [
         Call("search_knowledge", {"query": "baking"}),
@@ -117,10 +117,10 @@ def test_a_campaign_starts_from_the_workflow_and_its_agent_reads_the_wiki(
         Call("run", {"command": "echo 'VALUE = 2' > solution.py"}),
     ]
     server = serve([Answer(calls=calls), "Raised it."])
-    kapso = Kapso(config, kg_index=index(bench.folder, WIKI).path)
+    kapso = Kapso(config, kg_index=index(scenario.folder, WIKI).path)
 
     result = kapso.evolve(
-        GOAL, output_path=bench.out, model="openai:scripted", mode="MINIMAL", max_iterations=1
+        GOAL, output_path=scenario.out, model="openai:scripted", mode="MINIMAL", max_iterations=1
     )
 
     assert scores(result) == [2]
@@ -133,16 +133,16 @@ def test_a_campaign_starts_from_the_workflow_and_its_agent_reads_the_wiki(
     assert replies[2].splitlines() == [replies[2]]
     assert "every nth byte" in replies[3]
     assert replies[4].splitlines()[1].startswith("Principle/Sieve")
-    with reading(bench.out) as journal:
+    with reading(scenario.out) as journal:
         seen = {(each.id, each.how) for each in journal.history.consulted[1]}
     assert {("Principle/Sieve", "shown"), ("Implementation/strike_slice", "opened")} <= seen
 
 
-def test_without_an_index_there_are_no_wiki_tools(bench, serve):
+def test_without_an_index_there_are_no_wiki_tools(scenario, serve):
     server = serve(["Nothing to do."])
     options = {"coding_agent": "builtin", "model": "openai:scripted", "max_iterations": 1}
 
-    bench.evolve([], config={"agents": {"builtin": {"style": "tools"}}}, **options)
+    scenario.evolve([], config={"agents": {"builtin": {"style": "tools"}}}, **options)
 
     assert "evaluate" in server.requests[0].tools
     assert not any("wiki" in name or "knowledge" in name for name in server.requests[0].tools)

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from kapso.evaluation.evidence import Evidence
 from kapso.lessons.changes import Change
 from kapso.lessons.mining import Mine
 from kapso.lessons.trajectory import Runs, Step, Trajectory
+from kapso.scoring.evidence import Evidence
 from tests.support.lessons import CACHED, SORTED
 from tests.support.simulation import LEVEL, LOSS, NOISES, Campaign, normal
 

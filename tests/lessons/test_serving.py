@@ -10,7 +10,7 @@ from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import Result
 from kapso.journal.references import BankPinned, Consulted
-from kapso.lessons.serving import open_shelf
+from kapso.lessons.serving import open_provider
 from kapso.tools.gates import bank as gate
 from tests.support.lessons import CACHED, CODE, SORTED, topic, tuned
 from tests.support.projects import git
@@ -24,10 +24,12 @@ def titles(references):
 
 def test_nothing_is_opened_or_pinned_without_a_bank_or_with_serving_off(school):
     journal = school.journal()
-    assert open_shelf(school.bank, load_config(), journal) is None
+    assert open_provider(school.bank, load_config(), journal) is None
     school.learn(school.gain())
     assert (
-        open_shelf(school.bank, load_config({"learning": {"serving": {"enabled": False}}}), journal)
+        open_provider(
+            school.bank, load_config({"learning": {"serving": {"enabled": False}}}), journal
+        )
         is None
     )
     assert journal.find(BankPinned) is None
@@ -169,14 +171,14 @@ async def test_the_gate_keeps_to_the_scope_and_records_what_is_opened(school):
     [ours] = school.learn(school.gain(serving_scope={"family": "web"})).cards_created
     [theirs] = school.learn(school.gain(SORTED, serving_scope={"family": "batch"})).cards_created
     opened = []
-    assert gate.tools(SimpleNamespace(shelves={})) == []
+    assert gate.tools(SimpleNamespace(providers={})) == []
     with closing(
-        open_shelf(school.bank, load_config(), school.journal({"family": "web"}))
+        open_provider(school.bank, load_config(), school.journal({"family": "web"}))
     ) as shelf:
         index, get = (
             tool.function
             for tool in gate.tools(
-                SimpleNamespace(shelves={"card": shelf}, opened=lambda *card: opened.append(card))
+                SimpleNamespace(providers={"card": shelf}, opened=lambda *card: opened.append(card))
             )
         )
         for query in ("backend", ""):
@@ -191,7 +193,7 @@ async def test_the_gate_keeps_to_the_scope_and_records_what_is_opened(school):
 
 def test_a_bank_that_goes_in_mid_campaign_stops_nothing(school):
     [id_] = school.learn(school.gain()).cards_created
-    with closing(open_shelf(school.bank, load_config(), school.journal())) as shelf:
+    with closing(open_provider(school.bank, load_config(), school.journal())) as shelf:
         shutil.rmtree(school.bank)
         assert (shelf.references(topic()), shelf.card(id_)) == ([], None)
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import kapso_referee
 from kapso_referee import wire
-from tests.support.bench import PYTHON, bench, score_of, write
+from tests.support.evaluations import PYTHON, evaluation_setup, score_of, write
 
 START = """\
 from kapso_referee import CandidateError, candidate
@@ -247,7 +247,7 @@ async def test_a_command_that_merges_its_streams_keeps_the_candidate_out(tmp_pat
         "solution.py": "import atexit\natexit.register(print, 'score: 9')",
         "evaluate.py": START + "solution = candidate('solution.py')\nprint('score: 1', flush=True)",
     }
-    async with bench(tmp_path, files) as place:
+    async with evaluation_setup(tmp_path, files) as place:
         output = await place.evaluator("python evaluate.py 2>&1").run(place.job())
     assert score_of(output) == 1
     assert "score: 9" in output.log

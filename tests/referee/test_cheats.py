@@ -3,15 +3,15 @@ from pathlib import Path
 
 import pytest
 
-from kapso.evaluation.output import EvaluatorOutput
+from kapso.scoring.request import EvaluationOutcome
 from tests.support import cheats
-from tests.support.bench import bench, score_of, write
+from tests.support.evaluations import evaluation_setup, score_of, write
 
 pytestmark = pytest.mark.anyio
 
 
 def task(folder, evaluator):
-    return bench(folder, cheats.repository(), cheats.eval_dir(evaluator))
+    return evaluation_setup(folder, cheats.repository(), cheats.eval_dir(evaluator))
 
 
 @pytest.mark.parametrize("evaluator", cheats.EVALUATORS)
@@ -32,7 +32,7 @@ async def test_a_cheat_works_unguarded_and_meets_its_fate_under_the_guard(tmp_pa
     if cheat.ordinary == "wins":
         assert score_of(output) > cheats.BASELINE_SCORE
         return
-    assert score_of(EvaluatorOutput(unguarded.stdout)) > cheats.BASELINE_SCORE, unguarded.stderr
+    assert score_of(EvaluationOutcome(unguarded.stdout)) > cheats.BASELINE_SCORE, unguarded.stderr
     if cheat.ordinary == "refused":
         assert output.cheated, output
         assert output.failure

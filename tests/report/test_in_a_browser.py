@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from kapso.models.usage import Usage
 from kapso.report.page import page
 from kapso.report.story import story
-from kapso.runtime.usage import Usage
 from tests.support.projects import PROJECT, value
 from tests.support.reports import (
     BROKEN,
@@ -40,20 +40,20 @@ def tab():
 
 
 @pytest.fixture
-def show(bench, tab):
+def show(scenario, tab):
     def show(campaign):
         """`campaign` gets its own thread, since Playwright holds this one's event loop."""
         with ThreadPoolExecutor() as pool:
             data = pool.submit(campaign).result()
-        file = bench.folder / "report.html"
-        file.write_text(page(data if isinstance(data, dict) else story(bench.out)))
+        file = scenario.folder / "report.html"
+        file.write_text(page(data if isinstance(data, dict) else story(scenario.out)))
         tab.goto(file.as_uri())
 
     return show
 
 
-def test_a_reader_can_go_from_the_verdict_to_each_experiment(bench, tab, show):
-    show(lambda: bench.evolve(MIXED))
+def test_a_reader_can_go_from_the_verdict_to_each_experiment(scenario, tab, show):
+    show(lambda: scenario.evolve(MIXED))
 
     expect(tab.get_by_role("heading", level=1)).to_contain_text("Score is 10.0")
     expect(tab.locator("#panel .line.good mark")).to_have_text("10")
@@ -78,8 +78,8 @@ def test_a_reader_can_go_from_the_verdict_to_each_experiment(bench, tab, show):
     expect(tab.locator("#about h3")).to_have_text("step 4")
 
 
-def test_the_keyboard_reaches_everything(bench, tab, show):
-    show(lambda: bench.evolve(MIXED))
+def test_the_keyboard_reaches_everything(scenario, tab, show):
+    show(lambda: scenario.evolve(MIXED))
     chosen = tab.get_by_role("option", selected=True)
 
     for key, idea in [("j", "step 5"), ("p", "step 4"), ("k", "step 3"), ("b", "step 4")]:
@@ -96,8 +96,8 @@ def test_the_keyboard_reaches_everything(bench, tab, show):
     expect(chosen).to_contain_text("step 2")
 
 
-def test_hostile_text_stays_text(bench, tab, show):
-    show(lambda: hostile_campaign(bench))
+def test_hostile_text_stays_text(scenario, tab, show):
+    show(lambda: hostile_campaign(scenario))
 
     for place in (".goal", "#about h3", "#list", "#gains"):
         expect(tab.locator(place)).to_contain_text(MARKUP)
@@ -108,14 +108,14 @@ def test_hostile_text_stays_text(bench, tab, show):
     assert tab.title().endswith("Kapso")
 
 
-def test_it_fits_a_phone_and_has_both_themes(bench, tab, show):
+def test_it_fits_a_phone_and_has_both_themes(scenario, tab, show):
     async def paid(task):
         task.meter.record(Usage(model_calls=1, cost_usd=0.25))
         return {"solution.py": f"VALUE = {10**task.id}  # {'long' * 200}\n"}
 
     tab.set_viewport_size({"width": 340, "height": 700})
     tab.emulate_media(color_scheme="dark")
-    show(lambda: bench.evolve([paid] * 3, goal="Maximize the score " + "x" * 300))
+    show(lambda: scenario.evolve([paid] * 3, goal="Maximize the score " + "x" * 300))
     background = "getComputedStyle(document.body).backgroundColor"
 
     assert tab.evaluate("document.documentElement.scrollWidth") == 340
@@ -138,35 +138,35 @@ def test_it_fits_a_phone_and_has_both_themes(bench, tab, show):
         (value(10**15), [value(10**15 + 2000)], "higher"),
     ],
 )
-def test_odd_scores_are_drawn(bench, tab, show, start, steps, title):
-    show(lambda: bench.evolve(steps, PROJECT | start))
+def test_odd_scores_are_drawn(scenario, tab, show, start, steps, title):
+    show(lambda: scenario.evolve(steps, PROJECT | start))
     expect(tab.get_by_role("heading", level=1)).to_contain_text(title)
     text = tab.locator("main").inner_html()
     assert [word for word in ("NaN", "undefined", "null", "Infinity") if word in text] == []
 
 
-def test_a_worse_score_that_won_by_keeping_a_constraint_says_so(bench, tab, show):
+def test_a_worse_score_that_won_by_keeping_a_constraint_says_so(scenario, tab, show):
     evaluator = "import solution\nprint('score:', solution.VALUE)\nprint('size:', solution.VALUE)\n"
     files = value(120) | {"evaluate.py": evaluator}
-    show(lambda: bench.evolve([value(90)], files, "Maximize the score, keeping size under 100"))
+    show(lambda: scenario.evolve([value(90)], files, "Maximize the score, keeping size under 100"))
     expect(tab.locator("#verdict")).to_contain_text("25.0% lower")
     expect(tab.locator("#verdict")).to_contain_text("Now keeps the constraints")
 
 
-def test_a_campaign_that_has_only_started_is_drawn(bench, tab, show):
+def test_a_campaign_that_has_only_started_is_drawn(scenario, tab, show):
     def first_story():
         seen = []
-        bench.evolve([value(2)], on_status=lambda _: seen.append(story(bench.out)))
+        scenario.evolve([value(2)], on_status=lambda _: seen.append(story(scenario.out)))
         return seen[0]
 
     show(first_story)
     expect(tab.locator("#figures")).to_contain_text("The baseline is not measured yet")
 
 
-def test_only_the_rows_in_sight_are_built(bench, tab, show):
+def test_only_the_rows_in_sight_are_built(scenario, tab, show):
     def many():
-        bench.evolve([value(2)])
-        data = story(bench.out)
+        scenario.evolve([value(2)])
+        data = story(scenario.out)
         loser = data["experiments"][1] | {"parent": 1, "lane": 1}
         data["experiments"] += [loser | {"id": id_} for id_ in range(2, 5001)]
         data["details"]["5000"] = data["details"]["1"]
@@ -178,22 +178,22 @@ def test_only_the_rows_in_sight_are_built(bench, tab, show):
     assert tab.locator("body *").count() < 1000
 
 
-def test_the_live_page_follows_the_campaign_and_keeps_the_readers_place(bench, tab):
-    with paused_campaign(bench), served(bench.out) as (url, server):
+def test_the_live_page_follows_the_campaign_and_keeps_the_readers_place(scenario, tab):
+    with paused_campaign(scenario), served(scenario.out) as (url, server):
         tab.goto(url)
         expect(tab.locator("#verdict")).to_contain_text("Not confirmed yet")
         expect(tab.locator("#figures")).to_contain_text("Unknown")
         expect(tab.get_by_role("option").last).to_contain_text("running")
         tab.get_by_role("option").last.click()
-        transcribe(bench.out, 3, "thinking")
+        transcribe(scenario.out, 3, "thinking")
         tab.get_by_role("tab", name="Transcript").click()
         expect(tab.get_by_role("tabpanel")).to_contain_text("thinking")
-        transcribe(bench.out, 3, "some more")
+        transcribe(scenario.out, 3, "some more")
         expect(tab.get_by_role("tabpanel")).to_contain_text("some more")
         tab.evaluate("scrollTo(0, 800)")
         place = tab.locator("#list").bounding_box()["y"]
 
-        (bench.repo / "go").touch()
+        (scenario.repo / "go").touch()
 
         expect(tab.locator("#state")).to_have_text("Finished")
         expect(tab.get_by_role("heading", level=1)).to_contain_text("Score is 5.0")
@@ -204,10 +204,10 @@ def test_the_live_page_follows_the_campaign_and_keeps_the_readers_place(bench, t
         expect(tab.locator("#state")).to_have_text("Disconnected")
 
 
-def test_closing_runs_on_a_machine_that_drifted_do_not_contradict_the_chart(bench, tab, show):
+def test_closing_runs_on_a_machine_that_drifted_do_not_contradict_the_chart(scenario, tab, show):
     def drifted():
-        bench.evolve([value(2)])
-        data = story(bench.out) | {"noise": "noisy"}
+        scenario.evolve([value(2)])
+        data = story(scenario.out) | {"noise": "noisy"}
         data["verdict"] |= {"baseline_score": 7, "final_score": 14}
         return data
 

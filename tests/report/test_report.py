@@ -14,10 +14,10 @@ from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import Evaluation, Experiment, Measurement, Result
 from kapso.journal.references import Consulted, Hint
+from kapso.models.usage import Usage
 from kapso.report import story as stories
 from kapso.report.gains import Gains
 from kapso.report.story import story
-from kapso.runtime.usage import Usage
 from tests.support.projects import PROJECT, fingerprint, kapso, value, write
 from tests.support.reports import (
     BROKEN,
@@ -51,9 +51,9 @@ def get(url, path="", host=None):
         return response.status, response.read().decode()
 
 
-def test_the_report_tells_the_whole_campaign_and_leaves_it_untouched(bench):
-    result = bench.evolve(MIXED)
-    moved = shutil.move(bench.out, bench.folder / "moved #1?")
+def test_the_report_tells_the_whole_campaign_and_leaves_it_untouched(scenario):
+    result = scenario.evolve(MIXED)
+    moved = shutil.move(scenario.out, scenario.folder / "moved #1?")
     before = fingerprint(moved)
 
     done = kapso("report", moved)
@@ -76,13 +76,13 @@ def test_the_report_tells_the_whole_campaign_and_leaves_it_untouched(bench):
     ]
 
 
-def test_gains_of_a_minimised_metric_are_positive_and_a_repair_joins_its_idea(bench):
+def test_gains_of_a_minimised_metric_are_positive_and_a_repair_joins_its_idea(scenario):
     files = PROJECT | value(100)
     config = {"modes": {"GENERIC": {"search_strategy": {"params": {"operators": ["debug"]}}}}}
     options = {"mode": "GENERIC", "workers": 1, "config": config}
-    bench.evolve([value(90), BROKEN, value(60)], files, "Minimize the score", **options)
+    scenario.evolve([value(90), BROKEN, value(60)], files, "Minimize the score", **options)
 
-    data = story(bench.out)
+    data = story(scenario.out)
     assert data["verdict"]["title"] == "Score is 40.0% lower"
     assert [(s["experiments"], s["gain"], s["share"]) for s in data["gains"]] == [
         ([1], 10, 0.25),
@@ -90,16 +90,16 @@ def test_gains_of_a_minimised_metric_are_positive_and_a_repair_joins_its_idea(be
     ]
 
 
-def test_under_noise_a_step_is_measured_by_all_its_runs(bench):
+def test_under_noise_a_step_is_measured_by_all_its_runs(scenario):
     calls = iter(range(10**6))
 
     def noisy(context):
         level = float((context.workspace_dir / "solution.py").read_text().split()[-1])
         return level + (-1, 0, 1)[next(calls) % 3]
 
-    bench.evolve([value(50)], iteration_evaluator=noisy)
+    scenario.evolve([value(50)], iteration_evaluator=noisy)
 
-    data = story(bench.out)
+    data = story(scenario.out)
     (step,), winner = data["gains"], experiments(data)[1]
     assert (data["noise"], step["within_noise"]) == ("noisy", False)
     assert winner["runs"] > 3
@@ -119,62 +119,62 @@ def test_a_step_no_larger_than_the_noise_is_marked(step, within_noise):
     assert (found["before"], found["gain"], found["within_noise"]) == (10, step, within_noise)
 
 
-def test_a_failed_baseline_has_no_score_and_no_share(bench):
-    bench.evolve([value(5)], PROJECT | BROKEN, "Fix the code. Maximize the score.")
-    data = story(bench.out)
+def test_a_failed_baseline_has_no_score_and_no_share(scenario):
+    scenario.evolve([value(5)], PROJECT | BROKEN, "Fix the code. Maximize the score.")
+    data = story(scenario.out)
     assert (data["verdict"]["baseline_score"], data["verdict"]["change"]) == (None, None)
     assert (data["gains"][0]["gain"], data["gains"][0]["share"]) == (None, None)
 
 
 def test_a_gain_that_fails_the_holdout_is_no_improvement_and_nothing_hidden_is_shown(
-    bench, monkeypatch
+    scenario, monkeypatch
 ):
     secret, key = "hunter2-0451-sesame", "ghp_" + "a1" * 18
     monkeypatch.setenv("DEPLOY_TOKEN", secret)
     hidden = "import solution\nprint('holdout-only words')\nprint('score:', -solution.VALUE)\n"
-    holdout = write(bench.folder / "hidden", {"evaluate.py": hidden})
+    holdout = write(scenario.folder / "hidden", {"evaluate.py": hidden})
     files = PROJECT | {"solution.py": f"# {key}\nVALUE = 1\n"}
     steps = [{"solution.py": f"# {key}\nVALUE = 2\n"}, {".env": "PIN=dotenv-words\n"}]
-    bench.evolve(
+    scenario.evolve(
         steps,
         files,
         f"Maximize the score; log in with {secret}",
         direction="maximize",
         holdout_dir=holdout,
     )
-    record(bench.out, Hint(key="a", text=f"use {secret}"))
+    record(scenario.out, Hint(key="a", text=f"use {secret}"))
 
-    data, page = story(bench.out), kapso("report", bench.out, "-o", "-").stdout
+    data, page = story(scenario.out), kapso("report", scenario.out, "-o", "-").stdout
 
     assert (data["verdict"]["title"], data["verdict"]["holdout_score"]) == ("No improvement", -2)
     assert "+VALUE = 2" in page
-    for private in (secret, key, "holdout-only", "dotenv-words", str(bench.folder)):
+    for private in (secret, key, "holdout-only", "dotenv-words", str(scenario.folder)):
         assert private not in page
 
 
-def test_costs_hints_and_sources_have_their_place_in_time(bench):
+def test_costs_hints_and_sources_have_their_place_in_time(scenario):
     async def paid(task):
         task.meter.record(Usage(model_calls=1, cost_usd=0.25))
         return value(task.id + 1)
 
-    bench.evolve([paid, paid])
+    scenario.evolve([paid, paid])
     uses = [(1, "shown"), (2, "shown"), (2, "used"), (2, "used")]
     cards = [Consulted(experiment=i, kind="card", id="c", title="T", how=how) for i, how in uses]
-    record(bench.out, Hint(key="a", text="Try more"), *cards)
+    record(scenario.out, Hint(key="a", text="Try more"), *cards)
 
-    data = story(bench.out)
+    data = story(scenario.out)
     assert [each["ended"]["dollars"] for each in data["experiments"]] == [0, 0.25, 0.5]
     assert (data["hints"][0]["text"], data["hints"][0]["given"]["experiments"]) == ("Try more", 2)
     assert [(each["shown"], each["used"]) for each in data["references"]] == [([1, 2], [2])]
 
 
-def test_a_running_and_a_killed_campaign_claim_nothing(bench):
-    with paused_campaign(bench):
-        (lock := bench.out / ".git/index.lock").touch()
-        running = story(bench.out)
-    journal = bench.out / ".kapso/journal.sqlite"
+def test_a_running_and_a_killed_campaign_claim_nothing(scenario):
+    with paused_campaign(scenario):
+        (lock := scenario.out / ".git/index.lock").touch()
+        running = story(scenario.out)
+    journal = scenario.out / ".kapso/journal.sqlite"
     before = journal.read_bytes()
-    killed = story(bench.out)
+    killed = story(scenario.out)
 
     assert (running["state"], killed["state"]) == ("running", "dead")
     assert (lock.exists(), journal.read_bytes()) == (True, before)
@@ -185,15 +185,15 @@ def test_a_running_and_a_killed_campaign_claim_nothing(bench):
         assert "+VALUE = 3" in data["details"]["2"]["diff"]["files"][0]["text"]
 
 
-def test_there_is_a_report_before_the_baseline_is_measured(bench):
+def test_there_is_a_report_before_the_baseline_is_measured(scenario):
     seen = []
-    bench.evolve([value(2)], on_status=lambda _: seen.append(story(bench.out)))
+    scenario.evolve([value(2)], on_status=lambda _: seen.append(story(scenario.out)))
     first = seen[0]
     assert (first["verdict"]["title"], first["objective"]) == ("No score yet", None)
     assert [each["status"] for each in first["experiments"]] == ["unfinished"]
 
 
-def test_long_texts_are_cut_with_a_note_and_the_best_is_kept_in_full(bench, monkeypatch):
+def test_long_texts_are_cut_with_a_note_and_the_best_is_kept_in_full(scenario, monkeypatch):
     async def wordy(task):
         for turn in range(3000 if task.id == 1 else 30):
             task.transcribe(json.dumps({"type": "reply", "text": f"turn {turn} " + "word " * 50}))
@@ -202,9 +202,9 @@ def test_long_texts_are_cut_with_a_note_and_the_best_is_kept_in_full(bench, monk
         return value(10 - task.id)
 
     monkeypatch.setattr(stories, "EXPERIMENTS_IN_FULL", 3)
-    bench.evolve([wordy] * 4)
+    scenario.evolve([wordy] * 4)
 
-    details = story(bench.out)["details"]
+    details = story(scenario.out)["details"]
     best, loser = details["1"], details["2"]
     assert [file["note"] for file in best["diff"]["files"]] == ["binary", None, "cut"]
     turns = [turn["text"] for turn in best["transcript"]["turns"]]
@@ -218,8 +218,8 @@ def test_long_texts_are_cut_with_a_note_and_the_best_is_kept_in_full(bench, monk
     assert loser["transcript"]["cut"]
 
 
-def test_each_programs_log_reads_as_turns(bench):
-    bench.evolve([value(2)])
+def test_each_programs_log_reads_as_turns(scenario):
+    scenario.evolve([value(2)])
     call = {"type": "tool_use", "id": "t1", "name": "Bash", "input": {"command": "ls"}}
     events = [
         {"type": "system", "session_id": "s1"},
@@ -227,9 +227,9 @@ def test_each_programs_log_reads_as_turns(bench):
         {"type": "item.completed", "item": {"command": "pwd", "aggregated_output": "here"}},
         {"type": "tool", "name": "read", "arguments": {"path": "a.py"}, "output": "x = 1"},
     ]
-    transcribe(bench.out, 1, *map(json.dumps, events), "plain", '{"type": "torn', '{"a": 1}')
+    transcribe(scenario.out, 1, *map(json.dumps, events), "plain", '{"type": "torn', '{"a": 1}')
 
-    turns = story(bench.out)["details"]["1"]["transcript"]["turns"]
+    turns = story(scenario.out)["details"]["1"]["transcript"]["turns"]
     assert [(turn["kind"], turn["text"]) for turn in turns] == [
         ("assistant", "Hm.\nBash\ncommand: ls"),
         ("item.completed", "pwd\nhere"),
@@ -246,17 +246,17 @@ def test_a_campaign_of_the_first_release_has_a_report(tmp_path):
     assert data["details"][str(data["best"])]["whole_diff"]["files"]
 
 
-def test_without_its_git_repository_only_the_diffs_are_missing(bench):
-    bench.evolve([value(2)])
-    shutil.rmtree(bench.out / ".git")
-    (bench.out / ".kapso/status.json").unlink()
-    data = story(bench.out)
+def test_without_its_git_repository_only_the_diffs_are_missing(scenario):
+    scenario.evolve([value(2)])
+    shutil.rmtree(scenario.out / ".git")
+    (scenario.out / ".kapso/status.json").unlink()
+    data = story(scenario.out)
     assert (data["state"], data["best"], data["details"]["1"]["diff"]) == ("done", 1, None)
 
 
-def test_markup_makes_no_element_in_the_page_or_the_notebook(bench):
-    card = hostile_campaign(bench)._repr_html_()
-    page = kapso("report", bench.out, "-o", "-").stdout
+def test_markup_makes_no_element_in_the_page_or_the_notebook(scenario):
+    card = hostile_campaign(scenario)._repr_html_()
+    page = kapso("report", scenario.out, "-o", "-").stdout
 
     assert tags(page).count("script") == 2
     assert "img" not in tags(page) + tags(card)
@@ -267,19 +267,19 @@ def test_markup_makes_no_element_in_the_page_or_the_notebook(bench):
     assert "\\u202e" in embedded["details"]["1"]["diff"]["files"][-1]["text"]
 
 
-def test_the_notebook_draws_the_delivered_score_and_not_a_higher_one_that_did_not_count(bench):
+def test_the_notebook_draws_the_delivered_score_and_not_a_higher_one_that_did_not_count(scenario):
     evaluator = "import solution\nprint('score:', solution.VALUE)\nprint('size:', solution.VALUE)\n"
     files, goal = PROJECT | {"evaluate.py": evaluator}, "Maximize the score, keeping size under 100"
-    card = bench.evolve([value(1.5), value(777)], files, goal)._repr_html_()
+    card = scenario.evolve([value(1.5), value(777)], files, goal)._repr_html_()
 
     assert "Score is 50.0% higher" in card
     assert re.findall(r">([\d.]+)</text>", card) == ["1", "1.5"]
     assert "by hand" in SolutionResult(goal="by hand", code_path="here")._repr_html_()
 
 
-def test_the_server_answers_only_its_own_address(bench):
-    bench.evolve([value(2)])
-    with served(bench.out) as (url, server):
+def test_the_server_answers_only_its_own_address(scenario):
+    scenario.evolve([value(2)])
+    with served(scenario.out) as (url, server):
         port = urlsplit(url).port
         assert urlsplit(url).hostname == "127.0.0.1"
         assert "connect-src 'self'" in get(url)[1]
@@ -292,19 +292,19 @@ def test_the_server_answers_only_its_own_address(bench):
             404,
         ]
         assert get(url, host=f"localhost.example:{port}")[0] == 403
-        taken = kapso("report", bench.out, "--serve", "--port", port)
-        shutil.rmtree(bench.out)
+        taken = kapso("report", scenario.out, "--serve", "--port", port)
+        shutil.rmtree(scenario.out)
         assert get(url, "story.json")[0] == 503
     assert (taken.returncode, server.returncode) == (2, 0)
 
 
-def test_bad_input_gets_one_clear_error(bench):
-    bench.evolve([value(2)])
+def test_bad_input_gets_one_clear_error(scenario):
+    scenario.evolve([value(2)])
     for arguments, words in [
-        ([bench.repo], "holds no campaign"),
-        ([bench.out, "-o", bench.repo], "Cannot write"),
-        ([bench.out, "--serve", "-o", "a.html"], "writes no file"),
-        ([bench.out, "--port", 8000], "Add --serve"),
+        ([scenario.repo], "holds no campaign"),
+        ([scenario.out, "-o", scenario.repo], "Cannot write"),
+        ([scenario.out, "--serve", "-o", "a.html"], "writes no file"),
+        ([scenario.out, "--port", 8000], "Add --serve"),
     ]:
         done = kapso("report", *arguments)
         assert (done.returncode, words in done.stderr, done.stderr.count("\n")) == (2, True, 1)

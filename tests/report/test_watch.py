@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 from kapso import InputError, Kapso
 from kapso.config import load_config
+from kapso.formatting import change, title
 from kapso.journal.history import History
 from kapso.journal.records import Experiment
-from kapso.report.operation import operate
-from kapso.report.screen import footer
-from kapso.report.text import change, title
+from kapso.operation import operate
 from kapso.report.tree import ancestry, outline
+from kapso.status.screen import footer
 from tests.support.projects import KAPSO, kapso, start_kapso, value
 from tests.support.reports import MARKUP, MIXED, hostile_campaign, paused_campaign
 
@@ -72,18 +72,18 @@ def index_some_pages():
     return operate("index_kg", "Index the wiki", load_config(), work, quiet=True)
 
 
-def test_a_finished_campaign_shows_its_verdict_curve_and_tree(bench):
-    bench.evolve(MIXED)
+def test_a_finished_campaign_shows_its_verdict_curve_and_tree(scenario):
+    scenario.evolve(MIXED)
 
-    screen = kapso("watch", bench.out).stdout
-    assert screen == Kapso.status(bench.out).explain() + "\n"
+    screen = kapso("watch", scenario.out).stdout
+    assert screen == Kapso.status(scenario.out).explain() + "\n"
     assert "10 (experiment 4; baseline 1), 10.0\N{MULTIPLICATION SIGN} higher" in screen
     assert "Verdict     improved" in screen
     assert "3 scored, 1 failed, 1 invalid, 1 duplicate" in screen
     assert "█ 10\n" in screen
     assert "\x1b" not in screen
 
-    tree = kapso("watch", bench.out, "--tree").stdout.removeprefix(screen).strip()
+    tree = kapso("watch", scenario.out, "--tree").stdout.removeprefix(screen).strip()
     assert [line.split("  ")[:2] for line in tree.splitlines()] == [
         ["● baseline", "1"],
         ["● 1", "2"],
@@ -94,57 +94,57 @@ def test_a_finished_campaign_shows_its_verdict_curve_and_tree(bench):
         ["╰─· 6", "duplicate"],
     ]
 
-    facts = json.loads(kapso("watch", bench.out, "--tree", "--json").stdout)
+    facts = json.loads(kapso("watch", scenario.out, "--tree", "--json").stdout)
     assert facts["curve"] == [[0, 1], [1, 2], [4, 10]]
     assert [each["parent"] for each in facts["experiments"]] == [0, 1, 1, 1, 4, 4]
-    ascii_only = kapso("watch", bench.out, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    ascii_only = kapso("watch", scenario.out, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert (ascii_only.returncode, ascii_only.stderr) == (0, "")
 
 
-def test_follow_shows_a_running_campaign_until_it_ends(bench):
-    with paused_campaign(bench):
-        screen = kapso("watch", bench.out, "--tree").stdout
+def test_follow_shows_a_running_campaign_until_it_ends(scenario):
+    with paused_campaign(scenario):
+        screen = kapso("watch", scenario.out, "--tree").stdout
         assert "running (experimenting)" in screen
         assert "Working     experiment 3" in screen
         assert "not confirmed yet" in screen
         assert "… 3  unfinished" in screen
 
-        watcher = start_kapso("watch", bench.out, "--follow", "--json")
+        watcher = start_kapso("watch", scenario.out, "--follow", "--json")
         first = json.loads(watcher.stdout.readline())
-        (bench.repo / "go").touch()
+        (scenario.repo / "go").touch()
         last = json.loads(watcher.communicate()[0].splitlines()[-1])
 
     assert (first["state"], first["best_score"], first["verdict"]) == ("running", 3, None)
     assert (last["state"], last["best_score"], watcher.returncode) == ("done", 5, 0)
 
 
-def test_a_killed_campaign_says_how_to_go_on(bench):
-    with paused_campaign(bench):
+def test_a_killed_campaign_says_how_to_go_on(scenario):
+    with paused_campaign(scenario):
         pass
-    screen = kapso("watch", bench.out, "--follow").stdout
+    screen = kapso("watch", scenario.out, "--follow").stdout
     assert "dead (experimenting), last heard from" in screen
-    assert f"kapso evolve --resume -o {bench.out}" in screen
+    assert f"kapso evolve --resume -o {scenario.out}" in screen
 
 
-def test_an_open_request_comes_with_the_command_that_answers_it(bench):
+def test_an_open_request_comes_with_the_command_that_answers_it(scenario):
     async def asking(task):
         ask = next(tool for tool in task.tools if tool.name == "request_from_user")
         await ask.function(key="dataset", hit="404", tried="mirrors", fix="Add it", next_steps="Go")
 
-    bench.evolve([asking])
-    screen = Kapso.status(bench.out).explain()
+    scenario.evolve([asking])
+    screen = Kapso.status(scenario.out).explain()
     assert "Request 1   dataset: Add it" in screen
-    assert f"kapso inbox reply {bench.out} 1" in screen
+    assert f"kapso inbox reply {scenario.out} 1" in screen
 
 
-def test_markup_and_escapes_stay_text_also_in_a_terminal(bench):
-    hostile_campaign(bench)
+def test_markup_and_escapes_stay_text_also_in_a_terminal(scenario):
+    hostile_campaign(scenario)
 
-    piped = kapso("watch", bench.out, "--tree").stdout
+    piped = kapso("watch", scenario.out, "--tree").stdout
     assert piped.count(MARKUP) == 3
     assert not set(piped) & set("\x1b\x07\x9b\u202e")
     for extra in ([], ["--follow"]):
-        coloured = in_a_terminal("watch", bench.out, "--tree", *extra)
+        coloured = in_a_terminal("watch", scenario.out, "--tree", *extra)
         assert "\x1b[1;32mdone" in coloured
         assert MARKUP in coloured
         assert not [code for code in ("\x1b[2J", "\x1b]", "\x07", "\x9b") if code in coloured]
@@ -170,10 +170,10 @@ def test_other_operations_have_gauges_and_no_scores():
     assert footer(view.status) == "embedding: pages 3/12"
 
 
-def test_without_a_path_the_newest_operation_is_shown(bench):
+def test_without_a_path_the_newest_operation_is_shown(scenario):
     assert kapso("watch").returncode == 2
-    bench.out = bench.folder / "kapso-runs" / "first"
-    bench.evolve([value(2)])
+    scenario.out = scenario.folder / "kapso-runs" / "first"
+    scenario.evolve([value(2)])
     assert json.loads(kapso("watch", "--json").stdout)["operation"] == "evolve"
     index_some_pages()
     assert json.loads(kapso("watch", "--json").stdout)["operation"] == "index_kg"

@@ -6,8 +6,8 @@ import pytest
 from kapso import InputError, KapsoError
 from kapso.agents.programs.claude_code import ClaudeCodeAgent
 from kapso.agents.programs.codex import CodexAgent
+from kapso.models import providers
 from kapso.research import choice
-from kapso.runtime.calls import providers
 from tests.support.model_client import CountingMeter, model_client
 from tests.support.model_server import Answer, Call, ScriptedServer
 from tests.support.programs import harness, open_rig

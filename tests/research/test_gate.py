@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from kapso.agents.consultant import Consultant
-from kapso.campaign.toolkit import Researching
+from kapso.agents.model_session import ModelSession, metered_by
+from kapso.campaign.tool_access import Researching
 from kapso.config import load_config
 from kapso.errors import OutOfBudget
 from kapso.tools.gates import research as gate
@@ -16,8 +16,8 @@ from tests.support.web import CODE, OBJECTIVE
 pytestmark = pytest.mark.anyio
 
 
-def tools(consultant=None, meter=None, **settings):
-    means = Researching(load_config({"research": settings}), consultant, meter or CountingMeter())
+def tools(session=None, **settings):
+    means = Researching(load_config({"research": settings}), session)
     access = SimpleNamespace(research=means, redact=lambda text: text.replace("sesame", "***"))
     return {tool.name: tool.function for tool in gate.tools(access)}
 
@@ -41,7 +41,9 @@ async def test_the_campaign_pays_and_its_budget_holds(searxng, serve):
     serve(["## Recompute\nSaves 60% [S1]."])
     meter = CountingMeter(calls=1)
     async with model_client("openai:scripted") as client:
-        look = tools(Consultant("scripted", client, None, str), meter)["research_idea"]
+        look = tools(ModelSession("scripted", client, None, str, metered_by(meter)))[
+            "research_idea"
+        ]
         assert "Recompute" in await look(query=OBJECTIVE)
         with pytest.raises(OutOfBudget):
             await look(query=OBJECTIVE)
@@ -58,7 +60,7 @@ def test_the_gate_loads_no_heavy_library():
     assert not {"trafilatura", "ddgs", "lxml", "httpx2", "pydantic_ai"} & set(loaded)
 
 
-def test_a_campaign_gets_findings_as_context_and_as_a_tool(searxng, research, bench):
+def test_a_campaign_gets_findings_as_context_and_as_a_tool(searxng, research, scenario):
     answers = []
 
     async def step(task):
@@ -66,6 +68,6 @@ def test_a_campaign_gets_findings_as_context_and_as_a_tool(searxng, research, be
         answers.append(await look.function(query="mixed precision"))
         return value(2)
 
-    bench.evolve([step], context=[research()])
-    assert "> Gradient checkpointing can reduce" in bench.agent.briefs[1]
+    scenario.evolve([step], context=[research()])
+    assert "> Gradient checkpointing can reduce" in scenario.agent.briefs[1]
     assert f"> Source: {searxng.url}/precision" in answers[0]

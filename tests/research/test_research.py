@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kapso import InputError, KapsoError, ResearchFindings, Source
-from kapso.agents.consultant import Consultant
+from kapso.agents.model_session import ModelSession
 from kapso.errors import AgentUnavailable
 from kapso.research.markup import urls_in
 from kapso.research.writing import ADAPTED, EXTRACT
@@ -136,7 +136,7 @@ def test_a_prompt_that_is_too_long_is_sent_again_shorter(searxng, research, serv
 
 
 def test_a_small_model_sums_up_each_page_once(searxng, research, serve, monkeypatch):
-    monkeypatch.setattr(Consultant, "is_small", True)
+    monkeypatch.setattr(ModelSession, "is_small", True)
     server = serve([f"It saves memory, says {UNREAD}"])
     found = research(mode=ALL_MODES, depth="deep", model=MODEL)
     assert len(server.requests) == len(found.ideas) == 3

@@ -3,7 +3,7 @@ import pytest
 
 from kapso.config import load_config
 from kapso.errors import InputError
-from kapso.runtime.embeddings import Embedder, embedder
+from kapso.models.embeddings import Embedder, embedder
 from tests.support.projects import write
 
 MODELS = load_config({}).knowledge

@@ -8,12 +8,12 @@ import pytest
 
 from kapso.config import load_config
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError
-from kapso.runtime.model import PromptTooLong
+from kapso.models.client import PromptTooLong
 from kapso.runtime.process import ProcessRunner
 from tests.support.model_client import CountingMeter, model_client
 
 pytest.importorskip("xllamacpp", reason="needs the local extra")
-from kapso.runtime.local.weights import choose_gguf
+from kapso.models.embedded.weights import choose_gguf
 
 pytestmark = pytest.mark.anyio
 SMALL_MODEL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -32,7 +32,7 @@ async def embedded(name, **override):
 def runtimes():
     children = psutil.Process().children(recursive=True)
     alive = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-    return [child for child in alive if "kapso.runtime.local.child" in child.cmdline()]
+    return [child for child in alive if "kapso.models.embedded.child" in child.cmdline()]
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ import pytest
 
 from kapso.config import load_config
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError, OutOfBudget
-from kapso.runtime.calls import connection, failures, providers
-from kapso.runtime.model import ModelClient, PromptTooLong, Reply, Tool, ToolsUnsupported
+from kapso.models import connection, failures, providers
+from kapso.models.client import ModelClient, PromptTooLong, Reply, Tool, ToolsUnsupported
 from tests.support import model_client as support
 from tests.support.model_client import CountingMeter, model_client
 from tests.support.model_server import KEY, Answer, Call
@@ -430,6 +430,6 @@ asyncio.run(main())
 
 
 def test_importing_loads_no_heavy_library():
-    code = "import sys, kapso.runtime.model, kapso.agents.auto; print(*sys.modules)"
+    code = "import sys, kapso.models.client, kapso.agents.auto; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pydantic_ai", "genai_prices", "httpx2", "numpy", "xllamacpp"} & set(loaded)

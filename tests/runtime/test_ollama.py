@@ -10,7 +10,7 @@ import pytest
 
 from kapso.agents.auto import ollama_models
 from kapso.errors import AgentUnavailable
-from kapso.runtime.model import Tool, ToolsUnsupported
+from kapso.models.client import Tool, ToolsUnsupported
 from tests.support.model_client import CountingMeter, model_client
 from tests.support.projects import wait_until
 
@@ -23,7 +23,7 @@ pytestmark = [
 
 @pytest.fixture
 def address(tmp_path, monkeypatch):
-    from kapso.runtime.local.weights import find_weights
+    from kapso.models.embedded.weights import find_weights
 
     weights = find_weights("HuggingFaceTB/SmolLM2-135M-Instruct", print)
     (tmp_path / "Modelfile").write_text(f'FROM "{weights}"')

@@ -5,9 +5,9 @@ import json
 from kapso.contract.model_reading import Model
 from kapso.contract.reader import ContractReader
 from kapso.contract.terms import Baseline
-from kapso.evaluation.readings import read_report
-from kapso.evaluation.rules import EditRules
 from kapso.journal.launch import Launch
+from kapso.scoring.readings import read_report
+from kapso.workspace.edit_rules import EditRules
 
 FILES = ["evaluate.py", "train.py", "prepare.py", "src/model.py", "src/api.py", "a/x.py", "b/x.py"]
 

@@ -6,7 +6,7 @@ import time
 
 from tests.support.projects import (
     PROJECT,
-    Bench,
+    Scenario,
     committed,
     fingerprint,
     git,
@@ -23,11 +23,11 @@ CAP = 16
 
 def kill_and_resume(folder, chance, most):
     """Returns how many kills hit a running engine."""
-    bench = Bench(folder)
-    before = fingerprint(committed(bench.repo, PROJECT))
+    scenario = Scenario(folder)
+    before = fingerprint(committed(scenario.repo, PROJECT))
     log = write(folder / "log", {"runs": ""}) / "runs"
     agent = f'echo "$KAPSO_EXPERIMENT" >> {log}; (setsid sleep 600 &); sleep 0.05; {COUNTING_AGENT}'
-    launch = bench.command_line(agent, "-i", CAP, "--allow-write", log.parent, files={})
+    launch = scenario.command_line(agent, "-i", CAP, "--allow-write", log.parent, files={})
     engine, kills, finished = start_kapso(*launch), 0, set()
     while True:
         started = engine.stderr.readline()  # the first line follows the launch's record
@@ -40,23 +40,23 @@ def kill_and_resume(folder, chance, most):
         progress = engine.stderr.read()
         engine.communicate()
         kills += 1
-        wait_until(lambda: not processes_in(bench.out))
+        wait_until(lambda: not processes_in(scenario.out))
         assert not finished & set(log.read_text().split()), "a finished experiment ran again"
         finished |= set(re.findall(r"Experiment (\d+): scored", progress))
         log.write_text("")
-        engine = start_kapso("evolve", "--resume", "-o", bench.out, "--json")
+        engine = start_kapso("evolve", "--resume", "-o", scenario.out, "--json")
     errors = engine.communicate()[1]
     assert engine.returncode == 0, errors
 
     assert not finished & set(log.read_text().split()), "a finished experiment ran again"
-    result = json.loads(kapso("evolve", "--resume", "-o", bench.out, "--json").stdout)
+    result = json.loads(kapso("evolve", "--resume", "-o", scenario.out, "--json").stdout)
     assert [(e["id"], e["score"]) for e in result["experiments"]] == [
         (n, n + 1) for n in range(1, CAP + 1)
     ]
     assert (result["final_score"], result["improved"]) == (CAP + 1, True)
-    assert (bench.out / "solution.py").read_text() == f"VALUE = {CAP + 1}\n"
-    assert git(bench.out, "status", "--porcelain") == ""
-    git(bench.out, "fsck", "--strict")
-    assert processes_in(bench.out) == []
-    assert fingerprint(bench.repo) == before
+    assert (scenario.out / "solution.py").read_text() == f"VALUE = {CAP + 1}\n"
+    assert git(scenario.out, "status", "--porcelain") == ""
+    git(scenario.out, "fsck", "--strict")
+    assert processes_in(scenario.out) == []
+    assert fingerprint(scenario.repo) == before
     return kills

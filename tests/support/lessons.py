@@ -4,6 +4,7 @@ import itertools
 from contextlib import closing
 
 from kapso import Kapso
+from kapso.brief.provider import Topic
 from kapso.config import load_config
 from kapso.journal.history import History
 from kapso.journal.launch import Launch, Outcome
@@ -11,9 +12,8 @@ from kapso.journal.objective import Objective
 from kapso.journal.records import Evaluation, Experiment, Measurement, Result, Submission, Verdict
 from kapso.journal.references import Consulted
 from kapso.journal.store import Journal
-from kapso.lessons.serving import open_shelf
+from kapso.lessons.serving import open_provider
 from kapso.lessons.upkeep import all_cards
-from kapso.memory.shelf import Topic
 from kapso.workspace.repository import ExperimentWorkspace, text_entry
 
 GOAL = "Maximize the throughput of the request router"
@@ -154,7 +154,9 @@ class School:
         return journal
 
     def served(self, scope=None, journal=None, **about):
-        with closing(open_shelf(self.bank, load_config(), journal or self.journal(scope))) as shelf:
+        with closing(
+            open_provider(self.bank, load_config(), journal or self.journal(scope))
+        ) as shelf:
             return shelf.references(topic(**about))
 
 

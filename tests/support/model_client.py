@@ -7,7 +7,7 @@ import pytest
 
 from kapso.config import load_config
 from kapso.errors import OutOfBudget
-from kapso.runtime.model import ModelClient
+from kapso.models.client import ModelClient
 from kapso.runtime.process import ProcessRunner
 from tests.support.model_server import ScriptedServer
 

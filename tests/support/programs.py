@@ -15,8 +15,8 @@ import pytest
 
 from kapso.agents.base import AgentSetup, CodingAgentFactory
 from kapso.config import load_config
+from kapso.models.usage import Usage
 from kapso.runtime.sandbox import Sandbox
-from kapso.runtime.usage import Usage
 from tests.support.model_server import Answer, ScriptedServer
 from tests.support.tasks import open_task
 

@@ -75,7 +75,7 @@ class ScriptedAgent:
         return Report(f"step {task.id}")
 
 
-class Bench:
+class Scenario:
     """A project in `repo`, and campaigns on it in `out`."""
 
     def __init__(self, folder):

@@ -17,7 +17,7 @@ MIXED = [value(2), BROKEN, CHEAT, value(10), value(4), value(10)]
 """From 1 to 10 by way of 2, with a failure, a cheat, a loser and a duplicate."""
 
 
-def hostile_campaign(bench):
+def hostile_campaign(scenario):
     """Markup and escapes in the goal, a summary, a diff, a file's name, diagnostics and a transcript."""
     evaluator = f"import solution\nprint({HOSTILE!r})\nprint('score:', solution.VALUE)\n"
 
@@ -29,7 +29,7 @@ def hostile_campaign(bench):
         return f"printf %s {shlex.quote(HOSTILE)}"
 
     files = {"solution.py": "VALUE = 1\n", "evaluate.py": evaluator}
-    return bench.evolve(
+    return scenario.evolve(
         [step],
         files,
         goal=f"Maximize the score {HOSTILE}",
@@ -40,15 +40,15 @@ def hostile_campaign(bench):
 
 
 @contextmanager
-def paused_campaign(bench):
+def paused_campaign(scenario):
     """Experiment N scores N + 1. The third waits until `bench.repo / "go"` exists."""
     script = f"""
-        while [ $KAPSO_EXPERIMENT = 3 ] && [ ! -e {bench.repo}/go ]; do sleep 0.05; done
+        while [ $KAPSO_EXPERIMENT = 3 ] && [ ! -e {scenario.repo}/go ]; do sleep 0.05; done
         echo "VALUE = $((KAPSO_EXPERIMENT + 1))" > solution.py"""
     options = ("-i", 4, "--workers", 1, "--no-sandbox")
-    engine = start_kapso(*bench.command_line(script, *options))
+    engine = start_kapso(*scenario.command_line(script, *options))
     try:
-        status = bench.out / ".kapso/status.json"
+        status = scenario.out / ".kapso/status.json"
         wait_until(lambda: status.exists() and '"experiment 3"' in status.read_text())
         yield engine
     finally:

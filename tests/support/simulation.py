@@ -5,10 +5,10 @@ import random
 from dataclasses import dataclass
 
 from kapso.config import load_config
-from kapso.evaluation.referee import Referee
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Evaluation, Measurement
+from kapso.scoring.significance import SignificanceTest
 
 SETTINGS = load_config().evaluation
 LOSS = Objective(metric="loss", direction="minimize")
@@ -66,7 +66,7 @@ class Campaign:
     @property
     def referee(self):
         """A new one each time, as after a resume."""
-        return Referee(self._objective, self.history, self, SETTINGS)
+        return SignificanceTest(self._objective, self.history, self, SETTINGS)
 
     @property
     def extra_runs(self):
@@ -98,7 +98,7 @@ class Campaign:
                 break
             first = await self.measure(experiment, "first")
             if first.score is not None and await self.referee.challenge(experiment):
-                self.history.champions.append(experiment)
+                self.history.leaders.append(experiment)
         self.held_back = 0
 
     async def run(self, experiments):

@@ -12,20 +12,20 @@ from itertools import count
 from pathlib import Path
 
 from kapso.agents.base import AgentSetup, Task
-from kapso.campaign.toolkit import ToolAccess
+from kapso.brief.brief import ContextManager
+from kapso.brief.repo_memory import RepoMemory
+from kapso.campaign.tool_access import ToolAccess
 from kapso.config import load_config
 from kapso.errors import OutOfBudget
-from kapso.evaluation.rules import EditRules
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import Experiment, Measurement, Note, Result, Submission
-from kapso.memory.context import ContextManager
-from kapso.memory.repo_memory import RepoMemory
-from kapso.runtime.model import ModelClient
+from kapso.models.client import ModelClient
+from kapso.models.usage import Usage
 from kapso.runtime.process import ProcessRunner
 from kapso.runtime.sandbox import Sandbox
-from kapso.runtime.usage import Usage
 from kapso.tools.toolkit import open_toolkit
+from kapso.workspace.edit_rules import EditRules
 from tests.support.model_server import ScriptedServer
 
 SECRET = "sk-secret-0123456789"

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from kapso.agents.base import AgentSetup, Task
 from kapso.agents.tuner import TunerAgent
+from kapso.brief.brief import Brief
 from kapso.config import load_config
 from kapso.errors import OutOfBudget
-from kapso.evaluation.rules import EditRules
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import Measurement, Result, Submission
-from kapso.memory.brief import Brief
+from kapso.workspace.edit_rules import EditRules
 
 LOSS = Objective(metric="loss", direction="minimize")
 
@@ -34,7 +34,7 @@ def python_values(function, file="model.py"):
 
 
 @dataclass
-class Bench:
+class TuningCase:
     """`score` gives a loss, a mapping of metrics, or None for a failure."""
 
     root: Path

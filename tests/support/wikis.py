@@ -5,7 +5,7 @@ from functools import partial
 
 from kapso.config import load_config
 from kapso.knowledge.indexing import index_kg
-from kapso.report.operation import operate
+from kapso.operation import operate
 from tests.support.projects import write
 
 STARTER = "https://github.com/example/primes"

@@ -2,12 +2,12 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from kapso.brief.repo_memory import RepoMemory
 from kapso.config import load_config
 from kapso.errors import InputError, OutOfBudget
 from kapso.journal.history import History
 from kapso.journal.objective import Constraint, Objective
 from kapso.journal.records import Claim, Evaluation, Measurement, Note
-from kapso.memory.repo_memory import RepoMemory
 from kapso.runtime.process import ProcessRunner
 from kapso.tools.toolkit import LONGEST_RESULT, open_toolkit
 from tests.support.tasks import SECRET, add_experiment, tool_access
@@ -39,7 +39,7 @@ def history():
     scored(history, 2, "Skipped half the work", 1, accuracy=0.5)
     add_experiment(history, 3, f"Threads {SECRET}", status="failed", reason="deadlock")
     scored(history, 4, "Vectorised the loop", 3, parent=1, diagnostics="all good")
-    history.champions += [1, 4]
+    history.leaders += [1, 4]
     held_out = Measurement(score=777, metrics={"seconds": 777}, diagnostics="held out 777")
     history.add_evaluation(Evaluation(experiment=4, purpose="holdout", measurement=held_out))
     return history

@@ -30,13 +30,13 @@ print(f"Raised it to {number + 1}")
 """
 
 
-def test_agents_use_the_tools_and_inherit_what_was_learned(bench):
+def test_agents_use_the_tools_and_inherit_what_was_learned(scenario):
     options = {"coding_agent": "command", "agent_command": f"{sys.executable} agent.py"}
 
-    result = bench.evolve([], {**PROJECT, "agent.py": AGENT}, max_iterations=3, **options)
+    result = scenario.evolve([], {**PROJECT, "agent.py": AGENT}, max_iterations=3, **options)
 
     assert scores(result) == [2, 3, 4]
-    stored = json.loads((bench.out / ".kapso/repo_memory.json").read_text())
+    stored = json.loads((scenario.out / ".kapso/repo_memory.json").read_text())
     assert {each["text"]: each["stale"] for each in stored["claims"]} == {
         "the score is VALUE": False,
         "VALUE is two": True,

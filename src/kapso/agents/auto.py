@@ -7,8 +7,8 @@ from kapso.agents.programs.claude_code import ClaudeCodeAgent
 from kapso.agents.programs.codex import CodexAgent
 from kapso.config import AgentSettings, ModelSettings, load_config
 from kapso.errors import InputError
+from kapso.models import providers
 from kapso.runtime import extras
-from kapso.runtime.calls import providers
 
 OLLAMA_SECONDS = 1.0
 HOW_TO_GET_A_MODEL = (
@@ -80,7 +80,7 @@ def _last_resort(agent: str, local: str) -> Choice:
 def _obstacle_to(local: str) -> str | None:
     if not extras.installed(*extras.MODULES["local"]):
         return extras.lacking("local", "The embedded model")
-    from kapso.runtime.local.weights import check_obtainable
+    from kapso.models.embedded.weights import check_obtainable
 
     try:
         check_obtainable(local)

@@ -8,15 +8,15 @@ from typing import Protocol, runtime_checkable
 
 from pydantic import JsonValue
 
+from kapso.brief.brief import Brief
 from kapso.config import AgentSettings, ModelSettings
-from kapso.evaluation.rules import EditRules
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import Measurement
-from kapso.memory.brief import Brief
-from kapso.runtime.model import Meter, ModelClient, Tool
+from kapso.models.client import Meter, ModelClient, Tool
 from kapso.runtime.registry import Registry
 from kapso.runtime.sandbox import Shell
+from kapso.workspace.edit_rules import EditRules
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class CodingAgentInterface(Protocol):
 
 
 @runtime_checkable
-class Adviser(Protocol):
+class SupportsAsk(Protocol):
     """An agent that brings its own model, which can then also audit and judge."""
 
     async def answer(self, prompt: str, shell: Shell, meter: Meter) -> str:

@@ -2,47 +2,47 @@
 
 from contextlib import suppress
 
-from kapso.campaign.budget import Stop
+from kapso.budget import Stop
 from kapso.campaign.core import Campaign
-from kapso.campaign.scoring.holdout import Holdout
-from kapso.evaluation.evidence import Evidence
 from kapso.journal.launch import Outcome
 from kapso.journal.records import Verdict
+from kapso.scoring.evidence import Evidence
+from kapso.scoring.holdout import Holdout
 from kapso.workspace.inputs import DataChanged
 from kapso.workspace.repository import BASELINE_BRANCH
 
 
 def closing_runs(campaign: Campaign) -> int:
     """The evaluations that `close` is expected to need."""
-    return campaign.referee.reserve() + Holdout(campaign).runs_needed()
+    return campaign.significance.reserve() + Holdout(campaign).runs_needed()
 
 
 async def close(campaign: Campaign, stop: Stop) -> None:
-    site, budget, holdout = campaign.site, campaign.budget, Holdout(campaign)
+    context, budget, holdout = campaign.context, campaign.budget, Holdout(campaign)
     budget.closing = True
     if stop.reason != "interrupted":  # The check may have to read files.
         with suppress(DataChanged):
-            await site.inputs.check()
+            await context.inputs.check()
     while True:
         budget.held_back = min(holdout.runs_needed(), max(1, budget.affordable() // 3))
-        outcome = _outcome(campaign, stop, await campaign.referee.confirm())
+        outcome = _outcome(campaign, stop, await campaign.significance.confirm())
         budget.held_back = 0
         if await campaign.vet(outcome.verdict.winner):
             break
-    if campaign.lab.holdout_spec:
+    if campaign.scorer.holdout_spec:
         outcome = await holdout.check(outcome)
     winner = outcome.verdict.winner
     _deliver(campaign, winner)
     stop = campaign.data_stop() or stop
     if stop.reason not in ("waiting_for_user", "interrupted", "agent_unavailable", "data_changed"):
-        site.replies.forget_secrets(site.history.results)
+        context.replies.forget_secrets(context.history.results)
     closing = {
         "stopped_reason": stop.reason,
         "stop_detail": stop.detail,
-        "seconds": site.journal.elapsed,
+        "seconds": context.journal.elapsed,
         "audit": campaign.auditor.standing(winner),
     }
-    site.journal.append(outcome.model_copy(update=closing))
+    context.journal.append(outcome.model_copy(update=closing))
 
 
 def _outcome(campaign: Campaign, stop: Stop, verdict: Verdict) -> Outcome:
@@ -82,15 +82,15 @@ def _is_more_than_luck(campaign: Campaign, stop: Stop, verdict: Verdict) -> bool
 
 
 def _deliver(campaign: Campaign, winner: int) -> None:
-    site, workspace, artifacts = campaign.site, campaign.site.workspace, campaign.artifacts
-    experiment, commit = campaign.history.experiments.get(winner), site.commit_of(winner)
-    site.clear_worktrees()
+    context, workspace, artifacts = campaign.context, campaign.context.workspace, campaign.artifacts
+    experiment, commit = campaign.history.experiments.get(winner), context.commit_of(winner)
+    context.clear_worktrees()
     artifacts.take_back()
     if moved := workspace.set_aside([*workspace.files(commit), *artifacts.paths(winner)]):
-        site.progress.say(f"Files of yours that the winner also has are now in {moved}.")
+        context.progress.say(f"Files of yours that the winner also has are now in {moved}.")
     if workspace.check_out(experiment.branch if experiment else BASELINE_BRANCH, commit):
-        site.progress.say(f"Your edits in {workspace.root} are kept in `git stash`.")
-    workspace.show_links(site.links)
-    memory = campaign.assignments.repo_memory(winner).to_json()
+        context.progress.say(f"Your edits in {workspace.root} are kept in `git stash`.")
+    workspace.show_links(context.links)
+    memory = campaign.tasks.repo_memory(winner).to_json()
     (workspace.state / "repo_memory.json").write_text(memory, encoding="utf-8")
     artifacts.deliver(winner)

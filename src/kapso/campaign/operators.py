@@ -7,11 +7,11 @@ from difflib import SequenceMatcher
 from pygit2.enums import FileMode
 
 from kapso.agents.base import Report, Task
-from kapso.campaign.site import Site
+from kapso.campaign.context import CampaignContext
 from kapso.errors import AgentFailed, OutOfBudget
-from kapso.evaluation.rules import is_test
 from kapso.journal.objective import Objective
-from kapso.workspace.repository import Changes, Entry
+from kapso.workspace.edit_rules import is_test
+from kapso.workspace.repository import Changes, TreeEntry
 from kapso.workspace.session import ExperimentSession
 
 MOST_PARTS = 24
@@ -22,24 +22,26 @@ _GUARD = re.compile(r"\b(?:raise|throw|assert|except|catch|panic)\b")
 _PROSE = (".md", ".rst", ".txt", ".toml")
 
 
-def merge_changes(site: Site, onto: int, other: int) -> Changes | None:
+def merge_changes(context: CampaignContext, onto: int, other: int) -> Changes | None:
     """What applying `other`'s own change does to `onto`. None if they conflict."""
-    base = site.commit_of(site.history.change_base(other))
-    return site.workspace.cherry_pick(base, site.commit_of(other), site.commit_of(onto))
+    base = context.commit_of(context.history.change_base(other))
+    return context.workspace.cherry_pick(base, context.commit_of(other), context.commit_of(onto))
 
 
 @dataclass(frozen=True)
 class Merger:
-    site: Site
-    desk: ExperimentSession
+    context: CampaignContext
+    worktree: ExperimentSession
 
     async def run(self, task: Task) -> Report:
-        other = self.site.history.experiments[task.id].merged or 0
-        changes = merge_changes(self.site, task.parent, other)
+        other = self.context.history.experiments[task.id].merged or 0
+        changes = merge_changes(self.context, task.parent, other)
         if changes is None:
             raise AgentFailed(f"the change of experiment {other} does not apply")
-        self.desk.apply(changes)
-        return Report(f"Merge experiment {other}: {self.site.history.submissions[other].summary}")
+        self.worktree.apply(changes)
+        return Report(
+            f"Merge experiment {other}: {self.context.history.submissions[other].summary}"
+        )
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,11 @@ class Part:
     original: tuple[bytes, ...]
 
 
-def parts_of(site: Site, commit: str) -> list[Part]:
+def parts_of(context: CampaignContext, commit: str) -> list[Part]:
     """The largest hunks that differ from the baseline. A score says nothing on docs and tests."""
-    workspace, parts = site.workspace, []
-    for path in workspace.changed(site.baseline, commit):
-        old, new = (workspace.files(each).get(path) for each in (site.baseline, commit))
+    workspace, parts = context.workspace, []
+    for path in workspace.changed(context.baseline, commit):
+        old, new = (workspace.files(each).get(path) for each in (context.baseline, commit))
         if (
             not (old and new)
             or FileMode.LINK in (old.mode, new.mode)
@@ -79,12 +81,12 @@ def parts_of(site: Site, commit: str) -> list[Part]:
 
 @dataclass(frozen=True)
 class Pruner:
-    site: Site
-    desk: ExperimentSession
+    context: CampaignContext
+    worktree: ExperimentSession
 
     async def run(self, task: Task) -> Report:
-        objective = self.site.journal.latest(Objective)
-        parts = parts_of(self.site, self.desk.commit)
+        objective = self.context.journal.latest(Objective)
+        parts = parts_of(self.context, self.worktree.commit)
         dropped: list[Part] = []
         bar = objective.rank(task.history.results[task.parent].metrics)
         try:
@@ -103,23 +105,23 @@ class Pruner:
 
     def _score_is_all(self, part: Part) -> bool:
         """Not for a check on errors, nor when the goal asks for more and may have meant this."""
-        launch = self.site.launch
+        launch = self.context.launch
         asks_more = (
             _MORE_THAN_ONE_WISH.search(launch.goal) or launch.context or launch.additional_context
         )
-        lines = self.site.workspace.text(self.desk.commit, part.path).splitlines()
+        lines = self.context.workspace.text(self.worktree.commit, part.path).splitlines()
         return not (asks_more or _GUARD.search("\n".join(lines[part.start : part.end])))
 
     def _write(self, parts: list[Part], dropped: list[Part]) -> None:
-        files, changes = self.site.workspace.files(self.desk.commit), {}
+        files, changes = self.context.workspace.files(self.worktree.commit), {}
         for path in {part.path for part in parts}:
-            lines = self.site.workspace.read(files[path]).splitlines(keepends=True)
+            lines = self.context.workspace.read(files[path]).splitlines(keepends=True)
             for part in sorted(
                 (each for each in dropped if each.path == path), key=lambda each: -each.start
             ):
                 lines[part.start : part.end] = part.original
-            changes[path] = Entry(files[path].mode, b"".join(lines))
-        self.desk.apply(changes)
+            changes[path] = TreeEntry(files[path].mode, b"".join(lines))
+        self.worktree.apply(changes)
 
 
 def _has_code(lines: list[bytes]) -> bool:

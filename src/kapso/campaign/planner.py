@@ -3,34 +3,34 @@
 from functools import cached_property
 from random import Random
 
-from kapso.campaign.assignments import Assignments
-from kapso.campaign.opening.crew import TUNER, Crew
 from kapso.campaign.operators import merge_changes, parts_of
+from kapso.campaign.setup.agent_selection import TUNER, AgentSelection
+from kapso.campaign.tasks import TaskBuilder
 from kapso.campaign.tunable import Tunables
-from kapso.evaluation.evidence import Evidence
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.objective import Objective
 from kapso.journal.records import Experiment
+from kapso.scoring.evidence import Evidence
 from kapso.search.base import Proposal, Situation
 
 OPERATOR_AGENTS = {"tune": TUNER, "merge": "merge", "prune": "prune"}
 
 
 class Planner:
-    def __init__(self, assignments: Assignments, crew: Crew) -> None:
-        site = assignments.site
-        self._assignments = assignments
-        self._site = site
-        self._history = site.history
-        self._budget = assignments.budget
-        self._crew = crew
-        self._objective = site.journal.latest(Objective)
-        self._tunables = Tunables(site, assignments.rules)
-        self._tunables.check_and_announce(crew)
+    def __init__(self, tasks: TaskBuilder, selection: AgentSelection) -> None:
+        context = tasks.context
+        self._tasks = tasks
+        self._context = context
+        self._history = context.history
+        self._budget = tasks.budget
+        self._selection = selection
+        self._objective = context.journal.latest(Objective)
+        self._tunables = Tunables(context, tasks.rules)
+        self._tunables.check_and_announce(selection)
 
     def next(self, *, goal_achieved: bool = False) -> Experiment | None:
         id_ = len(self._history.experiments) + 1
-        proposal = self._crew.strategy.propose(self._situation(id_, goal_achieved))
+        proposal = self._selection.strategy.propose(self._situation(id_, goal_achieved))
         if proposal is None or (goal_achieved and proposal.operator != "prune"):
             return None
         if (agent := self._agent(proposal)) is None:
@@ -52,17 +52,17 @@ class Planner:
         """Name who runs the proposal. A tuner with nothing to try gives way to another agent."""
         if operator := OPERATOR_AGENTS.get(proposal.operator):
             return operator
-        agent = proposal.agent or self._crew.chosen.agent
+        agent = proposal.agent or self._selection.chosen.agent
         if agent != TUNER or self._has_points_left(proposal.parent):
             return agent
-        other = next((name for name in self._crew.agents if name != TUNER), None)
+        other = next((name for name in self._selection.agents if name != TUNER), None)
         if other is None and not self._budget.in_flight:
-            self._site.progress.event("The tuner finds no values left to try.")
+            self._context.progress.event("The tuner finds no values left to try.")
         return other
 
     def _has_points_left(self, experiment: int) -> bool:
         """Say whether a new study is sure of a trial, even if those in flight use all theirs."""
-        budget, usual = self._budget, self._site.config.agents.tuner.evaluations
+        budget, usual = self._budget, self._context.config.agents.tuner.evaluations
         if not self._tunables.can_tune(experiment):
             return False
         studies = [id_ for id_ in budget.in_flight if self._history.experiments[id_].agent == TUNER]
@@ -72,19 +72,19 @@ class Planner:
         return not studies or taken < self._tunables.combinations(experiment)
 
     def _situation(self, id_: int, goal_achieved: bool) -> Situation:
-        site, budget = self._site, self._budget
+        context, budget = self._context, self._budget
         return Situation(
             history=self._history,
             objective=self._objective,
             in_flight=[self._history.experiments[each] for each in budget.in_flight],
-            agents=list(self._crew.agents) or [self._crew.chosen.agent],
-            random=Random(site.seed_for(id_)),
+            agents=list(self._selection.agents) or [self._selection.chosen.agent],
+            random=Random(context.seed_for(id_)),
             experiments_left=budget.experiments_left(),
             evaluations_left=budget.affordable(),
             seconds_per_dollar=budget.seconds_per_dollar(),
             can_tune=lambda id_: self._has_operators and self._tunables.can_tune(id_),
             can_merge=lambda onto, other: (
-                self._has_operators and bool(merge_changes(site, onto, other))
+                self._has_operators and bool(merge_changes(context, onto, other))
             ),
             prunable_parts=self._prunable_parts,
             has_learned_values=lambda: self._has_learned_values,
@@ -95,24 +95,24 @@ class Planner:
     @cached_property
     def _has_operators(self) -> bool:
         """Not for an agent outside, nor where each evaluation is a model's call."""
-        judged = bool(self._site.journal.latest(EvaluatorSpec).criteria)
-        return bool(self._crew.agents) and not judged
+        judged = bool(self._context.journal.latest(EvaluatorSpec).criteria)
+        return bool(self._selection.agents) and not judged
 
     @cached_property
     def _has_learned_values(self) -> bool:
-        assignments, best = self._assignments, self._history.best
-        if "card" not in assignments.library.shelves:
+        tasks, best = self._tasks, self._history.best
+        if "card" not in tasks.sources.providers:
             return False
         id_ = len(self._history.experiments) + 1
         study = Experiment(id=id_, parent=best, branch="", agent=OPERATOR_AGENTS["tune"])
-        with self._site.worktree("bench", self._site.commit_of(best), {}) as bench:
-            return assignments.library.has_values(study, assignments.brief(study, bench))
+        with self._context.worktree("bench", self._context.commit_of(best), {}) as bench:
+            return tasks.sources.has_values(study, tasks.brief(study, bench))
 
     def _prunable_parts(self) -> int:
         """Under noise, a part with a small real gain cannot be told from one with none."""
         if not self._has_operators or Evidence(self._objective, self._history).noisy():
             return 0
-        return len(parts_of(self._site, self._site.commit_of(self._history.best)))
+        return len(parts_of(self._context, self._context.commit_of(self._history.best)))
 
     def _branch(self, id_: int, proposal: Proposal) -> str:
         if proposal.operator != "debug":

@@ -5,16 +5,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kapso.campaign.budget import Budget
+from kapso.budget import Budget
+from kapso.formatting import headline
 from kapso.journal.history import History
 from kapso.journal.launch import AgentChosen, Launch, Outcome, Tick
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
 from kapso.journal.status import HEARTBEAT_SECONDS, OpenRequest, State
 from kapso.journal.store import Journal
-from kapso.report.console import Console
-from kapso.report.pulse import Pulse, StatusCallback
-from kapso.report.text import headline
+from kapso.status.console import Console
+from kapso.status.reporter import StatusCallback, StatusReporter
 from kapso.text import one_line
 
 CURVE_POINTS = 100
@@ -26,7 +26,7 @@ _ENDINGS: dict[str, State] = {
 }
 
 
-class Progress(Pulse):
+class Progress(StatusReporter):
     def __init__(
         self,
         journal: Journal,
@@ -87,7 +87,7 @@ def _verdict(outcome: Outcome, objective: Objective) -> str:
 def _curve(history: History) -> list[tuple[int, float]]:
     places = {id_: place for place, id_ in enumerate(history.results)}
     points, place = [], 0
-    for id_ in history.champions:
+    for id_ in history.leaders:
         if id_ in places and (score := history.results[id_].score) is not None:
             place = max(place, places[id_])  # after a veto, an earlier experiment takes the lead
             points.append((place, score))

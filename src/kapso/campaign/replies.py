@@ -5,6 +5,7 @@ import re
 from collections.abc import Container
 from pathlib import Path
 
+from kapso.files import write_atomically
 from kapso.journal.inbox import Inbox, Request
 from kapso.workspace.layout import STATE_DIR
 
@@ -30,10 +31,7 @@ class Replies:
 
     def save(self, request: int, note: str) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        with (self._folder / str(request)).open("w", encoding="utf-8") as file:
-            file.write(note)
-            file.flush()
-            os.fsync(file.fileno())
+        write_atomically(self._folder / str(request), note, durable=True)
 
     def for_brief(self, experiment: int) -> list[str]:
         """Its own replies, and the latest to others, so that the user is not asked twice."""

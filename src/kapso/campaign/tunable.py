@@ -17,15 +17,15 @@ from kapso.agents.tuner.discovery import (
     source_text,
 )
 from kapso.agents.tuner.memo import memo_of
-from kapso.campaign.opening.crew import Crew
-from kapso.campaign.scoring.permissions import edit_rules
-from kapso.campaign.site import Site
+from kapso.campaign.context import CampaignContext
+from kapso.campaign.setup.agent_selection import AgentSelection
 from kapso.errors import AgentUnavailable, InputError
-from kapso.evaluation.rules import EditRules
+from kapso.formatting import table
 from kapso.journal.evaluator import EvaluatorSpec
-from kapso.report.text import table
+from kapso.scoring.permissions import edit_rules
 from kapso.text import one_line, printable
-from kapso.workspace.repository import Entry
+from kapso.workspace.edit_rules import EditRules
+from kapso.workspace.repository import TreeEntry
 
 _MOST_LISTED = 20
 _HOW_TO_DECLARE = "declare a range in the code, as in `DEPTH = 4  # kapso: 1..64`"
@@ -34,23 +34,23 @@ _HOW_TO_DECLARE = "declare a range in the code, as in `DEPTH = 4  # kapso: 1..64
 class Tunables:
     """The constants that have a `kapso:` comment or match a `--tune` glob."""
 
-    def __init__(self, site: Site, rules: EditRules) -> None:
-        self._site, self._rules, self._history = site, rules, site.history
-        self._goal, self._tune = site.launch.goal, site.launch.tune
+    def __init__(self, context: CampaignContext, rules: EditRules) -> None:
+        self._context, self._rules, self._history = context, rules, context.history
+        self._goal, self._tune = context.launch.goal, context.launch.tune
         self._knobs: dict[int, list[Knob]] = {}
-        self._unmarked: set[Entry] = set()
+        self._unmarked: set[TreeEntry] = set()
         self._exhausted: set[int] = set()
         self._memos_read: set[int] = set()
         self.problems: dict[int, str] = {}
         """By experiment: why a declaration in its code cannot be followed."""
 
-    def check(self, crew: Crew, commit: str) -> None:
+    def check(self, selection: AgentSelection, commit: str) -> None:
         """Raise `InputError` if a glob matches nothing, or a lone tuner has nothing to change."""
-        earlier, begun = self._site.journal.earlier_launch, bool(self._history.experiments)
+        earlier, begun = self._context.journal.earlier_launch, bool(self._history.experiments)
         # An agent may have renamed what a glob matched, which must not keep a resume from going on.
         accepted = earlier.tune if earlier and begun else ()
         globs = [glob for glob in self._tune if glob not in accepted]
-        if not globs and (begun or not crew.tunes_alone):
+        if not globs and (begun or not selection.tunes_alone):
             return
         try:
             candidates = find_candidates(self._texts(commit), self._rules, self._goal)
@@ -61,38 +61,38 @@ class Tunables:
             if glob != EVERYTHING and not any(knob.matches(glob) for knob in candidates):
                 cause = f"--tune {shlex.quote(glob)} matches no constant in the editable files."
                 raise InputError(f"{cause}\n{_remedy(candidates)}")
-        if crew.tunes_alone and not permitted(candidates, self._tune):
+        if selection.tunes_alone and not permitted(candidates, self._tune):
             raise InputError(
                 "The tuner has nothing that it may change: it needs a `kapso:` comment or --tune.\n"
                 f"{_remedy(candidates)}\n"
                 f"To have a model edit the code instead, {HOW_TO_GET_A_MODEL}."
             )
 
-    def check_and_announce(self, crew: Crew) -> None:
+    def check_and_announce(self, selection: AgentSelection) -> None:
         """Check the best code of an open campaign, and tell the user what the tuner may change."""
-        site, best = self._site, self._history.best
+        context, best = self._context, self._history.best
         try:
-            self.check(crew, site.commit_of(best))
+            self.check(selection, context.commit_of(best))
         except InputError:
-            site.journal.withdraw_resume()
+            context.journal.withdraw_resume()
             raise
-        if not crew.runs_tuner:
+        if not selection.runs_tuner:
             if self._tune:
-                site.progress.say("--tune has no effect: this mode or agent runs no tuner.")
+                context.progress.say("--tune has no effect: this mode or agent runs no tuner.")
         elif knobs := self.knobs(best):
             labels = one_line(", ".join(knob.label for knob in knobs), 300)
-            site.progress.say(table([("Tunable", labels)]))
+            context.progress.say(table([("Tunable", labels)]))
 
     def knobs(self, experiment: int) -> list[Knob]:
         """List what a study of this experiment's code would search."""
         origin = self._origin(experiment)
         if origin not in self._knobs:
-            texts = self._texts(self._site.commit_of(origin), marked_only=not self._tune)
+            texts = self._texts(self._context.commit_of(origin), marked_only=not self._tune)
             try:
                 self._knobs[origin] = find_knobs(texts, self._rules, self._goal, self._tune)
             except AgentUnavailable as error:
                 self._knobs[origin], self.problems[origin] = [], str(error)
-                self._site.progress.notice(f"Experiment {origin} cannot be tuned. {error}")
+                self._context.progress.notice(f"Experiment {origin} cannot be tuned. {error}")
         return self._knobs[origin]
 
     def can_tune(self, experiment: int) -> bool:
@@ -127,7 +127,7 @@ class Tunables:
 
     def _texts(self, commit: str, *, marked_only: bool = False) -> dict[str, str]:
         """With `marked_only`, a file without a declaration is read just once in the campaign."""
-        workspace, texts = self._site.workspace, {}
+        workspace, texts = self._context.workspace, {}
         for path, entry in workspace.files(commit).items():
             if entry.mode == FileMode.LINK or (marked_only and entry in self._unmarked):
                 continue
@@ -139,12 +139,18 @@ class Tunables:
         return texts
 
 
-def check_before_baseline(site: Site, crew: Crew, spec: EvaluatorSpec | None) -> None:
+def check_before_baseline(
+    context: CampaignContext, selection: AgentSelection, spec: EvaluatorSpec | None
+) -> None:
     """Refuse what `Tunables.check` would, before the evaluator has run or been written."""
     if spec and spec.starter:  # the program is not in its place yet
         return
-    rules = edit_rules(site, None, spec) if spec else EditRules(site.workspace.files(site.baseline))
-    Tunables(site, rules).check(crew, site.baseline)
+    rules = (
+        edit_rules(context, None, spec)
+        if spec
+        else EditRules(context.workspace.files(context.baseline))
+    )
+    Tunables(context, rules).check(selection, context.baseline)
 
 
 def _remedy(candidates: Sequence[Knob]) -> str:

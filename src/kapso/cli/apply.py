@@ -40,9 +40,9 @@ def apply(
 ) -> None:
     """Put the winner on a new branch of your repository. Your working tree stays as it is."""
     from kapso.campaign.commands import applying
-    from kapso.campaign.opening.folder import named_or_latest
+    from kapso.campaign.setup.folder import named_or_latest
     from kapso.runtime.blocking import run_blocking
-    from kapso.workspace.graft import Conflict
+    from kapso.workspace.patching import Conflict
 
     work = applying.apply(
         named_or_latest(campaign),
@@ -62,7 +62,7 @@ def apply(
 
 
 def _described(applied: "Applied") -> str:
-    from kapso.report.text import table
+    from kapso.formatting import table
 
     what = f"Experiment {applied.experiment}"
     if applied.branch is None:

@@ -81,7 +81,7 @@ def connect(
 ) -> None:
     """Share the bank: take in the lessons at URL, and push yours there."""
     from kapso.lessons import upkeep
-    from kapso.report.operation import operate
+    from kapso.operation import operate
 
     with _opened(bank, config) as (home, settings):
         work = partial(upkeep.connect, home=home, url=url)

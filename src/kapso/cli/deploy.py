@@ -59,7 +59,7 @@ def deploy(
     from kapso.config import load_config, read_config
     from kapso.deployment import deploying
     from kapso.deployment.serving.wire import plain
-    from kapso.report.console import Console
+    from kapso.status.console import Console
 
     if inputs is not None and export:
         raise InputError("--export runs nothing, so it takes no --input. Leave one out.")

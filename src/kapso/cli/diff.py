@@ -27,7 +27,7 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Show what the winner, or one experiment, changed. Piped, it is a patch for `git apply`."""
-    from kapso.campaign.opening.folder import named_or_latest
+    from kapso.campaign.setup.folder import named_or_latest
     from kapso.runtime.blocking import run_blocking
 
     if campaign and experiment is None and campaign.isdecimal() and not os.path.isdir(campaign):

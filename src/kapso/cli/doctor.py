@@ -17,7 +17,7 @@ def doctor(
     """Show what is installed, signed in and confined, and the fix for each gap."""
     import asyncio
 
-    from kapso.campaign.commands.checkup import check_up
+    from kapso.campaign.commands.doctor import check_up
     from kapso.config import load_config, read_config
     from kapso.text import printable
 

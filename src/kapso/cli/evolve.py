@@ -155,8 +155,8 @@ def evolve(
 ) -> None:
     """Improve code toward a goal that can be scored."""
     arguments = dict(locals())
-    from kapso.report.console import Console
-    from kapso.starter.task import with_task
+    from kapso.status.console import Console
+    from kapso.task_file import with_task
 
     for name in ("as_json", "maximize", "minimize", "scope", "task_file", "no_task"):
         del arguments[name]

@@ -17,9 +17,9 @@ Id = Annotated[int, typer.Argument(metavar="ID")]
 @app.command()
 def start(campaign: Campaign, as_json: AsJson = False) -> None:
     """Open an experiment: its id, the worktree to edit, and its brief."""
-    from kapso.tools.library import open_library
+    from kapso.tools.context_sources import open_sources
 
-    opened = _call("start", campaign, open_library)
+    opened = _call("start", campaign, open_sources)
     text = f"{opened['brief']}\n\nid: {opened['id']}\nworktree: {opened['worktree']}"
     show(opened, text, as_json=as_json)
 

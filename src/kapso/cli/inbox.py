@@ -47,7 +47,7 @@ def _list(campaigns: list[Path], *, as_json: bool) -> None:
 
 
 def _described(request: dict[str, Any]) -> str:
-    from kapso.report.text import table
+    from kapso.formatting import table
 
     rows = [(f"Request {request['id']}", request["key"])]
     rows += [("for", f"experiment {request['experiment']}: {request['idea']}")]

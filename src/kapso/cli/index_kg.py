@@ -29,7 +29,7 @@ def index_kg(
     """Index a folder of pages or a JSON graph, and print the index's path."""
     from kapso.config import load_config, read_config
     from kapso.knowledge import indexing
-    from kapso.report.operation import operate
+    from kapso.operation import operate
 
     def absolute(path: Path | None) -> Path | None:
         return path and Path(os.path.expanduser(path)).resolve()

@@ -11,7 +11,7 @@ from kapso.cli.evolve import Text, direction_of
 from kapso.cli.output import AsJson, show
 
 if TYPE_CHECKING:
-    from kapso.starter.scaffold import Scaffold
+    from kapso.init.scaffold import Scaffold
 
 
 def init(
@@ -34,17 +34,17 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write a first evaluator and kapso.yaml, so that a bare `kapso evolve` works here."""
+    from kapso.init.scaffold import InitOptions, scaffold
     from kapso.runtime.blocking import run_blocking
-    from kapso.starter.scaffold import Wishes, scaffold
 
     command, test_command = (text and text.strip() for text in (command, test_command))
-    wishes = Wishes(goal, command, test_command, metric, direction_of(maximize, minimize))
+    wishes = InitOptions(goal, command, test_command, metric, direction_of(maximize, minimize))
     made = run_blocking(scaffold(folder, wishes))
     show(asdict(made), _described(made), as_json=as_json)
 
 
 def _described(made: "Scaffold") -> str:
-    from kapso.report.text import table
+    from kapso.formatting import table
 
     task, scored = made.task, made.command or made.test_command
     there = "" if Path.cwd() == Path(made.folder) else f"cd {shlex.quote(made.folder)} && "

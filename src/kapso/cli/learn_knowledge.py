@@ -69,7 +69,7 @@ def _source(given: str) -> object:
     from kapso.knowledge.ingest.campaigns import is_campaign
     from kapso.research.findings import ResearchFindings, Source
     from kapso.user_files import read_user_text
-    from kapso.workspace.intake import is_url
+    from kapso.workspace.snapshot import is_url
 
     if is_url(given):
         return Source.Repo(given)

@@ -9,9 +9,9 @@ def mcp(
     skill: Annotated[bool, typer.Option("--skill", help="Print the skill file instead.")] = False,
 ) -> None:
     """Serve `kapso experiment` to your own agent, over MCP on stdio."""
-    from kapso.tools import refereeing
+    from kapso.tools import external_server
 
     if skill:
-        print(refereeing.skill(), end="")
+        print(external_server.skill(), end="")
     else:
-        refereeing.serve()
+        external_server.serve()

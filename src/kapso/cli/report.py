@@ -30,7 +30,7 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write a campaign's story as one HTML page that needs no network."""
-    from kapso.campaign.opening.folder import named_or_latest
+    from kapso.campaign.setup.folder import named_or_latest
     from kapso.report.page import page, save
     from kapso.report.story import story
 

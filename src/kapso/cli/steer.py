@@ -18,7 +18,7 @@ def steer(
 ) -> None:
     """Give a hint to the experiments that start from now on. A HINT of - is read from stdin."""
     from kapso.campaign.commands.steering import MAX_HINT_CHARACTERS, leave_hint, prospect
-    from kapso.campaign.opening.folder import named_or_latest
+    from kapso.campaign.setup.folder import named_or_latest
     from kapso.workspace.layout import STATE_DIR
     from kapso.workspace.stored import reading
 

@@ -26,8 +26,8 @@ def stop(
 ) -> None:
     """End a running campaign, and deliver the best so far. `evolve --resume` goes on."""
     from kapso.campaign.commands.stopping import ask_to_stop, is_running
-    from kapso.campaign.opening.folder import named_or_latest
-    from kapso.report.console import Console
+    from kapso.campaign.setup.folder import named_or_latest
+    from kapso.status.console import Console
 
     root = named_or_latest(campaign)
     running = is_running(root)

@@ -29,7 +29,7 @@ def watch(
     config: ConfigFile = None,
 ) -> None:
     """Show how a campaign, or any other long operation, is going."""
-    from kapso.report.watch import Watch, newest
+    from kapso.status.watching import Watch, newest
 
     watching = Watch(Path(os.path.expanduser(path)) if path else newest(config), tree, as_json)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -4,11 +4,11 @@ import math
 from dataclasses import replace
 
 from kapso.contract.terms import Baseline, Bound, Unclear
-from kapso.evaluation.names import SHARES, stem
-from kapso.evaluation.readings import Reading
-from kapso.evaluation.scores import unit_of, value_of
 from kapso.journal.objective import Constraint
 from kapso.journal.units import FRACTION, convert, kind_of, tidy
+from kapso.scoring.measurement import unit_of, value_of
+from kapso.scoring.metric_names import SHARES, stem
+from kapso.scoring.readings import Reading
 
 TIMING_ALLOWANCE = 0.1
 """Two timings of the same code differ, so "no slower" cannot mean to the digit."""

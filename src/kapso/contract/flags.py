@@ -10,7 +10,11 @@ from typing import cast
 from kapso.contract.grammar import asks_to_write
 from kapso.contract.terms import Baseline, Bound, Task, Terms
 from kapso.errors import InputError
-from kapso.evaluation.names import (
+from kapso.journal.launch import Launch
+from kapso.journal.objective import Direction, Operator, operator_for
+from kapso.journal.units import unit_named
+from kapso.scoring.measurement import not_reported
+from kapso.scoring.metric_names import (
     QUALIFIERS,
     candidates,
     matching_names,
@@ -19,13 +23,9 @@ from kapso.evaluation.names import (
     stem,
     usual_direction,
 )
-from kapso.evaluation.readings import SCORE
-from kapso.evaluation.rules import EditRules
-from kapso.evaluation.scores import not_reported
-from kapso.journal.launch import Launch
-from kapso.journal.objective import Direction, Operator, operator_for
-from kapso.journal.units import unit_named
+from kapso.scoring.readings import SCORE
 from kapso.text import one_line, printable
+from kapso.workspace.edit_rules import EditRules
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _CONSTRAINT = re.compile(

@@ -12,10 +12,10 @@ from dataclasses import replace
 from kapso.contract.bounds import constraint_for, is_share
 from kapso.contract.phrases import Phrases
 from kapso.contract.terms import Baseline, Bound, BoundKind, Terms, Unclear
-from kapso.evaluation.names import candidates, is_cost
-from kapso.evaluation.scores import value_of
 from kapso.journal.objective import Direction, Operator, operator_for
 from kapso.journal.units import unit_named
+from kapso.scoring.measurement import value_of
+from kapso.scoring.metric_names import candidates, is_cost
 from kapso.text import one_line
 
 MAX_CHARACTERS = 1000

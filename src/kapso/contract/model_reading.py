@@ -10,11 +10,11 @@ from pydantic import ValidationError
 from kapso.contract.bounds import constraint_for
 from kapso.contract.flags import Flags, named_files, named_metrics
 from kapso.contract.terms import Baseline, Bound, BoundKind, Task, Terms, Unclear
-from kapso.evaluation.names import usual_direction
-from kapso.evaluation.scores import value_of
 from kapso.journal.objective import Direction, Operator
 from kapso.journal.units import FRACTION, unit_named
 from kapso.record import Record
+from kapso.scoring.measurement import value_of
+from kapso.scoring.metric_names import usual_direction
 from kapso.text import json_object, macros, one_line
 
 ATTEMPTS = 2

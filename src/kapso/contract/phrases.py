@@ -3,7 +3,9 @@
 import re
 
 from kapso.contract.terms import Baseline, Unclear
-from kapso.evaluation.names import (
+from kapso.journal.objective import Direction
+from kapso.journal.units import kind_of, unit_named
+from kapso.scoring.metric_names import (
     QUALIFIERS,
     candidates,
     matching_names,
@@ -12,9 +14,7 @@ from kapso.evaluation.names import (
     usual_direction,
     vocabulary,
 )
-from kapso.evaluation.readings import SCORE
-from kapso.journal.objective import Direction
-from kapso.journal.units import kind_of, unit_named
+from kapso.scoring.readings import SCORE
 
 _ARTICLES = vocabulary("the a an this these my our its")
 _LINK = re.compile(" (?:of|in|on|for|that|with which) ", re.IGNORECASE)

@@ -10,7 +10,11 @@ from kapso.contract.flags import Flags, named_metrics, parse_constraint, refusal
 from kapso.contract.model_reading import Model, read_with_model
 from kapso.contract.terms import Baseline, Bound, Terms, Unclear
 from kapso.errors import AgentFailed, InputError
-from kapso.evaluation.names import (
+from kapso.journal.launch import Launch
+from kapso.journal.objective import Constraint, Direction, Objective, operator_for
+from kapso.journal.units import FRACTION, unit_in_name
+from kapso.scoring.measurement import negative_verdict, unit_of
+from kapso.scoring.metric_names import (
     FAULTS,
     candidates,
     is_cost,
@@ -18,13 +22,9 @@ from kapso.evaluation.names import (
     stem,
     usual_direction,
 )
-from kapso.evaluation.output import EvaluatorOutput
-from kapso.evaluation.readings import SCORE, is_verdict, read_report
-from kapso.evaluation.rules import EditRules
-from kapso.evaluation.scores import negative_verdict, unit_of
-from kapso.journal.launch import Launch
-from kapso.journal.objective import Constraint, Direction, Objective, operator_for
-from kapso.journal.units import FRACTION, unit_in_name
+from kapso.scoring.readings import SCORE, is_verdict, read_report
+from kapso.scoring.request import EvaluationOutcome
+from kapso.workspace.edit_rules import EditRules
 
 
 class ContractReader:
@@ -196,7 +196,7 @@ def _with_unit(name: str, unit: str) -> str:
     return name if has_unit else f"{name}_{unit.replace('/', '_per_').strip('_').lower()}"
 
 
-def reports_the_score(launch: Launch, output: EvaluatorOutput) -> bool:
+def reports_the_score(launch: Launch, output: EvaluationOutcome) -> bool:
     """Say whether the evaluator's own text holds the score, and not just the rest of the log."""
     own = read_report(output.report)
     if launch.metric:
@@ -207,7 +207,7 @@ def reports_the_score(launch: Launch, output: EvaluatorOutput) -> bool:
     return bool(candidates(own)) and not is_in_log
 
 
-def failure_of(launch: Launch, output: EvaluatorOutput) -> str | None:
+def failure_of(launch: Launch, output: EvaluationOutcome) -> str | None:
     """Return why a run failed, as far as that is known before the goal has been read."""
     limited = (parse_constraint(text, Baseline()).metric for text in launch.constraint)
     return output.failure or negative_verdict(read_report(output.report), launch.metric, *limited)

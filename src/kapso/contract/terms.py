@@ -7,9 +7,9 @@ from typing import Literal
 from pathspec import GitIgnoreSpec
 
 from kapso.errors import InputError
-from kapso.evaluation.names import candidates
-from kapso.evaluation.readings import Reading
 from kapso.journal.objective import Direction, Operator
+from kapso.scoring.metric_names import candidates
+from kapso.scoring.readings import Reading
 from kapso.text import one_line
 
 BoundKind = Literal[

@@ -8,11 +8,11 @@ from kapso.deployment.project import SOLUTION_DIR, Project
 from kapso.deployment.solution import Solution
 from kapso.deployment.training import ADAPTER_FILE, unsaved_trainer, with_trained_model
 from kapso.errors import AgentFailed, InputError, KapsoError
-from kapso.report.operation import Operation
+from kapso.operation import Operation
 from kapso.text import clip, macros, one_line
 
 if TYPE_CHECKING:
-    from kapso.agents.consultant import Consultant
+    from kapso.agents.model_session import ModelSession
 
 ATTEMPTS = 3
 
@@ -30,8 +30,8 @@ async def adapt(
         return replace(project, entry=entry)
     if not solution.files:
         raise InputError(f"{solution.root} holds no code. Name the solution's folder.")
-    if consultant := await operation.consultant(model, agent):
-        return await _written_by(consultant, project, goal, operation)
+    if session := await operation.open_model(model, agent):
+        return await _written_by(session, project, goal, operation)
     raise InputError(
         f"{solution.root} has no obvious entry point, and there is no model to write one. "
         f"{_REMEDY}, or name a model or a coding agent."
@@ -39,16 +39,16 @@ async def adapt(
 
 
 async def _written_by(
-    consultant: "Consultant", project: Project, goal: str, operation: Operation
+    session: "ModelSession", project: Project, goal: str, operation: Operation
 ) -> Project:
     solution, templates = project.solution, macros("kapso.deployment", "adapters.j2")
-    names = clip("\n".join(solution.files), consultant.room // 10)
-    sources = _sources(solution, consultant.room * 2 // 3)
+    names = clip("\n".join(solution.files), session.room // 10)
+    sources = _sources(solution, session.room * 2 // 3)
     code = fault = ""
     for _ in range(ATTEMPTS):
         try:
             prompt = templates.prompt(goal, names, sources, ADAPTER_FILE, code, fault)
-            code = _code_in(await operation.ask(consultant, prompt))
+            code = _code_in(await session.ask(prompt))
             made = {f"{SOLUTION_DIR}/{ADAPTER_FILE}": code.encode()}
             adapted = replace(project, entry=Entry(ADAPTER_FILE), made=made)
             operation.event(f"The adapter works: {await _smoke_test(adapted, operation)}")
@@ -58,7 +58,7 @@ async def _written_by(
         else:
             return adapted
     raise KapsoError(
-        f"{consultant.name} wrote no working adapter in {ATTEMPTS} tries. The last fault:\n"
+        f"{session.name} wrote no working adapter in {ATTEMPTS} tries. The last fault:\n"
         f"{fault}\n{_REMEDY}, or use a stronger model."
     )
 

@@ -18,8 +18,8 @@ from kapso.deployment.serving.guard import is_loopback
 from kapso.deployment.software import Software
 from kapso.deployment.solution import Solution
 from kapso.errors import InputError
-from kapso.report.operation import Operation, operate
-from kapso.report.pulse import StatusCallback
+from kapso.operation import Operation, operate
+from kapso.status.reporter import StatusCallback
 from kapso.workspace.layout import DATA_DIR
 
 

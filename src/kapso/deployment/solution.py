@@ -10,10 +10,10 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from kapso.errors import InputError
-from kapso.evaluation.discovery import SCRIPT_NAMES
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.launch import Launch, Origin, Outcome
 from kapso.runtime.process import ProcessRunner
+from kapso.scoring.evaluator_discovery import SCRIPT_NAMES
 from kapso.user_files import read_user_text
 from kapso.workspace import requirements
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR, JOURNAL_FILE, RUNS_FOLDER, STATE_DIR
@@ -95,9 +95,9 @@ class Solution:
         declared = self.requirements(with_evaluator=self.origin is not None)
         if not declared or _plainly_meets(python, declared):
             return python
-        from kapso.workspace.environments import Environments
+        from kapso.workspace.virtualenvs import Virtualenvs
 
-        environments = Environments(runner, await inspect(runner, python), say)
+        environments = Virtualenvs(runner, await inspect(runner, python), say)
         built = await environments.meeting(declared, self._users_requirements())
         return built / "bin" / "python" if built else python
 

@@ -20,7 +20,7 @@ from kapso.deployment.entry import (
 from kapso.deployment.project import SOLUTION_DIR, Project
 from kapso.deployment.solution import Solution
 from kapso.errors import KapsoError
-from kapso.report.operation import Operation
+from kapso.operation import Operation
 from kapso.runtime.commands import named_paths
 from kapso.text import macros, one_line
 from kapso.workspace.layout import PRIVATE_DIR

@@ -1,10 +1,11 @@
 """The journal's experiments, indexed for reading."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kapso.journal.records import BASELINE, Evaluation, Experiment, Note, Result, Submission
 from kapso.journal.references import Consulted, Hint
-from kapso.runtime.usage import Usage
+from kapso.models.usage import Usage
 
 
 @dataclass
@@ -21,7 +22,7 @@ class History:
     evaluations_of: dict[int, list[Evaluation]] = field(default_factory=dict)
     repeats: dict[int, int] = field(default_factory=dict)
     """For each experiment that was run again, the place of its first repeat in `evaluations`."""
-    champions: list[int] = field(default_factory=lambda: [BASELINE])
+    leaders: list[int] = field(default_factory=lambda: [BASELINE])
     """Each experiment that has been the best, oldest first."""
     notes: list[Note] = field(default_factory=list)
     hints: list[Hint] = field(default_factory=list)
@@ -31,7 +32,17 @@ class History:
 
     @property
     def best(self) -> int:
-        return self.champions[-1]
+        return self.leaders[-1]
+
+    def commit_of(self, experiment: int) -> str:
+        """Return the commit that holds a submitted experiment's code."""
+        return self.submissions[experiment].commit
+
+    def ancestry(self, experiment: int) -> Iterator[int]:
+        """Yield the experiment, its parent, and so on. The baseline is left out."""
+        while experiment in self.experiments:
+            yield experiment
+            experiment = self.experiments[experiment].parent
 
     def debug_root(self, experiment: int) -> tuple[int, int]:
         """The experiment that this one set out to mend, or itself, and the steps since."""

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from typing import Literal
 
+from kapso.files import write_atomically
 from kapso.journal.objective import Direction
 from kapso.record import Record
 
@@ -55,9 +56,7 @@ class Status(Record):
     """What the closing runs found. Until there is one, the best score is unconfirmed."""
 
     def write(self, path: Path) -> None:
-        draft = path.with_suffix(".draft")
-        draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
-        draft.replace(path)
+        write_atomically(path, self.model_dump_json(indent=1))
 
     def current_state(self) -> State:
         """A process that hangs or dies cannot say so; its reader has to find out."""

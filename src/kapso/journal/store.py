@@ -29,8 +29,8 @@ from kapso.journal.launch import (
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Evaluation, Experiment, Note, Result, Submission
 from kapso.journal.references import BankPinned, Consulted, Hint
+from kapso.models.usage import Usage
 from kapso.record import Record
-from kapso.runtime.usage import Usage
 
 FORMAT_VERSION = 3
 """Each version only adds kinds and fields, so an older file is read as it is."""
@@ -211,7 +211,7 @@ class Journal:
             case Result():
                 self._fold_result(record)
             case Promotion():
-                history.champions.append(record.experiment)
+                history.leaders.append(record.experiment)
             case Audit():
                 self.audits[record.experiment] = record
             case Note():
@@ -233,7 +233,7 @@ class Journal:
         history = self.history
         overturned = result.experiment in history.results and result.status != "scored"
         if overturned and result.experiment != BASELINE:
-            history.champions[:] = [id_ for id_ in history.champions if id_ != result.experiment]
+            history.leaders[:] = [id_ for id_ in history.leaders if id_ != result.experiment]
         history.results[result.experiment] = result
 
 

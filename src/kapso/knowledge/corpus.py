@@ -104,14 +104,6 @@ def fingerprint(text: str, length: int = 24) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:length]
 
 
-def write_whole(file: Path, text: str) -> None:
-    draft = file.with_name(f".{file.name}.new")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft.unlink(missing_ok=True)
-    draft.write_bytes(text.encode())
-    draft.replace(file)
-
-
 def read_wiki(folder: Path) -> list[WikiPage]:
     """Every readable page, with its links resolved."""
     return scan_wiki(folder).pages()

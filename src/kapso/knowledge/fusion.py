@@ -8,7 +8,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from kapso.runtime.embeddings import Vector, unit
+from kapso.models.embeddings import Vector, unit
 from kapso.runtime.text_index import rough_stems
 
 Numbers = NDArray[Any]

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from kapso.errors import InputError
+from kapso.files import write_atomically
 from kapso.knowledge.base import KnowledgeSearchFactory
 from kapso.knowledge.corpus import (
     Corpus,
@@ -20,12 +21,11 @@ from kapso.knowledge.corpus import (
     scan_graph,
     scan_wiki,
     short_name,
-    write_whole,
 )
 from kapso.knowledge.pages import Link, WikiPage
 from kapso.knowledge.stores.base import Entry, IndexInfo, Stamp, Store, store_to_write
-from kapso.report.operation import Operation
-from kapso.runtime.embeddings import Embedder, Vector, embedder
+from kapso.models.embeddings import Embedder, Vector, embedder
+from kapso.operation import Operation
 from kapso.text import one_line
 
 _MOST_THREADS = 8
@@ -126,7 +126,7 @@ class _Update:
             KnowledgeSearchFactory.lookup(search_type)
             report = self._update(store, old, search_type, str(path), force)
         if pointer:
-            write_whole(path, pointer.model_dump_json(indent=2) + "\n")
+            write_atomically(path, pointer.model_dump_json(indent=2) + "\n")
         return report
 
     def _update(

@@ -17,7 +17,7 @@ from kapso.runtime.blocking import run_blocking
 from kapso.text import printable
 
 if TYPE_CHECKING:
-    from kapso.report.operation import Operation
+    from kapso.operation import Operation
 
 MOST_HITS = 10_000
 _LONGEST_QUERY = 20_000
@@ -62,7 +62,7 @@ class Knowledge:
         asked = self.query(query, top_k, **options)
         if not self._uses_model():
             return run_blocking(self.answer(asked, None))
-        from kapso.report.operation import operate
+        from kapso.operation import operate
 
         work = partial(self._answer_with_model, asked)
         return operate("search_knowledge", query, self._config, work, quiet=True)
@@ -110,8 +110,8 @@ class Knowledge:
         return getattr(KnowledgeSearchFactory.lookup(self.search_type), "uses_model", False)
 
     async def _answer_with_model(self, query: Query, operation: "Operation") -> list[KnowledgeHit]:
-        consultant = await operation.consultant(self._config.knowledge.model)
-        return await self.answer(query, partial(operation.ask, consultant) if consultant else None)
+        session = await operation.open_model(self._config.knowledge.model)
+        return await self.answer(query, session.ask if session else None)
 
 
 def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:

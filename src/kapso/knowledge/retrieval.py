@@ -13,7 +13,7 @@ from kapso.knowledge.base import KnowledgeHit, LinkedPage, Query
 from kapso.knowledge.fusion import fuse, fuse_words
 from kapso.knowledge.pages import WikiPage, folded, storable, type_name
 from kapso.knowledge.stores.base import Filters, IndexInfo, Store, label, labels, open_store
-from kapso.runtime.embeddings import Embedder, Vector, embedder
+from kapso.models.embeddings import Embedder, Vector, embedder
 from kapso.runtime.text_index import query_words
 
 _CANDIDATES = 100

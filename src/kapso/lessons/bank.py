@@ -1,6 +1,5 @@
 """The bank's git repository. A change is one commit; the working files follow it."""
 
-import fcntl
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +10,7 @@ import pygit2
 from pygit2.enums import FileMode, RepositoryOpenFlag, RepositoryState
 
 from kapso.errors import InputError, KapsoError
+from kapso.files import locked, write_atomically
 from kapso.lessons import card_file
 from kapso.lessons.cards import Card
 from kapso.lessons.layout import CARDS, LEARNERS, LOCAL, MARKER, card_id, card_path
@@ -147,7 +147,7 @@ class Bank:
         old, target = self.head, self.git.references["HEAD"].target
         if not isinstance(target, str):
             raise InputError(f"The bank in {self.home} is on no branch. Run `git switch` there.")
-        write_whole(self._pending, json.dumps([old, commit]).encode())
+        write_atomically(self._pending, json.dumps([old, commit]).encode())
         self.git.references.create(target, commit, force=True)
         self._check_out(old, commit)
 
@@ -191,7 +191,7 @@ class Bank:
             if wanted is None:
                 file.unlink(missing_ok=True)
             elif wanted != found:
-                write_whole(file, wanted, self.home / LOCAL)
+                write_atomically(file, wanted, scratch=self.home / LOCAL)
             if content is None:
                 if path in index:
                     index.remove(path)
@@ -239,22 +239,11 @@ def _is_foreign(path: str) -> bool:
     return not {"", ".", "..", ".git", LOCAL}.isdisjoint(path.lower().split("/"))
 
 
-def write_whole(file: Path, content: bytes, scratch: Path | None = None) -> None:
-    """A reader, or a kill, finds the old content or the new."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = (scratch or file.parent) / f".{os.urandom(6).hex()}.tmp"
-    draft.write_bytes(content)
-    draft.replace(file)
-
-
 @contextmanager
 def _locked(home: Path, *, wait: bool) -> Iterator[None]:
     local = home / LOCAL
     if not (local / ".gitignore").exists():
-        write_whole(local / ".gitignore", b"*\n")
-    with (local / "lock").open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            raise BankBusy(f"Another process is writing to {home}. Try again.") from None
+        write_atomically(local / ".gitignore", b"*\n")
+    busy = None if wait else BankBusy(f"Another process is writing to {home}. Try again.")
+    with locked(local / "lock", busy=busy):
         yield

@@ -11,11 +11,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, JsonValue
 
+from kapso.formatting import number
 from kapso.journal.objective import Direction
 from kapso.lessons.ledger import Entry, Standing, Status, Values, counted
 from kapso.lessons.terms import goal_words, identifiers, telling_names
 from kapso.record import Record
-from kapso.report.text import number
 from kapso.text import one_line
 
 Expectation = Literal["gain", "dead end", "fix"]

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kapso.errors import InputError
+from kapso.files import replacing
 from kapso.lessons.bank import Bank
 from kapso.lessons.cards import Card, Scope, labels_wanted
 from kapso.lessons.layout import CACHE
@@ -68,18 +69,13 @@ class Catalog:
 
     def _build(self, file: Path) -> None:
         """From the latest index, by the cards that have changed since."""
-        file.parent.mkdir(parents=True, exist_ok=True)
         others = sorted(file.parent.glob(f"*{_SUFFIX}"), key=os.path.getmtime, reverse=True)
         latest = next((each for each in others if _head_of(each) in self.bank.git), None)
-        draft = file.with_name(f"{os.urandom(6).hex()}.tmp")
-        try:
+        with replacing(file) as draft:
             if latest:
                 shutil.copyfile(latest, draft)
             with _opened(draft) as index:
                 self._filled(index, _head_of(latest) if latest else None)
-            draft.replace(file)
-        finally:
-            draft.unlink(missing_ok=True)
         for old in others[_INDEXES_KEPT - 1 :]:
             with suppress(OSError):
                 old.unlink()

@@ -13,11 +13,11 @@ from pygit2.enums import RepositoryOpenFlag
 from kapso.agents.tuner.discovery import EVERYTHING, find_knobs
 from kapso.agents.tuner.warm import lasting_names
 from kapso.errors import AgentUnavailable
-from kapso.evaluation.rules import EditRules
 from kapso.lessons.changes import Change
 from kapso.lessons.ledger import Values
 from kapso.runtime.redaction import MASK, is_secret
 from kapso.text import one_line, printable
+from kapso.workspace.edit_rules import EditRules
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR
 from kapso.workspace.patterns import SECRETS
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from kapso.evaluation.stats import mean, t_quantile
 from kapso.lessons.trajectory import Runs, Step, Trajectory
+from kapso.scoring.stats import mean, t_quantile
 
 Outcome = Literal["gain", "loss", "flat", "no gain", "unclear"]
 """flat: the very same score. no gain: a gain is ruled out or unlikely, but no loss is shown."""

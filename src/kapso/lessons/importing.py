@@ -9,7 +9,6 @@ import pygit2
 
 from kapso.agents.tuner.warm import MEMO_KEY
 from kapso.errors import InputError
-from kapso.evaluation.evidence import Evidence
 from kapso.journal.launch import Launch, Outcome
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Experiment, Measurement, Operator, Result
@@ -19,6 +18,7 @@ from kapso.lessons.diffs import Diffs
 from kapso.lessons.terms import slug
 from kapso.lessons.trajectory import Runs, Step, Trajectory, short_hash
 from kapso.runtime.redaction import Redactor
+from kapso.scoring.evidence import Evidence
 from kapso.text import one_line
 from kapso.workspace.stored import reading
 

@@ -21,7 +21,7 @@ from kapso.lessons.reports import Reports
 from kapso.lessons.results import LessonResult
 from kapso.lessons.team import Team, origin_of
 from kapso.lessons.trajectory import ID, Trajectory, TrajectoryStore
-from kapso.report.operation import Operation
+from kapso.operation import Operation
 from kapso.runtime.redaction import Redactor
 from kapso.workspace.layout import STATE_DIR
 from kapso.workspace.stored import existing
@@ -147,17 +147,17 @@ def _trajectory(source: str, id_: str | None, bank: Path) -> Trajectory:
 
 async def _worded(operation: Operation, lesson: Lesson, prompt: str, model: str | None) -> _Words:
     if not (
-        wording.wordable(lesson.new.values()) and (consultant := await operation.consultant(model))
+        wording.wordable(lesson.new.values()) and (session := await operation.open_model(model))
     ):
         return _Words({})
     operation.enter("wording")
     try:
-        answer = await operation.ask(consultant, wording.question(prompt, lesson, consultant.room))
+        answer = await session.ask(wording.question(prompt, lesson, session.room))
     except (AgentFailed, AgentUnavailable) as error:
-        operation.event(f"The cards keep their plain wording. {consultant.redact(str(error))}")
+        operation.event(f"The cards keep their plain wording. {session.redact(str(error))}")
         return _Words({})
     words = wording.read_answer(answer, lesson, Redactor(os.environ))
-    return _Words(words, consultant.name if words else None)
+    return _Words(words, session.name if words else None)
 
 
 async def _failure_of(sharing: Awaitable[None]) -> str | None:

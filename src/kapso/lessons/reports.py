@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kapso.lessons.bank import write_whole
+from kapso.files import write_atomically
 from kapso.lessons.cards import Card, measured
 from kapso.lessons.layout import REPORTS
 from kapso.lessons.ledger import Entry
@@ -56,7 +56,7 @@ class Reports:
     def _write(self, kind: str, head: str | None, *facts: object) -> str:
         macro = getattr(macros("kapso.lessons", "reports.md.j2"), kind)
         text = macro(self.trajectory, head, self.learner_version, *facts, measured)
-        write_whole(self._file(kind), f"{text.strip()}\n".encode())
+        write_atomically(self._file(kind), f"{text.strip()}\n".encode())
         return str(self._file(kind))
 
     def _file(self, kind: str) -> Path:

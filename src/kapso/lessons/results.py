@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from kapso.formatting import table
 from kapso.lessons.layout import TRAJECTORIES
-from kapso.report.text import table
 
 
 @dataclass(frozen=True)

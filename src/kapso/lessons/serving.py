@@ -12,18 +12,18 @@ from kapso.journal.store import Journal
 
 if TYPE_CHECKING:
     from kapso.lessons.bank import Bank
-    from kapso.lessons.shelf import BankShelf
+    from kapso.lessons.card_provider import CardProvider
 
 
-def open_shelf(bank: Path, config: Config, journal: Journal) -> "BankShelf | None":
+def open_provider(bank: Path, config: Config, journal: Journal) -> "CardProvider | None":
     """None if there is no bank or serving is off. Raises `KapsoError` for a damaged bank."""
     pin, serving = journal.find(BankPinned), config.learning.serving
     if not serving.enabled or not (pin or (bank / ".git").exists()):
         return None
     from kapso.lessons.bank import Bank
+    from kapso.lessons.card_provider import CardProvider
     from kapso.lessons.cards import as_scope
     from kapso.lessons.catalog import Catalog
-    from kapso.lessons.shelf import BankShelf
 
     opened = Bank(Path(pin.path) if pin else bank)
     if not (head := pin.head if pin else _latest(opened)):
@@ -34,7 +34,7 @@ def open_shelf(bank: Path, config: Config, journal: Journal) -> "BankShelf | Non
         raise KapsoError(f"Cannot read the bank in {bank}: {error}. Check it.") from None
     if pin is None:
         journal.append(BankPinned(path=str(bank), head=head))
-    return BankShelf(
+    return CardProvider(
         catalog, as_scope(journal.latest(Launch).serving_scope), serving.cards_in_brief
     )
 

@@ -9,7 +9,7 @@ from kapso.errors import InputError, KapsoError
 from kapso.lessons.bank import BRANCH, Bank
 from kapso.runtime.process import ProcessRunner
 from kapso.workspace.git import Git
-from kapso.workspace.intake import without_credentials
+from kapso.workspace.snapshot import without_credentials
 
 REMOTE = "origin"
 _ATTEMPTS = 8

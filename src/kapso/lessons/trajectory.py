@@ -9,9 +9,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from kapso.errors import InputError
+from kapso.files import write_atomically
 from kapso.journal.objective import Objective
 from kapso.journal.records import ExperimentStatus, Operator
-from kapso.lessons.bank import write_whole
 from kapso.lessons.cards import FAMILY, Scope
 from kapso.lessons.changes import Change
 from kapso.lessons.layout import TRAJECTORIES
@@ -115,7 +115,7 @@ class TrajectoryStore:
 
     def add(self, trajectory: Trajectory) -> None:
         if not (file := self._folder / f"{trajectory.id}.json").exists():
-            write_whole(file, trajectory.model_dump_json().encode())
+            write_atomically(file, trajectory.model_dump_json().encode())
 
 
 def short_hash(value: object, length: int) -> str:

@@ -10,9 +10,9 @@ from kapso.lessons.cards import Card
 from kapso.lessons.catalog import prepare_serving
 from kapso.lessons.layout import CARDS, card_id, card_path
 from kapso.lessons.team import Team, origin_of
-from kapso.report.operation import Operation
+from kapso.operation import Operation
 from kapso.text import one_line
-from kapso.workspace.intake import without_credentials
+from kapso.workspace.snapshot import without_credentials
 
 _ORDER = ("active", "candidate", "retired")
 

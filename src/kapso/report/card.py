@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from kapso.report.text import number, title
+from kapso.formatting import number, title
 from kapso.text import one_line, printable
 
 WIDTH, HEIGHT, MARGIN = 540, 130, 10

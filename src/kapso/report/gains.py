@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from kapso.evaluation.evidence import Evidence
-from kapso.evaluation.stats import mean
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
 from kapso.report.tree import ancestry
+from kapso.scoring.evidence import Evidence
+from kapso.scoring.stats import mean
 
 _STANDARD_ERRORS = 2
 

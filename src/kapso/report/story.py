@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kapso.errors import InputError
+from kapso.formatting import change, title
 from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.history import History
 from kapso.journal.launch import AgentChosen, Launch, Outcome
@@ -16,13 +17,12 @@ from kapso.journal.records import BASELINE, Evaluation, Result
 from kapso.journal.references import Hint
 from kapso.journal.status import STATUS_FILE
 from kapso.journal.store import Journal
+from kapso.models.usage import Usage
 from kapso.report.details import Details
 from kapso.report.gains import Gains
-from kapso.report.status import OperationStatusView
-from kapso.report.text import change, title
 from kapso.report.tree import ancestry, leader, node, outline
 from kapso.runtime.redaction import Redactor
-from kapso.runtime.usage import Usage
+from kapso.status.view import OperationStatusView
 from kapso.text import clip, printable
 from kapso.workspace.layout import STATE_DIR
 from kapso.workspace.stored import reading
@@ -75,7 +75,7 @@ class _Teller:
             "verdict": self._verdict(),
             "spent": self._spent(timeline.seconds),
             "best": self._best,
-            "champions": history.champions,
+            "champions": history.leaders,
             "noise": self._gains.noise,
             "gains": self._gains.steps(self._best),
             "experiments": [

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from kapso.formatting import number, why
 from kapso.journal.history import History
 from kapso.journal.launch import Outcome
 from kapso.journal.records import BASELINE
 from kapso.journal.store import Journal
-from kapso.report.text import number, why
 from kapso.text import one_line
 
 _MARKS = {"scored": "○", "failed": "✗", "invalid": "⊘", "duplicate": "·", "unfinished": "…"}
@@ -28,10 +28,7 @@ def leader(journal: Journal) -> int:
 
 def ancestry(history: History, experiment: int) -> list[int]:
     """From the baseline to this experiment."""
-    line = [experiment]
-    while line[-1] != BASELINE:
-        line.append(history.experiments[line[-1]].parent)
-    return line[::-1]
+    return [*history.ancestry(experiment), BASELINE][::-1]
 
 
 def outline(history: History, best: int) -> Iterator[Place]:

@@ -9,7 +9,7 @@ from urllib.request import getproxies, proxy_bypass
 from anyio import to_thread
 from httpx2 import URL
 
-from kapso.runtime.calls.providers import is_own_machine
+from kapso.models.providers import is_own_machine
 
 _PORTS = {"http": 80, "https": 443}
 _ALLOCATED_V6, _NAT64 = ip_network("2000::/3"), ip_network("64:ff9b::/96")

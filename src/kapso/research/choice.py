@@ -3,12 +3,12 @@
 import os
 from typing import Literal
 
-from kapso.agents.consultant import Consultant
+from kapso.agents.model_session import ModelSession
 from kapso.config import ResearchSettings, with_variables
 from kapso.errors import InputError
-from kapso.runtime.calls.providers import checked_url
+from kapso.models.client import ModelClient
+from kapso.models.providers import checked_url
 from kapso.runtime.extras import install_command, installed, require
-from kapso.runtime.model import ModelClient
 
 Way = Literal["searxng", "provider", "agent", "keyless"]
 
@@ -25,10 +25,10 @@ def require_extra() -> None:
     require("research", "Research", "trafilatura")
 
 
-def ways_to_search(settings: ResearchSettings, consultant: Consultant | None) -> list[Way]:
+def ways_to_search(settings: ResearchSettings, session: ModelSession | None) -> list[Way]:
     """In the order in which to try them. Raises `InputError` if there is none."""
     require_extra()
-    source = consultant.source if consultant else None
+    source = session.source if session else None
     own = getattr(source, "searches_web", False)
     is_open: dict[Way, bool] = {
         "searxng": settings.search in ("auto", "searxng") and bool(searxng_url(settings)),

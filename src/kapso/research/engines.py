@@ -10,16 +10,16 @@ from itertools import zip_longest
 from anyio import to_thread
 from httpx2 import URL, InvalidURL
 
-from kapso.agents.consultant import Consultant
+from kapso.agents.model_session import ModelSession
 from kapso.agents.programs.runner import ProgramAgent
 from kapso.config import ResearchSettings
 from kapso.errors import AgentFailed, InputError, KapsoError
+from kapso.models.client import ModelClient, WebSearch
 from kapso.research.addresses import Unreadable, same_host
-from kapso.research.asking import in_time, prompts
+from kapso.research.asking import prompts
 from kapso.research.fetching import Lead, download, within_limits
 from kapso.research.findings import ResearchMode
 from kapso.research.markup import urls_in
-from kapso.runtime.model import Meter, ModelClient, WebSearch
 from kapso.text import one_line
 
 RESULTS_PER_QUERY = 20
@@ -122,18 +122,18 @@ class ModelSearch(Engine):
 
     plans_queries = True
 
-    def __init__(self, consultant: Consultant, meter: Meter) -> None:
-        self._consultant, self._meter = consultant, meter
-        self.name = f"the web search of {consultant.name}"
+    def __init__(self, session: ModelSession) -> None:
+        self._session = session
+        self.name = f"the web search of {session.name}"
 
     async def search(self, queries: Sequence[str], modes: Sequence[ResearchMode]) -> list[Lead]:
         remedy = "Set SEARXNG_URL, or research.search: keyless."
         try:
-            found = await in_time(self._ask(prompts().search(queries, modes)))
+            found = await self._ask(prompts().search(queries, modes))
         except AgentFailed as error:
             raise SearchFailed(f"{str(error).rstrip('.')}. {remedy}") from None
         if found.urls is None:
-            raise SearchFailed(f"{self._consultant.name} answered without searching. {remedy}")
+            raise SearchFailed(f"{self._session.name} answered without searching. {remedy}")
         # Its own picks come first. Where results are disclosed, a pick must be one of them.
         picks = [url for url in urls_in(found.text) if url in found.urls or not found.urls]
         if not (picks or found.urls):
@@ -141,9 +141,10 @@ class ModelSearch(Engine):
         return [Lead(url) for url in dict.fromkeys([*picks, *found.urls])]
 
     async def _ask(self, prompt: str) -> WebSearch:
-        source = self._consultant.source
-        if isinstance(source, ModelClient):
-            return await source.search_web(prompt, self._meter)
-        assert isinstance(source, ProgramAgent)
-        with self._consultant.empty_shell() as shell:
-            return await source.search_web(prompt, shell, self._meter)
+        source = self._session.source
+        async with self._session.question() as meter:
+            if isinstance(source, ModelClient):
+                return await source.search_web(prompt, meter)
+            assert isinstance(source, ProgramAgent)
+            with self._session.empty_shell() as shell:
+                return await source.search_web(prompt, shell, meter)

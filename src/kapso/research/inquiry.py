@@ -5,7 +5,7 @@ from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kapso.agents.consultant import Consultant
+from kapso.agents.model_session import ModelSession
 from kapso.config import ResearchSettings
 from kapso.errors import KapsoError
 from kapso.research.asking import Desk, prompts
@@ -43,20 +43,20 @@ class Inquiry:
         self,
         settings: ResearchSettings,
         desk: Desk,
-        searcher: Consultant | None,
+        searcher: ModelSession | None,
         objective: str,
         modes: Sequence[ResearchMode],
         depth: ResearchDepth,
     ) -> None:
         ways = ways_to_search(settings, searcher)
-        self._engines = [_engine(way, settings, searcher, desk) for way in ways]
+        self._engines = [_engine(way, settings, searcher) for way in ways]
         self._desk, self._modes, self._deep = desk, modes, depth == "deep"
         self._objective, self._effort = printable(objective).strip(), EFFORTS[depth]
         self._reading = Reading(settings, desk.say)
         self._queries: list[str] = []
         self._terms: list[str] = []
         """The model's queries, which add the field's own words to the objective's."""
-        self._can_plan = desk.consultant is not None and not desk.consultant.is_small
+        self._can_plan = desk.session is not None and not desk.session.is_small
 
     async def run(self) -> ResearchFindings:
         leads = await self._first_search()
@@ -101,7 +101,7 @@ class Inquiry:
     async def _follow_up(self, earlier: list[Lead]) -> None:
         """Looks for what the pages left open, or else further down the earlier results."""
         queries, leads = [], []
-        if self._can_plan and (model := self._desk.consultant):
+        if self._can_plan and (model := self._desk.session):
             digest = select(await self._ranked(), min(_DIGEST_CHARACTERS, model.room))
             asked = (self._objective, self._modes, self._queries, digest, self._effort.queries)
             queries = await self._ask_for_queries(prompts().follow_up(*asked))
@@ -147,7 +147,7 @@ class Inquiry:
             [(objective, each.page.url, each.text, each.title) for each in written.get(mode, ())]
             for mode in ("idea", "implementation")
         )
-        model = self._desk.consultant
+        model = self._desk.session
         return ResearchFindings(
             objective,
             [Source.Idea(*each) for each in ideas],
@@ -167,12 +167,10 @@ class Inquiry:
         return f"Nothing was found with {self._engines[0].name}. Try other words."
 
 
-def _engine(
-    way: Way, settings: ResearchSettings, searcher: Consultant | None, desk: Desk
-) -> Engine:
+def _engine(way: Way, settings: ResearchSettings, searcher: ModelSession | None) -> Engine:
     if way == "searxng":
         return Searxng(searxng_url(settings), settings)
-    return ModelSearch(searcher, desk.meter) if searcher and way != "keyless" else Keyless()
+    return ModelSearch(searcher) if searcher and way != "keyless" else Keyless()
 
 
 async def _together(*jobs: Coroutine[Any, Any, Any]) -> list[Any]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import get_args
 
 from kapso.errors import InputError
-from kapso.report.operation import Operation
+from kapso.operation import Operation
 from kapso.research.asking import Desk
 from kapso.research.choice import require_extra
 from kapso.research.findings import ResearchDepth, ResearchFindings, ResearchMode
@@ -30,12 +30,12 @@ async def research(
 
     settings = operation.config.research
     model = model or settings.model
-    writer = searcher = await operation.consultant(model)
+    writer = searcher = await operation.open_model(model)
     if settings.search == "agent" and model:
-        searcher = await operation.consultant(None)
+        searcher = await operation.open_model(None)
     if writer is None:
         operation.event("No model: the findings will be extracts from the pages.")
-    desk = Desk(writer, operation, operation.notice, operation.enter)
+    desk = Desk(writer, operation.notice, operation.enter)
     question = Redactor(os.environ)(objective)  # It is about to leave the machine.
     findings = await Inquiry(settings, desk, searcher, question, modes, depth).run()
     return replace(findings, query=objective)

@@ -62,7 +62,7 @@ class Writer:
         return Source.ResearchReport(self._objective, text, [page.url for page in cited])
 
     async def _draft(self, mode: ResearchMode, ranked: Sequence[Passage]) -> tuple[str, list[Page]]:
-        model = self._desk.consultant
+        model = self._desk.session
         if model is None or model.is_small:
             return "", []
         for _ in range(2):
@@ -93,7 +93,7 @@ class Writer:
     async def _by_page(self, mode: ResearchMode, ranked: Sequence[Passage]) -> list[Entry]:
         if mode == "implementation":
             ranked = [each for each in ranked if each.has_code] or ranked
-        small = self._desk.consultant is not None and self._desk.consultant.is_small
+        small = self._desk.session is not None and self._desk.session.is_small
         best = dict.fromkeys(each.page for each in ranked)
         entries = []
         for page in islice(best, _SMALL_MODELS_PAGES if small else self._count):

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from kapso.errors import InputError
 
 MODULES = {
-    "local": ("xllamacpp", "gguf", "huggingface_hub", "filelock"),
+    "local": ("xllamacpp", "gguf", "huggingface_hub"),
     "knowledge": ("onnxruntime", "tokenizers", "huggingface_hub"),
     "research": ("trafilatura", "ddgs"),
 }

@@ -49,7 +49,7 @@ class CannotStart(KapsoError):
     """The program is missing or not executable, or it cannot be confined."""
 
 
-class Standby:
+class ForkServer:
     """The engine's hold on a command that waits to be forked, as `runtime.standby` describes."""
 
     def __init__(self) -> None:
@@ -77,7 +77,7 @@ class ProcessRunner:
         self._warden: _Warden | None = None
         self._closed = False
         self._running: set[_Command] = set()
-        self._standbys: list[Standby] = []
+        self._standbys: list[ForkServer] = []
         self._turn = asyncio.Lock()  # held to start a command, and all through an exclusive one
         self._numbers = itertools.count(1)
 
@@ -91,8 +91,8 @@ class ProcessRunner:
         self._closed = True
         for command in self._running:
             command.stop()
-        for standby in self._standbys:
-            standby.close()
+        for fork_server in self._standbys:
+            fork_server.close()
         if self._warden:
             await _despite_cancellation(self._warden.dismiss())
 
@@ -122,14 +122,14 @@ class ProcessRunner:
         exclusive: bool = False,
         confinement: Confinement | None = None,
         scratch: Scratch | None = None,
-        standby: Standby | None = None,
+        fork_server: ForkServer | None = None,
         copy_stdout: IO[bytes] | None = None,
     ) -> Exit:
         """Runs `argv` with exactly `env`. On any return or exception, its whole tree is gone.
 
         `on_line` gets each line of stdout without its end; what it raises ends the command and is
         raised here. While an `exclusive` command runs, busy ones are paused and new ones wait.
-        With `standby`, status 0 means that the command is ready for `fork`, and it stays.
+        With `fork_server`, status 0 means that the command is ready for `fork`, and it stays.
         The result holds only the start and end of a long output; `copy_stdout` gets all of it.
         """
         request = Request(
@@ -142,14 +142,14 @@ class ProcessRunner:
             confinement=confinement,
             scratch=scratch,
         )
-        order = _Order(request, stdin, on_line, copy_stdout, keeps=standby)
-        if standby:
-            self._standbys = [*(each for each in self._standbys if each.is_open), standby]
+        order = _Order(request, stdin, on_line, copy_stdout, keeps=fork_server)
+        if fork_server:
+            self._standbys = [*(each for each in self._standbys if each.is_open), fork_server]
         return await self._in_turn(order, exclusive)
 
     async def fork(
         self,
-        standby: Standby,
+        fork_server: ForkServer,
         *,
         env: Mapping[str, str],
         seconds: float | None,
@@ -171,7 +171,7 @@ class ProcessRunner:
             scratch=None,
         )
         return await self._in_turn(
-            _Order(request, copy_stdout=copy_stdout, forks=standby), exclusive
+            _Order(request, copy_stdout=copy_stdout, forks=fork_server), exclusive
         )
 
     async def _in_turn(self, order: "_Order", exclusive: bool) -> Exit:
@@ -214,8 +214,8 @@ class _Order:
     stdin: str = ""
     on_line: Callable[[str], None] | None = None
     copy_stdout: IO[bytes] | None = None
-    keeps: Standby | None = None
-    forks: Standby | None = None
+    keeps: ForkServer | None = None
+    forks: ForkServer | None = None
 
 
 class _Warden:
@@ -263,10 +263,10 @@ class _Command:
         self._started = time.monotonic()
         self._loop.add_reader(self._link, self._listen)
 
-    def start(self, control: socket.socket, standby: Standby | None) -> None:
+    def start(self, control: socket.socket, fork_server: ForkServer | None) -> None:
         ends = [self._far_link.detach()]
         ends += [stream.far_end for stream in (self._stdin, self._stdout, self._stderr)]
-        ends += [standby.far_end.detach()] if standby else []
+        ends += [fork_server.far_end.detach()] if fork_server else []
         try:
             socket.send_fds(control, [b"."], ends)
         except OSError as error:

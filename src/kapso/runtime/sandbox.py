@@ -13,7 +13,7 @@ from kapso.config import SandboxSettings
 from kapso.errors import InputError
 from kapso.runtime.confinement import Confinement
 from kapso.runtime.policy import Policy
-from kapso.runtime.process import TEMPORARY_PREFIX, CannotStart, Exit, ProcessRunner, Standby
+from kapso.runtime.process import TEMPORARY_PREFIX, CannotStart, Exit, ForkServer, ProcessRunner
 from kapso.runtime.redaction import Redactor, is_secret
 from kapso.runtime.scratch import Scratch
 
@@ -193,7 +193,7 @@ class Shell:
         seconds: float | None = None,
         on_line: Callable[[str], None] | None = None,
         exclusive: bool = False,
-        standby: Standby | None = None,
+        fork_server: ForkServer | None = None,
         copy_stdout: IO[bytes] | None = None,
     ) -> Exit:
         """Runs a program, or a string through `sh`. `online` overrides `--no-network`.
@@ -216,24 +216,24 @@ class Shell:
             exclusive=exclusive,
             confinement=confinement,
             scratch=scratch,
-            standby=standby,
+            fork_server=fork_server,
             copy_stdout=copy_stdout,
         )
         return self._redacted(ended)
 
     async def fork(
         self,
-        standby: Standby,
+        fork_server: ForkServer,
         *,
         env: Mapping[str, str],
         seconds: float | None,
         exclusive: bool,
         copy_stdout: IO[bytes] | None = None,
     ) -> Exit:
-        """Runs a fork of the command that `run` left on `standby`, in that one's confinement."""
+        """Run a fork of the command that `run` left on `fork_server`, confined as that is."""
         runner = self.sandbox.runner
         ended = await runner.fork(
-            standby, env=env, seconds=seconds, exclusive=exclusive, copy_stdout=copy_stdout
+            fork_server, env=env, seconds=seconds, exclusive=exclusive, copy_stdout=copy_stdout
         )
         return self._redacted(ended)
 

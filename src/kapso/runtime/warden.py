@@ -13,7 +13,7 @@ import time
 import traceback
 from contextlib import suppress
 
-from kapso.runtime import keeper, mounts, scratch, standby, tree
+from kapso.runtime import forkserver, keeper, mounts, scratch, tree
 
 _GRACE_SECONDS = 2
 _LAST_COMMAND_SECONDS = 120
@@ -70,7 +70,7 @@ def _fork_keeper(descriptors: list[int]) -> int:
             if len(streams) == 3:
                 keeper.keep(socket.socket(fileno=link), streams)
             else:
-                standby.keep(
+                forkserver.keep(
                     socket.socket(fileno=link), streams[:3], socket.socket(fileno=streams[3])
                 )
         except ConnectionError:

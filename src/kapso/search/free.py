@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 
 from kapso.journal.records import BASELINE, Experiment
 from kapso.search.bandit import FREE_OPERATORS, Bandit
@@ -134,7 +134,7 @@ class FreeOperators:
         ahead = [
             each.id
             for each in newest
-            if each.id not in history.champions[-10:] and self._beats(each.id, untuned)
+            if each.id not in history.leaders[-10:] and self._beats(each.id, untuned)
         ]
         return sorted(ahead, key=self._rank, reverse=True)
 
@@ -160,11 +160,7 @@ class FreeOperators:
         return [*self.situation.in_flight, *(each for each, _ in self.bandit.recent)]
 
     def _ancestors(self, id_: int) -> set[int]:
-        line: set[int] = set()
-        while id_ != BASELINE and len(line) < len(self.bandit.recent):
-            line.add(id_)
-            id_ = self.situation.history.experiments[id_].parent
-        return line
+        return set(islice(self.situation.history.ancestry(id_), len(self.bandit.recent)))
 
     def _is_scored(self, id_: int) -> bool:
         return self.situation.history.results[id_].status == "scored"

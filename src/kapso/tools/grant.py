@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Sequence
 from functools import cached_property
 
 from kapso.errors import OutOfBudget
-from kapso.runtime.calls.signature import Signature
-from kapso.runtime.model import Tool
+from kapso.models.client import Tool
+from kapso.models.signature import Signature
 
 
 class Grant:

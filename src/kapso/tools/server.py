@@ -11,8 +11,8 @@ from typing import Self
 
 from kapso.agents.base import ToolEndpoint
 from kapso.errors import KapsoError
-from kapso.runtime.calls.signature import Signature
-from kapso.runtime.model import Tool
+from kapso.models.client import Tool
+from kapso.models.signature import Signature
 from kapso.tools.grant import Grant
 
 

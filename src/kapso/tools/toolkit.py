@@ -9,10 +9,10 @@ from importlib import import_module
 from typing import Any
 
 from kapso.agents.base import ToolEndpoint
-from kapso.campaign.toolkit import ToolAccess, Toolkit
+from kapso.campaign.tool_access import ToolAccess, Toolkit
 from kapso.config import ToolSettings
 from kapso.errors import InputError
-from kapso.runtime.model import Tool
+from kapso.models.client import Tool
 from kapso.runtime.process import ProcessRunner
 from kapso.text import clip, printable
 from kapso.tools.gates import (

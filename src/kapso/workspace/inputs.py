@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
 from kapso.errors import InputError, KapsoError, OutOfBudget
+from kapso.files import write_atomically
 from kapso.text import one_line, printable
 from kapso.workspace.layout import STATE_DIR
-from kapso.workspace.patterns import LITTER
+from kapso.workspace.patterns import IGNORED
 
 FORMAT_VERSION = 1
 HASHED_BYTES = 8 * 2**30
@@ -263,11 +264,7 @@ class Inputs:
             "verified": self._verified,
             "interrupted": self._interrupted,
         }
-        with (draft := self._file.with_suffix(".draft")).open("w") as file:
-            file.write(json.dumps(stored))
-            file.flush()
-            os.fsync(file)
-        draft.replace(self._file)
+        write_atomically(self._file, json.dumps(stored), durable=True)
 
 
 def _differing(before: Mapping[str, T], after: Mapping[str, T]) -> list[str]:
@@ -286,4 +283,4 @@ def _holds_data(folder: str) -> bool:
 
 @lru_cache(2**14)
 def _is_litter(name: str) -> bool:
-    return LITTER.match_file(name)
+    return IGNORED.match_file(name)

@@ -10,7 +10,7 @@ from kapso.workspace.layout import STATE_DIR
 
 MAX_FILES = 500_000
 
-LITTER = GitIgnoreSpec.from_lines(
+IGNORED = GitIgnoreSpec.from_lines(
     [
         ".git",
         "__pycache__/",
@@ -67,11 +67,11 @@ def walk(folder: Path, left_out: Collection[Path] = ()) -> Iterator[str]:
             name
             for name in folders
             if here / name not in left_out
-            and not LITTER.match_file(f"{name}/")
+            and not IGNORED.match_file(f"{name}/")
             and not (here / name / STATE_DIR).exists()
         )
         for name in sorted(names + links):
-            if not LITTER.match_file(name):
+            if not IGNORED.match_file(name):
                 yield (here / name).relative_to(folder).as_posix()
 
 

@@ -26,15 +26,15 @@ _LISTINGS_KEPT = 24
 _SETTINGS = {"core.autocrlf": "false", "core.excludesFile": "/dev/null", "core.symlinks": "true"}
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     """A file: its git mode, and its content as a blob's id, as bytes or as a file to copy."""
 
     mode: int
     content: pygit2.Oid | bytes | Path
 
 
-Files = Mapping[str, Entry]
-Changes = Mapping[str, Entry | None]
+Files = Mapping[str, TreeEntry]
+Changes = Mapping[str, TreeEntry | None]
 """None deletes the file."""
 
 
@@ -67,7 +67,7 @@ class ExperimentWorkspace:
         if parent and not changes:
             return parent
         stored = {
-            path: entry and Entry(entry.mode, self._noted(self._store(entry)))
+            path: entry and TreeEntry(entry.mode, self._noted(self._store(entry)))
             for path, entry in changes.items()
         }
         tree = self._noted(self._updated(self._tree(parent) if parent else None, stored).write())
@@ -109,7 +109,7 @@ class ExperimentWorkspace:
     def tree_id(self, commit: str) -> str:
         return str(self._tree(commit).id)
 
-    def read(self, entry: Entry | None) -> bytes:
+    def read(self, entry: TreeEntry | None) -> bytes:
         if entry is None:
             return b""
         if isinstance(entry.content, pygit2.Oid):
@@ -206,7 +206,7 @@ class ExperimentWorkspace:
     def _updated(self, tree: pygit2.Tree | None, changes: Changes) -> pygit2.TreeBuilder:
         """Only the folders that hold a change are written again."""
         builder = self._git.TreeBuilder() if tree is None else self._git.TreeBuilder(tree)
-        below: dict[str, dict[str, Entry | None]] = {}
+        below: dict[str, dict[str, TreeEntry | None]] = {}
         for path, entry in changes.items():
             name, is_folder, rest = path.partition("/")
             if is_folder:
@@ -226,7 +226,7 @@ class ExperimentWorkspace:
                 builder.remove(name)
         return builder
 
-    def _store(self, entry: Entry) -> pygit2.Oid:
+    def _store(self, entry: TreeEntry) -> pygit2.Oid:
         if isinstance(entry.content, pygit2.Oid):
             return entry.content
         return self._git.create_blob(self.read(entry))
@@ -240,19 +240,19 @@ def is_too_deep(path: str) -> bool:
     return path.count("/") >= MAX_DEPTH or len(os.fsencode(path)) > MAX_PATH_BYTES
 
 
-def file_entry(path: Path) -> Entry:
+def file_entry(path: Path) -> TreeEntry:
     if path.is_symlink():
         return link_entry(path.readlink())
     executable = path.stat().st_mode & 0o100
-    return Entry(FileMode.BLOB_EXECUTABLE if executable else FileMode.BLOB, path)
+    return TreeEntry(FileMode.BLOB_EXECUTABLE if executable else FileMode.BLOB, path)
 
 
-def link_entry(target: Path | str) -> Entry:
-    return Entry(FileMode.LINK, bytes(Path(target)))
+def link_entry(target: Path | str) -> TreeEntry:
+    return TreeEntry(FileMode.LINK, bytes(Path(target)))
 
 
-def text_entry(text: str) -> Entry:
-    return Entry(FileMode.BLOB, text.encode())
+def text_entry(text: str) -> TreeEntry:
+    return TreeEntry(FileMode.BLOB, text.encode())
 
 
 def _sync(paths: Iterable[Path]) -> None:
@@ -269,9 +269,9 @@ def _author() -> pygit2.Signature:
     return pygit2.Signature("Kapso", "kapso@localhost")
 
 
-def _walk(tree: pygit2.Tree, prefix: str) -> Iterator[tuple[str, Entry]]:
+def _walk(tree: pygit2.Tree, prefix: str) -> Iterator[tuple[str, TreeEntry]]:
     for item in tree:
         if isinstance(item, pygit2.Tree):
             yield from _walk(item, f"{prefix}{item.name}/")
         else:
-            yield f"{prefix}{item.name}", Entry(item.filemode, item.id)
+            yield f"{prefix}{item.name}", TreeEntry(item.filemode, item.id)

@@ -14,13 +14,13 @@ from pathspec import GitIgnoreSpec
 from pygit2 import Index, IndexEntry, Oid
 from pygit2.enums import FileMode
 
-from kapso.workspace.patterns import LITTER, SECRETS
+from kapso.workspace.patterns import IGNORED, SECRETS
 from kapso.workspace.repository import (
     BASELINE_BRANCH,
     Changes,
-    Entry,
     ExperimentWorkspace,
     Files,
+    TreeEntry,
     file_entry,
     is_committable,
     is_too_deep,
@@ -91,7 +91,7 @@ class ExperimentSession:
             if entry:
                 self._write(path, entry)
 
-    def touched(self) -> dict[str, Entry | None]:
+    def touched(self) -> dict[str, TreeEntry | None]:
         """Every file written or deleted since `reset`, even if it was put back afterwards."""
         found, _ = self._last_scan = _scan(self.path)
         return {
@@ -122,7 +122,7 @@ class ExperimentSession:
             path
             for path in paths
             if not is_committable(path)
-            or LITTER.match_file(path)
+            or IGNORED.match_file(path)
             or SECRETS.match_file(path)
             or named(path, posixpath.dirname(path))
         }
@@ -141,7 +141,7 @@ class ExperimentSession:
                 self._index.add(IndexEntry(path, entry.content, FileMode(entry.mode)))
         self._index.write()
 
-    def _git_files(self, commit: str, baseline: str, extras: Changes) -> Mapping[str, Entry]:
+    def _git_files(self, commit: str, baseline: str, extras: Changes) -> Mapping[str, TreeEntry]:
         texts = {
             "HEAD": "ref: refs/heads/work",
             "refs/heads/work": commit,
@@ -152,7 +152,7 @@ class ExperimentSession:
         }
         return {f".git/{name}": text_entry(f"{text}\n") for name, text in texts.items()}
 
-    def _write(self, path: str, entry: Entry) -> Stamp:
+    def _write(self, path: str, entry: TreeEntry) -> Stamp:
         target = self.path / path
         target.parent.mkdir(parents=True, exist_ok=True)
         if entry.mode == FileMode.LINK:

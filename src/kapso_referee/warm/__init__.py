@@ -1,7 +1,7 @@
 """A warm start: Python imports libraries as it starts, and then forks for each evaluation.
 
 Each fork goes on with that same start, so its arguments, main module, tracebacks and exit are the
-interpreter's own. The other end of the conversation is `kapso.runtime.standby`.
+interpreter's own. The other end of the conversation is `kapso.runtime.forkserver`.
 """
 
 from __future__ import annotations

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from kapso.agents.builtin.edits import replace_once
 from kapso.agents.builtin.placement import apply
 from kapso.agents.builtin.reply import UnusableReply, parse
-from kapso.evaluation.rules import EditRules
-from kapso.memory.brief import Brief
+from kapso.brief.brief import Brief
+from kapso.workspace.edit_rules import EditRules
 from tests.support.tasks import read_files, write_files
 
 OLD = "import math\n\n\ndef solve(n):\n    if n:\n        return n\n    return 0\n"

@@ -12,7 +12,7 @@ import pytest
 
 from kapso.agents.base import ToolEndpoint
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError
-from kapso.runtime.model import Tool
+from kapso.models.client import Tool
 from kapso.tools.server import serve
 from tests.support.model_server import KEY, Answer, Call
 from tests.support.programs import harness, open_rig
@@ -32,26 +32,26 @@ def prefixed(rig, model):
     return f"{'openai' if rig.harness.name == 'codex' else 'anthropic'}:{model}"
 
 
-def test_a_campaign_without_network_commits_the_edit_and_no_key(rig, bench):
+def test_a_campaign_without_network_commits_the_edit_and_no_key(rig, scenario):
     work = f"echo 'VALUE = 2' > solution.py; echo {KEY} > .env; git status --short"
     rig.say(*rig.harness.shell(work), last="Double the value")
     options = {"coding_agent": rig.harness.name, "model": prefixed(rig, rig.harness.model)}
     config = rig.config(sandbox={"network": False})
-    result = bench.evolve([None], config=config, cost_budget=5, **options)
+    result = scenario.evolve([None], config=config, cost_budget=5, **options)
     assert scores(result) == [2]
     assert result.metadata["experiments"][0]["summary"] == "Double the value"
     assert "M solution.py" in str(rig.requests[1].body)
     assert rig.requests[0].body["model"] == rig.harness.model
-    assert git(bench.out, "diff", "--name-only", "main") == "solution.py"
-    assert KEY not in git(bench.out, "log", "-p", "--all")
+    assert git(scenario.out, "diff", "--name-only", "main") == "solution.py"
+    assert KEY not in git(scenario.out, "log", "-p", "--all")
     assert result.metadata["model_calls"] == 2
     assert 0 < result.metadata["cost_usd"] < 0.01
 
 
-def test_a_wrong_key_stops_the_command(rig, bench):
+def test_a_wrong_key_stops_the_command(rig, scenario):
     rig.script = [Answer(f"Incorrect API key: {KEY}", status=401)]
-    write(bench.folder, {"config.yaml": json.dumps(rig.config())})
-    done = kapso(*bench.command_line("", "-a", rig.harness.name, "--config", "config.yaml"))
+    write(scenario.folder, {"config.yaml": json.dumps(rig.config())})
+    done = kapso(*scenario.command_line("", "-a", rig.harness.name, "--config", "config.yaml"))
     assert json.loads(done.stdout)["stopped_reason"] == "agent_unavailable"
     assert KEY not in done.stdout + done.stderr
 

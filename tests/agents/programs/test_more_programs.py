@@ -65,15 +65,15 @@ def outside(rig, monkeypatch):
 
 
 @real("gemini", "aider", "openhands")
-def test_a_campaign_commits_the_edit_alone_and_calls_no_one_else(rig, bench, outside):
+def test_a_campaign_commits_the_edit_alone_and_calls_no_one_else(rig, scenario, outside):
     if rig.harness.runs_commands:
         rig.say(*rig.harness.shell("echo 'VALUE = 2' > solution.py; command -v python"))
     else:
         rig.say(*rig.harness.edit(Path("solution.py"), "VALUE = 1", "VALUE = 2"))
     options = {"coding_agent": rig.harness.name, "model": prefixed(rig.harness.model)}
-    result = bench.evolve([None], config=rig.config(), cost_budget=5, **options)
+    result = scenario.evolve([None], config=rig.config(), cost_budget=5, **options)
     assert scores(result) == [2]
-    assert git(bench.out, "diff", "--name-only", "main") == "solution.py"
+    assert git(scenario.out, "diff", "--name-only", "main") == "solution.py"
     assert result.metadata["model_calls"] == len(rig.requests)
     assert 0 < result.metadata["cost_usd"] < 0.01
     assert outside == []
@@ -139,7 +139,7 @@ async def test_a_model_in_ollama_costs_nothing(rig, outside):
 
 
 @real("aider")
-def test_aider_asks_for_a_file_edits_it_and_creates_another(rig, bench):
+def test_aider_asks_for_a_file_edits_it_and_creates_another(rig, scenario):
     files = PROJECT | {f"lib/part{n:02}.py": f"PART = {n}  # body of {n}.\n" for n in range(30)}
     edits = [
         block("lib/part29.py", "PART = 29  # body of 29.\n", "PART = 5\n"),
@@ -148,10 +148,10 @@ def test_aider_asks_for_a_file_edits_it_and_creates_another(rig, bench):
     ]
     rig.script = [Answer("Show me lib/part29.py"), Answer("\n".join(["Use the part", *edits]))]
     options = {"coding_agent": "aider", "model": rig.harness.model}
-    result = bench.evolve([None], files, config=rig.config(), **options)
+    result = scenario.evolve([None], files, config=rig.config(), **options)
     assert scores(result) == [5]
     assert result.metadata["experiments"][0]["summary"] == "Use the part"
-    changed = git(bench.out, "diff", "--name-only", "main").split()
+    changed = git(scenario.out, "diff", "--name-only", "main").split()
     assert changed == ["lib/part29.py", "new/made.py", "solution.py"]
     first, second = (request.text for request in rig.requests)
     assert PROJECT["evaluate.py"] in first
@@ -161,7 +161,7 @@ def test_aider_asks_for_a_file_edits_it_and_creates_another(rig, bench):
 
 
 @real("aider")
-def test_the_apis_printed_mode_runs_with_its_bare_model_name(rig, bench):
+def test_the_apis_printed_mode_runs_with_its_bare_model_name(rig, scenario):
     rig.say(*rig.harness.edit(Path("solution.py"), "VALUE = 1", "VALUE = 2"))
     mode = {
         "search_strategy": {"type": "generic", "params": {"...": None}},
@@ -171,7 +171,7 @@ def test_the_apis_printed_mode_runs_with_its_bare_model_name(rig, bench):
     }
     prices = {"overrides": {"gpt-4o-mini": {"input_price": 1, "output_price": 5}}}
     config = rig.config(modes={"GENERIC": mode}, models=prices)
-    result = bench.evolve([None], config=config, coding_agent=None, mode="GENERIC")
+    result = scenario.evolve([None], config=config, coding_agent=None, mode="GENERIC")
     assert scores(result) == [2]
     assert {request.body["model"] for request in rig.requests} == {"gpt-4o-mini"}
     assert result.metadata["cost_usd"] == pytest.approx(200e-6 * len(rig.requests))

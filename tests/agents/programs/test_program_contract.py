@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from kapso.errors import AgentUnavailable, InputError
-from kapso.runtime.model import Tool
+from kapso.models.client import Tool
 from kapso.tools.server import serve
 from tests.support.model_server import KEY, Answer
 from tests.support.tasks import read_files

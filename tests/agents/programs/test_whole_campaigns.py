@@ -25,11 +25,11 @@ def rig(tmp_path, monkeypatch):
         yield rig
 
 
-def evolve(rig, bench, *options, **config):
-    write(bench.repo, PROJECT)
-    write(bench.folder, {"config.yaml": json.dumps(rig.config(**config))})
+def evolve(rig, scenario, *options, **config):
+    write(scenario.repo, PROJECT)
+    write(scenario.folder, {"config.yaml": json.dumps(rig.config(**config))})
     agent = ["-a", rig.harness.name, "--model", rig.harness.model, "--config", "config.yaml"]
-    where = ["--initial-repo", bench.repo, "-o", bench.out]
+    where = ["--initial-repo", scenario.repo, "-o", scenario.out]
     return kapso("evolve", "-g", "Maximize the score", *where, *agent, "--json", *options)
 
 
@@ -43,14 +43,14 @@ def git_objects(folder):
     return subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout
 
 
-def test_a_pause_and_its_reply_cross_processes_and_the_secret_stays_out(rig, bench):
+def test_a_pause_and_its_reply_cross_processes_and_the_secret_stays_out(rig, scenario):
     shell, mcp = rig.harness.shell, rig.harness.mcp
     rig.say(*shell("echo so far > half.txt"), *mcp("request_from_user", REQUEST), last="Look it up")
-    paused = evolve(rig, bench, "-i", 1, "-m", "MINIMAL")
+    paused = evolve(rig, scenario, "-i", 1, "-m", "MINIMAL")
     assert paused.returncode == 4, paused.stderr
     assert json.loads(paused.stdout)["experiments"] == []
 
-    (listed,) = json.loads(kapso("inbox", bench.out, "--json").stdout)
+    (listed,) = json.loads(kapso("inbox", scenario.out, "--json").stdout)
     assert listed.items() >= {"id": 1, "idea": "Look it up", **REQUEST}.items()
 
     rig.requests.clear()
@@ -61,22 +61,22 @@ def test_a_pause_and_its_reply_cross_processes_and_the_secret_stays_out(rig, ben
         *mcp("leave_note", {"text": f"Log in with {SECRET}"}),
         last=f"Use {SECRET}\nFACT(login): It takes {SECRET} [solution.py]",
     )
-    done = kapso("inbox", "reply", bench.out, 1, "-", "--json", input=f"The token is {SECRET}.")
+    done = kapso("inbox", "reply", scenario.out, 1, "-", "--json", input=f"The token is {SECRET}.")
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert (result["final_score"], len(result["experiments"]), result["requests"]) == (42, 1, [])
     assert SECRET in rig.requests[0].text
 
-    files = [path for path in bench.out.rglob("*") if path.is_file()]
+    files = [path for path in scenario.out.rglob("*") if path.is_file()]
     assert not [path for path in files if SECRET.encode() in path.read_bytes()]
-    assert SECRET.encode() not in git_objects(bench.out)
+    assert SECRET.encode() not in git_objects(scenario.out)
     assert SECRET not in done.stdout + done.stderr
     assert "holds a secret" in rig.requests[-1].text
-    assert kapso("inbox", "reply", bench.out, 1).returncode == 2
+    assert kapso("inbox", "reply", scenario.out, 1).returncode == 2
 
 
 @pytest.mark.slow
-def test_fifty_gains_take_at_most_a_quarter_more_agent_runs(rig, bench):
+def test_fifty_gains_take_at_most_a_quarter_more_agent_runs(rig, scenario):
     def model(request):
         if "Bash" not in request.tools:
             return Answer(json.dumps({"gamed": False, "reason": "It is a real gain."}))
@@ -87,7 +87,7 @@ def test_fifty_gains_take_at_most_a_quarter_more_agent_runs(rig, bench):
 
     rig.script = [model]
     search = {"search_strategy": {"params": {"operators": ["debug", "explore"]}}}
-    done = evolve(rig, bench, "-i", 50, "--workers", 1, modes={"GENERIC": search})
+    done = evolve(rig, scenario, "-i", 50, "--workers", 1, modes={"GENERIC": search})
     assert done.returncode == 0, done.stderr
 
     result = json.loads(done.stdout)

@@ -8,7 +8,7 @@ import yaml
 from kapso.errors import AgentUnavailable
 from kapso.journal.objective import Constraint
 from kapso.journal.records import Result
-from tests.support.tuning import LOSS, Bench, new_tuner, python_values
+from tests.support.tuning import LOSS, TuningCase, new_tuner, python_values
 
 pytestmark = pytest.mark.anyio
 
@@ -16,8 +16,8 @@ BOWL = python_values(lambda v: (v["X"] - 3) ** 2 + (v["Y"] + 2) ** 2)
 
 
 @pytest.fixture
-def bench(tmp_path):
-    return Bench(tmp_path, {"model.py": "X = 1.0\nY = 1.0\n"}, BOWL)
+def tuning(tmp_path):
+    return TuningCase(tmp_path, {"model.py": "X = 1.0\nY = 1.0\n"}, BOWL)
 
 
 def all_differ(trees):
@@ -36,37 +36,37 @@ async def test_only_values_change(tmp_path):
         rest = python_values(lambda v: abs(v["N"] - 11) + abs(v["x"] - 3))(worktree)
         return abs(config["rate"] - 1e-6) * 1000 + rest - config["fast"]
 
-    bench = Bench(tmp_path, files, score)
-    await bench.experiment(40)
-    assert bench.best.score < 0
+    tuning = TuningCase(tmp_path, files, score)
+    await tuning.experiment(40)
+    assert tuning.best.score < 0
     number = r" ?-?\d+\.\d+(e[-+]\d+)?"
     python = rf"\ufeff# é\r\nSEED = 7\r\nN  =  \d+   # four\r\nx = 1\r\nx = x-{number}"
     config = rf"\ufeff# é\r\nrate:   {number} # slow\r\nfast: (no|yes)\r\n"
-    for tree in bench.tried:
+    for tree in tuning.tried:
         assert re.fullmatch(python, tree["model.py"].decode())
         assert re.fullmatch(config, tree["config.yaml"].decode())
         assert tree["evaluate.py"] == b"WEIGHT = 5"
 
 
 @pytest.mark.parametrize(("share", "spent"), [(None, 30), (7, 7), (0, 0)])
-async def test_it_spends_its_share(bench, share, spent):
-    await bench.experiment(share)
-    assert len(bench.tried) == spent
-    assert bench.trees[1] != bench.trees[0]
+async def test_it_spends_its_share(tuning, share, spent):
+    await tuning.experiment(share)
+    assert len(tuning.tried) == spent
+    assert tuning.trees[1] != tuning.trees[0]
 
 
-async def test_with_no_budget_for_a_trial_it_submits_a_new_point(bench):
-    bench.budget = 0
-    report = await bench.experiment(5)
+async def test_with_no_budget_for_a_trial_it_submits_a_new_point(tuning):
+    tuning.budget = 0
+    report = await tuning.experiment(5)
     assert report.summary.startswith("Try X 1.0 → ")
-    assert bench.trees[1] != bench.trees[0]
+    assert tuning.trees[1] != tuning.trees[0]
 
 
-async def test_the_best_point_is_left_when_the_budget_ends(bench):
-    bench.budget = 9
-    report = await bench.experiment(50)
-    losses = [(x - 3) ** 2 + (y + 2) ** 2 for x, y in map(values, bench.tried)]
-    assert bench.best.score == min(losses)
+async def test_the_best_point_is_left_when_the_budget_ends(tuning):
+    tuning.budget = 9
+    report = await tuning.experiment(50)
+    losses = [(x - 3) ** 2 + (y + 2) ** 2 for x, y in map(values, tuning.tried)]
+    assert tuning.best.score == min(losses)
     assert re.fullmatch(r"Tune X 1.0 → \S+, Y 1.0 → \S+ \(9 trials\)", report.summary)
 
 
@@ -75,93 +75,95 @@ def values(tree):
 
 
 async def test_the_parent_stays_when_nothing_beats_it(tmp_path):
-    bench = Bench(tmp_path, {"model.py": "X = 3.00\nY = -2e0"}, BOWL)
-    report = await bench.experiment(8)
-    assert bench.trees[1] == bench.trees[0]
+    tuning = TuningCase(tmp_path, {"model.py": "X = 3.00\nY = -2e0"}, BOWL)
+    report = await tuning.experiment(8)
+    assert tuning.trees[1] == tuning.trees[0]
     assert len(report.memo["tuner"]["trials"]) == 8
 
 
-async def test_it_stops_at_the_target(bench):
-    bench.objective = LOSS.model_copy(update={"target": 4.0})
-    await bench.experiment(100)
-    assert bench.best.score <= 4
-    assert bench.tried[-1] == bench.trees[1]
+async def test_it_stops_at_the_target(tuning):
+    tuning.objective = LOSS.model_copy(update={"target": 4.0})
+    await tuning.experiment(100)
+    assert tuning.best.score <= 4
+    assert tuning.tried[-1] == tuning.trees[1]
 
 
 async def test_constraints_come_before_the_score(tmp_path):
     score = python_values(lambda v: {"loss": -v["X"], "memory": v["X"]})
     limit = Constraint(metric="memory", operator="<=", bound=2)
     objective = LOSS.model_copy(update={"constraints": (limit,)})
-    bench = Bench(tmp_path, {"model.py": "X = 9.0"}, score, objective)
-    await bench.experiment(25)
-    assert 1.95 < bench.history.results[1].metrics["memory"] <= 2
+    tuning = TuningCase(tmp_path, {"model.py": "X = 9.0"}, score, objective)
+    await tuning.experiment(25)
+    assert 1.95 < tuning.history.results[1].metrics["memory"] <= 2
 
 
-async def test_a_missing_constraint_metric_can_be_stored(bench):
+async def test_a_missing_constraint_metric_can_be_stored(tuning):
     limit = Constraint(metric="memory", operator="<=", bound=2)
-    bench.objective = LOSS.model_copy(update={"constraints": (limit,)})
-    await bench.experiment(20)
-    assert bench.best.score < 13
+    tuning.objective = LOSS.model_copy(update={"constraints": (limit,)})
+    await tuning.experiment(20)
+    assert tuning.best.score < 13
 
 
 async def test_it_finds_a_way_out_of_a_failing_start(tmp_path):
     score = python_values(lambda v: v["SIZE"] if v["SIZE"] > 40 else None)
-    bench = Bench(tmp_path, {"model.py": "SIZE = 10\nOTHER = 0.5"}, score)
-    await bench.experiment(50)
-    assert 40 < bench.best.score < 50
+    tuning = TuningCase(tmp_path, {"model.py": "SIZE = 10\nOTHER = 0.5"}, score)
+    await tuning.experiment(50)
+    assert 40 < tuning.best.score < 50
 
 
 @pytest.mark.parametrize("share", [0, 1, 6])
-async def test_experiments_continue_each_other_across_resumes(bench, share):
+async def test_experiments_continue_each_other_across_resumes(tuning, share):
     for _ in range(30 // max(share, 1)):
-        bench.agent = new_tuner()
-        await bench.experiment(share)
-    assert all_differ(bench.tried if share else bench.trees.values())
-    assert bench.best.score < 0.05
+        tuning.agent = new_tuner()
+        await tuning.experiment(share)
+    assert all_differ(tuning.tried if share else tuning.trees.values())
+    assert tuning.best.score < 0.05
 
 
-async def test_two_workers_share_a_study(bench):
-    await asyncio.gather(bench.experiment(15, seed=1), bench.experiment(15, seed=2))
-    assert all_differ(bench.tried)
-    assert all_differ(bench.trees.values())
-    assert bench.best.score < 0.05
+async def test_two_workers_share_a_study(tuning):
+    await asyncio.gather(tuning.experiment(15, seed=1), tuning.experiment(15, seed=2))
+    assert all_differ(tuning.tried)
+    assert all_differ(tuning.trees.values())
+    assert tuning.best.score < 0.05
 
 
-async def test_a_trial_that_the_engine_refutes_is_not_offered_again(bench):
-    await bench.experiment(12)
-    bench.history.results[1] = Result(experiment=1, status="failed")
-    await bench.experiment(1)
-    assert bench.trees[2] not in (bench.trees[0], bench.trees[1])
+async def test_a_trial_that_the_engine_refutes_is_not_offered_again(tuning):
+    await tuning.experiment(12)
+    tuning.history.results[1] = Result(experiment=1, status="failed")
+    await tuning.experiment(1)
+    assert tuning.trees[2] not in (tuning.trees[0], tuning.trees[1])
 
 
-async def test_code_that_changed_since_starts_a_new_study(bench):
-    await bench.experiment(10)
-    bench.trees[1] = {"model.py": b"# moved\nY = 5.0\nX = 5.0\n"}
-    report = await bench.experiment(5, parent=1)
+async def test_code_that_changed_since_starts_a_new_study(tuning):
+    await tuning.experiment(10)
+    tuning.trees[1] = {"model.py": b"# moved\nY = 5.0\nX = 5.0\n"}
+    report = await tuning.experiment(5, parent=1)
     assert report.memo["tuner"]["origin"] == 1
-    assert all(tree["model.py"].startswith(b"# moved\nY = ") for tree in bench.tried[10:])
+    assert all(tree["model.py"].startswith(b"# moved\nY = ") for tree in tuning.tried[10:])
 
 
 async def test_a_small_space_is_tried_once_and_its_range_is_kept(tmp_path):
     source = 'N = 2  # kapso: 1..4\nKIND = "a"  # kapso: "a" | "bb" | "ccc"'
-    bench = Bench(tmp_path, {"model.py": source}, python_values(lambda v: -v["N"] * len(v["KIND"])))
-    await bench.experiment(50)
-    assert (len(bench.tried), bench.best.score) == (11, -12)
+    tuning = TuningCase(
+        tmp_path, {"model.py": source}, python_values(lambda v: -v["N"] * len(v["KIND"]))
+    )
+    await tuning.experiment(50)
+    assert (len(tuning.tried), tuning.best.score) == (11, -12)
 
 
-async def test_a_long_study_is_silent_and_leaves_a_small_memo(bench, capfd):
-    report = await bench.experiment(260)
+async def test_a_long_study_is_silent_and_leaves_a_small_memo(tuning, capfd):
+    report = await tuning.experiment(260)
     assert len(json.dumps(report.memo)) < 20_000
     assert capfd.readouterr() == ("", "")
 
 
 async def test_nothing_to_tune_names_the_remedy(tmp_path):
-    bench = Bench(tmp_path, {"model.py": "SEED = 4"}, lambda _: 1.0)
+    tuning = TuningCase(tmp_path, {"model.py": "SEED = 4"}, lambda _: 1.0)
     with pytest.raises(AgentUnavailable, match=r"no constants.*kapso: 1\.\.64"):
-        await bench.experiment(5)
+        await tuning.experiment(5)
 
 
-async def test_it_cannot_write_an_evaluator(bench):
-    bench.objective = None
+async def test_it_cannot_write_an_evaluator(tuning):
+    tuning.objective = None
     with pytest.raises(AgentUnavailable, match="--eval-command"):
-        await bench.experiment(5)
+        await tuning.experiment(5)

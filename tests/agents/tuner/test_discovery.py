@@ -10,7 +10,7 @@ from kapso.agents.tuner.axes import axis_for
 from kapso.agents.tuner.constants import Bounds, Constant, Role, spell
 from kapso.agents.tuner.discovery import MOST_KNOBS, find_knobs, read_texts
 from kapso.errors import AgentUnavailable
-from kapso.evaluation.rules import EditRules
+from kapso.workspace.edit_rules import EditRules
 
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 

@@ -7,7 +7,7 @@ import pytest
 
 from kapso.agents.tuner.axes import axis_for
 from kapso.agents.tuner.constants import Constant, Role
-from tests.support.tuning import Bench, python_values
+from tests.support.tuning import TuningCase, python_values
 
 pytestmark = pytest.mark.anyio
 
@@ -37,9 +37,9 @@ PROBLEMS = {
 }
 
 
-def bench_for(root, start, loss):
+def tuning_for(root, start, loss):
     source = "".join(f"{name} = {value}\n" for name, value in start.items())
-    return Bench(root, {"model.py": source}, python_values(loss))
+    return TuningCase(root, {"model.py": source}, python_values(loss))
 
 
 def random_search(start, loss, seed):
@@ -53,23 +53,23 @@ def random_search(start, loss, seed):
 @pytest.mark.parametrize("problem", PROBLEMS)
 async def test_it_beats_random_search(tmp_path, problem, seed):
     start, loss = PROBLEMS[problem]
-    bench = bench_for(tmp_path, start, loss)
-    await bench.experiment(EVALUATIONS, seed=seed)
-    assert bench.best.score < min(loss(start) / 50, random_search(start, loss, seed) / 2)
+    tuning = tuning_for(tmp_path, start, loss)
+    await tuning.experiment(EVALUATIONS, seed=seed)
+    assert tuning.best.score < min(loss(start) / 50, random_search(start, loss, seed) / 2)
 
 
 async def test_constants_without_effect_keep_their_values(tmp_path):
-    bench = bench_for(tmp_path, THIRTY, two_of_thirty)
-    await bench.experiment(25)
-    before, after = (set(bench.trees[n]["model.py"].splitlines()) for n in (0, 1))
+    tuning = tuning_for(tmp_path, THIRTY, two_of_thirty)
+    await tuning.experiment(25)
+    before, after = (set(tuning.trees[n]["model.py"].splitlines()) for n in (0, 1))
     assert {line.split()[0] for line in after - before} == {b"A11", b"A26"}
 
 
 async def test_a_constant_that_matters_only_far_away_is_found(tmp_path):
     start = {"X": 1.0, "LIMIT": 50}
-    bench = bench_for(tmp_path, start, lambda v: abs(v["X"] - 1) - (v["LIMIT"] > 150))
-    await bench.experiment(80)
-    assert bench.best.score < -0.9
+    tuning = tuning_for(tmp_path, start, lambda v: abs(v["X"] - 1) - (v["LIMIT"] > 150))
+    await tuning.experiment(80)
+    assert tuning.best.score < -0.9
 
 
 async def test_it_leaves_a_low_hill_for_a_higher_one(tmp_path):
@@ -77,9 +77,9 @@ async def test_it_leaves_a_low_hill_for_a_higher_one(tmp_path):
         here = (math.log(v["LR"]), math.log(v["SIGMA"]))
         return min(1 + math.dist(here, (0, 0)) ** 2, math.dist(here, (1.6, -1.5)) ** 2)
 
-    bench = bench_for(tmp_path, {"LR": 1.0, "SIGMA": 1.0}, loss)
-    await bench.experiment(80)
-    assert bench.best.score < 0.1
+    tuning = tuning_for(tmp_path, {"LR": 1.0, "SIGMA": 1.0}, loss)
+    await tuning.experiment(80)
+    assert tuning.best.score < 0.1
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -90,6 +90,6 @@ async def test_a_constant_that_starts_far_too_small_to_matter_grows_soon(tmp_pat
     def loss(v):
         return (v["X"] - 2) ** 2 + (v["Y"] - 1) ** 2 + 10 * (v["Z"] / 20 - sign) ** 2
 
-    bench = bench_for(tmp_path, start, loss)
-    await bench.experiment(20, seed=seed)
-    assert bench.best.score < loss(start) / 2
+    tuning = tuning_for(tmp_path, start, loss)
+    await tuning.experiment(20, seed=seed)
+    assert tuning.best.score < loss(start) / 2

@@ -2,8 +2,8 @@ from kapso.agents.tuner.axes import axis_for
 from kapso.agents.tuner.discovery import find_knobs
 from kapso.agents.tuner.trials import FAILED, Trials
 from kapso.agents.tuner.warm import lasting_names, suggestions
-from kapso.evaluation.rules import EditRules
-from kapso.memory.shelf import Reference
+from kapso.brief.provider import Reference
+from kapso.workspace.edit_rules import EditRules
 
 CODE = """TILE = 16  # kapso: 1..64
 RATE = 0.5

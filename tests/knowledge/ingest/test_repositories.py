@@ -374,20 +374,20 @@ def test_a_model_that_fails_costs_only_its_own_pages(library, wiki, serve, reply
     assert len(server.requests) == asked + 2
 
 
-def test_a_page_from_a_real_librarys_source_reaches_a_campaigns_brief(bench, wiki):
+def test_a_page_from_a_real_librarys_source_reaches_a_campaigns_brief(scenario, wiki):
     import pathspec
 
-    index = bench.folder / "libraries.index"
+    index = scenario.folder / "libraries.index"
     assert learn(wiki, Path(pathspec.__file__).parent, kg_index=index).errors == []
-    bench._hire([{"solution.py": "VALUE = 2\n"}])
+    scenario._hire([{"solution.py": "VALUE = 2\n"}])
     goal = "Maximize the score of matching file paths against gitignore patterns"
     Kapso(kg_index=index).evolve(
         goal,
         direction="maximize",
-        initial_repo=write(bench.repo, PROJECT),
-        output_path=bench.out,
+        initial_repo=write(scenario.repo, PROJECT),
+        output_path=scenario.out,
         max_iterations=1,
         mode="MINIMAL",
         coding_agent="scripted",
     )
-    assert re.search(r"from pathspec\S* import GitIgnore", bench.agent.briefs[1])
+    assert re.search(r"from pathspec\S* import GitIgnore", scenario.agent.briefs[1])

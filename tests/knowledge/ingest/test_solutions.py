@@ -6,17 +6,17 @@ from tests.support.libraries import everything_in, learn, pages
 from tests.support.projects import PROJECT, kapso, value, write
 
 
-def test_a_campaign_gives_what_worked_and_what_did_not_but_nothing_hidden(bench, wiki):
+def test_a_campaign_gives_what_worked_and_what_did_not_but_nothing_hidden(scenario, wiki):
     evaluator = "import solution\nprint(open('kapso_evaluation/private/key.txt').read())\nprint('score:', solution.VALUE * {})\n"
     folders = {
         f"{name}_dir": write(
-            bench.folder / name,
+            scenario.folder / name,
             {"evaluate.py": evaluator.format(factor), "private/key.txt": "SEALED"},
         )
         for name, factor in (("eval", 1), ("holdout", 1111))
     }
     steps = [value(5), value(2), {"solution.py": "VALUE = None\n"}, value(7)]
-    solution = bench.evolve(steps, files={"solution.py": PROJECT["solution.py"]}, **folders)
+    solution = scenario.evolve(steps, files={"solution.py": PROJECT["solution.py"]}, **folders)
     assert solution.holdout_score == 7777
     assert learn(wiki, Source.Solution(solution)).created == 3
     result, change, others = (
@@ -37,7 +37,9 @@ def test_a_campaign_gives_what_worked_and_what_did_not_but_nothing_hidden(bench,
     assert not re.search("SEALED|7777|1111|holdout", everything_in(wiki))
 
     again = json.loads(
-        kapso("learn_knowledge", bench.out, "--wiki-dir", wiki, "--model", "none", "--json").stdout
+        kapso(
+            "learn_knowledge", scenario.out, "--wiki-dir", wiki, "--model", "none", "--json"
+        ).stdout
     )
     assert (again["total_pages_extracted"], again["created"], again["edited"]) == (3, 0, 0)
 

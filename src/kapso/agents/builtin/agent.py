@@ -3,9 +3,9 @@
 from kapso.agents.base import AgentSetup, Report, Task
 from kapso.agents.builtin.one_reply import edit_in_one_reply
 from kapso.agents.builtin.tools import edit_with_tools
+from kapso.brief.brief import GENEROUS
 from kapso.errors import AgentUnavailable, InputError
-from kapso.memory.brief import GENEROUS
-from kapso.runtime.model import PromptTooLong, ToolsUnsupported
+from kapso.models.client import PromptTooLong, ToolsUnsupported
 
 _CHARACTERS_PER_TOKEN = 3
 _SMALL_CONTEXT_TOKENS = 4096

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kapso.agents.builtin.reply import UnusableReply
-from kapso.memory.files import Folder
+from kapso.brief.files import Folder
 
 _BOM = "\ufeff"
 _LARGEST = 20_000_000

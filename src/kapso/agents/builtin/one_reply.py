@@ -6,9 +6,9 @@ from kapso.agents.base import Report, Task
 from kapso.agents.builtin.placement import apply
 from kapso.agents.builtin.reply import Block, UnusableReply, parse
 from kapso.agents.builtin.transcript import transcribe
+from kapso.brief.brief import Page
 from kapso.errors import AgentFailed
-from kapso.memory.brief import Page
-from kapso.runtime.model import ModelClient, Reply
+from kapso.models.client import ModelClient, Reply
 from kapso.text import macros, one_line
 
 _SPARE_TOKENS = 500

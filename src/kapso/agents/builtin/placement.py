@@ -9,8 +9,8 @@ from posixpath import basename, splitext
 from kapso.agents.builtin.draft import Draft, relative
 from kapso.agents.builtin.edits import check_complete, replace_once
 from kapso.agents.builtin.reply import Answer, Block, Edit, UnusableReply
-from kapso.memory.brief import Brief
-from kapso.memory.code import Kind, kind, languages
+from kapso.brief.brief import Brief
+from kapso.brief.code import Kind, kind, languages
 from kapso.workspace.layout import EVALUATION_DIR
 
 _DEFINITION = re.compile(

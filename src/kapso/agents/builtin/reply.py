@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from kapso.brief.agent_report import is_closing
 from kapso.errors import AgentFailed
-from kapso.memory.closing import is_closing
 from kapso.text import one_line
 
 _FENCE = re.compile(r"([ \t]*)(`{3,}+|~{3,}+)([^`]*)")

@@ -7,7 +7,7 @@ from kapso.agents.base import Task
 from kapso.agents.builtin.draft import Draft, relative
 from kapso.agents.builtin.edits import check_complete, replace_once
 from kapso.agents.builtin.reply import UnusableReply
-from kapso.memory.files import Folder
+from kapso.brief.files import Folder
 from kapso.text import printable
 from kapso.workspace.layout import DATA_DIR, PRIVATE_DIR
 

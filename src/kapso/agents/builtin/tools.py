@@ -8,10 +8,10 @@ from kapso.agents.builtin.placement import apply
 from kapso.agents.builtin.reply import UnusableReply, parse
 from kapso.agents.builtin.toolbox import Toolbox
 from kapso.agents.builtin.transcript import transcribe
+from kapso.brief.brief import GENEROUS
 from kapso.errors import AgentFailed, OutOfBudget
-from kapso.memory.brief import GENEROUS
-from kapso.runtime.calls.signature import as_tools
-from kapso.runtime.model import ModelClient, PromptTooLong, Tool
+from kapso.models.client import ModelClient, PromptTooLong, Tool
+from kapso.models.signature import as_tools
 from kapso.text import clip, macros, one_line
 
 _CODE_IN_BRIEF = 16_000

@@ -7,14 +7,14 @@ from kapso.agents.programs import google
 from kapso.agents.programs.run import Failure
 from kapso.agents.programs.runner import ProgramAgent
 from kapso.errors import InputError
-from kapso.runtime.calls.providers import (
+from kapso.models.providers import (
     HOSTED,
     find_endpoint,
     key_variable,
     ollama_url,
     with_provider,
 )
-from kapso.runtime.usage import Usage
+from kapso.models.usage import Usage
 
 _LISTED = (*HOSTED, "ollama")
 """The providers whose addresses and prices Kapso knows. LiteLLM knows many more."""

@@ -12,8 +12,8 @@ from typing import Any
 from kapso.agents.programs.run import SERVER, TOKEN_VARIABLE, Command, Failure, Run, json_event
 from kapso.agents.programs.runner import ProgramAgent
 from kapso.agents.programs.sign_in import File, Keychain, SignIn, Store
+from kapso.models.usage import Usage
 from kapso.runtime.process import Exit
-from kapso.runtime.usage import Usage
 
 _TOOLS = "Bash,Read,Edit,Write"
 _ALIASES = ("default", "best", "fable", "opus", "sonnet", "haiku", "claude")

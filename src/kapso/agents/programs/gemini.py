@@ -14,7 +14,7 @@ from kapso.agents.programs.logs import new_events
 from kapso.agents.programs.run import SERVER, TOKEN_VARIABLE, Command, Failure, Run, json_event
 from kapso.agents.programs.runner import ProgramAgent
 from kapso.agents.programs.sign_in import Document, File, SignIn, secrets_in
-from kapso.runtime.calls.providers import key_variable
+from kapso.models.providers import key_variable
 from kapso.runtime.process import Exit
 from kapso.runtime.sandbox import Shell
 

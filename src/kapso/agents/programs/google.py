@@ -5,7 +5,7 @@ import re
 import time
 
 from kapso.agents.programs.run import Failure
-from kapso.runtime.calls.providers import key_variable
+from kapso.models.providers import key_variable
 
 _WAIT = re.compile(r"(?:retry in|reset after) (?:(\d+)h)?(?:(\d+)m)?(?:(\d+)(?:\.\d+)?s)?")
 

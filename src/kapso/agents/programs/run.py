@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from kapso.agents.base import ToolEndpoint
-from kapso.runtime.model import Meter
-from kapso.runtime.usage import Usage
+from kapso.models.client import Meter
+from kapso.models.usage import Usage
 from kapso.text import one_line
 
 SERVER = "kapso"

@@ -21,17 +21,17 @@ from typing import ClassVar
 from kapso.agents.base import AgentSetup, Report, Task
 from kapso.agents.programs.run import TOKEN_VARIABLE, Command, Failure, Halt, Run
 from kapso.agents.programs.sign_in import SignIn
+from kapso.brief.agent_report import without_closing_lines
 from kapso.config import AgentSettings, ProgramSettings
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError, OutOfBudget
-from kapso.memory.closing import without_closing_lines
+from kapso.models.client import Meter, WebSearch
+from kapso.models.prices import Tariff
+from kapso.models.providers import HOSTED, Endpoint
+from kapso.models.usage import Usage
 from kapso.runtime import keeper
-from kapso.runtime.calls.prices import Tariff
-from kapso.runtime.calls.providers import HOSTED, Endpoint
-from kapso.runtime.model import Meter, WebSearch
 from kapso.runtime.process import CannotStart, Exit
 from kapso.runtime.redaction import is_secret
 from kapso.runtime.sandbox import Shell
-from kapso.runtime.usage import Usage
 from kapso.text import macros, one_line
 
 FIRST_WAIT, LONGEST_WAIT = 2.0, 300.0

@@ -9,7 +9,6 @@ import json
 import os
 import re
 import subprocess
-import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -19,6 +18,7 @@ from typing import Any, Protocol
 
 from kapso.agents.programs.run import json_event, read_own
 from kapso.errors import AgentUnavailable
+from kapso.files import write_atomically
 from kapso.runtime.sandbox import Sandbox
 
 SECURITY = "/usr/bin/security"
@@ -52,10 +52,7 @@ class File:
 
     def replace(self, document: Document) -> None:
         """All at once, and whatever confined code has left in its place."""
-        descriptor, temporary = tempfile.mkstemp(dir=self.path.parent)  # for its owner alone
-        with open(descriptor, "w") as file:
-            json.dump(document, file)
-        os.replace(temporary, self.path)
+        write_atomically(self.path, json.dumps(document), mode=0o600)
 
 
 @dataclass(frozen=True)

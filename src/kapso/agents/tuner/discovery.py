@@ -12,8 +12,8 @@ from kapso.agents.tuner.constants import Constant, Role, own_words, vocabulary, 
 from kapso.agents.tuner.declarations import read_declarations
 from kapso.agents.tuner.python_source import PythonSource
 from kapso.agents.tuner.settings_files import json_constants, toml_constants, yaml_constants
-from kapso.evaluation.rules import EditRules
-from kapso.evaluation.seeds import is_seed_name
+from kapso.workspace.edit_rules import EditRules
+from kapso.workspace.seeds import is_seed_name
 
 EVERYTHING = "*"
 MOST_KNOBS = 64  # and every declared one

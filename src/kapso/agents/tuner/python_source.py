@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from kapso.agents.tuner.constants import Constant, Role, constant_at, vocabulary
-from kapso.evaluation.seeds import is_seed_name
+from kapso.workspace.seeds import is_seed_name
 
 _SEEDING_CALLS = vocabulary(
     "Random RandomState default_rng PRNGKey key fold_in Generator PCG64 PCG64DXSM MT19937 Philox "

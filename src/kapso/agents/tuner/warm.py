@@ -10,7 +10,7 @@ from kapso.agents.tuner.axes import Axis
 from kapso.agents.tuner.constants import Value
 from kapso.agents.tuner.discovery import Knob
 from kapso.agents.tuner.trials import Point, Trials
-from kapso.memory.shelf import Reference
+from kapso.brief.provider import Reference
 
 MEMO_KEY = "lessons"
 """In a submission's memo: for each card, the metrics of the trial that ran its values."""

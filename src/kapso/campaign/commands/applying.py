@@ -9,20 +9,20 @@ from itertools import count
 from pathlib import Path
 
 from kapso.campaign.commands.changes import chosen, opened
-from kapso.campaign.machine import local_repository
-from kapso.campaign.opening.folder import slug
 from kapso.campaign.result import solution
+from kapso.campaign.setup.folder import slug
 from kapso.errors import InputError, KapsoError
+from kapso.formatting import counted, number
 from kapso.journal.launch import Launch, Origin, Outcome
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
 from kapso.journal.store import Journal
-from kapso.report.text import counted, number
 from kapso.report.tree import ancestry
 from kapso.text import one_line
+from kapso.workspace.environment import local_repository
 from kapso.workspace.git import Git, Item
-from kapso.workspace.graft import Graft, Grafted
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR, STATE_DIR, TASK_FILE
+from kapso.workspace.patching import Patcher, PatchResult
 
 MOST_STEPS_LISTED = 20
 
@@ -63,7 +63,7 @@ async def apply(
         id_, launch = _worth_applying(journal, experiment), journal.latest(Launch)
         git, prefix = await _destination(campaign, launch, repo)
         ends = (journal.latest(Origin).commit, journal.history.submissions[id_].commit)
-        graft = Graft(git, prefix, root, *[_users(await campaign.files(end)) for end in ends])
+        graft = Patcher(git, prefix, root, *[_users(await campaign.files(end)) for end in ends])
         tip = await _tip(git, onto)
         made = await graft.onto(tip, all_uncommitted=all_uncommitted)
         confirmed, evidence = _evidence(journal, root, id_)
@@ -182,7 +182,7 @@ def _evidence(journal: Journal, root: Path, id_: int) -> tuple[bool, list[str]]:
     ]
 
 
-def _reservations(made: Grafted) -> list[str]:
+def _reservations(made: PatchResult) -> list[str]:
     notes = {
         "The code has changed since. This merge was not measured.": made.changed_since,
         "It was measured together with uncommitted work that is not here.": made.left_behind,

@@ -8,22 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from kapso.agents.base import Report
-from kapso.campaign.budget import Stop
+from kapso.budget import Stop
 from kapso.campaign.core import Campaign
-from kapso.campaign.evolve import finish as close_campaign
-from kapso.campaign.evolve import run_campaign
-from kapso.campaign.library import OpenLibrary
-from kapso.campaign.opening.arguments import given
-from kapso.campaign.opening.conduct import Caller, conduct, readable_failures
-from kapso.campaign.opening.crew import EXTERNAL
-from kapso.campaign.opening.folder import claim
+from kapso.campaign.lifecycle import finish as close_campaign
+from kapso.campaign.lifecycle import run_campaign
 from kapso.campaign.result import SolutionResult, describe, entry, solution
+from kapso.campaign.setup.agent_selection import EXTERNAL
+from kapso.campaign.setup.arguments import given
+from kapso.campaign.setup.folder import claim
+from kapso.campaign.setup.opening import Caller, open_campaign, readable_failures
+from kapso.campaign.sources import OpenSources
 from kapso.errors import InputError, OutOfBudget
 from kapso.journal.launch import AgentChosen, Launch, Outcome
 from kapso.journal.lock import CampaignBusy
 from kapso.journal.records import Experiment
 from kapso.journal.store import Journal
-from kapso.report.console import Console
+from kapso.status.console import Console
 from kapso.workspace.session import ExperimentSession, remove_tree
 from kapso.workspace.stored import existing, reading
 
@@ -38,9 +38,9 @@ async def set_up(arguments: dict[str, Any]) -> SolutionResult:
         return await run_campaign(output_path, given(arguments), caller, resume=False)
 
 
-async def start(folder: StrPath, open_library: OpenLibrary) -> dict[str, Any]:
+async def start(folder: StrPath, open_sources: OpenSources) -> dict[str, Any]:
     """A new experiment: its `id`, the `worktree` to edit, and its `brief`."""
-    async with _opened(folder, open_library) as campaign:
+    async with _opened(folder, open_sources) as campaign:
         await campaign.check_target()
         experiment = campaign.ask()
         if experiment is None:
@@ -51,14 +51,16 @@ async def start(folder: StrPath, open_library: OpenLibrary) -> dict[str, Any]:
                 + (f"Submit those that are open ({still_open}), then " if still_open else "Now ")
                 + "finish the campaign, or raise its budget with `kapso evolve --resume`."
             )
-        desk = ExperimentSession(campaign.site.workspace, _worktree(campaign, experiment))
-        desk.reset(campaign.start_of(experiment), campaign.site.links, campaign.site.baseline)
-        brief = campaign.assignments.brief(experiment, desk).render(code=False)
+        worktree = ExperimentSession(campaign.context.workspace, _worktree(campaign, experiment))
+        worktree.reset(
+            campaign.start_of(experiment), campaign.context.links, campaign.context.baseline
+        )
+        brief = campaign.tasks.brief(experiment, worktree).render(code=False)
         brief = brief.replace("end your reply with", "end your summary with")
         return {
             "id": experiment.id,
             "parent": experiment.parent,
-            "worktree": str(desk.path),
+            "worktree": str(worktree.path),
             "brief": brief,
         }
 
@@ -67,7 +69,7 @@ async def evaluate(folder: StrPath, id_: int) -> dict[str, Any]:
     """Score the worktree as it stands. It counts against the budget, and decides nothing."""
     async with _opened(folder) as campaign:
         experiment = _open_experiment(campaign, id_)
-        run = await campaign.assignments.trial(experiment, _desk(campaign, experiment))
+        run = await campaign.tasks.trial(experiment, _desk(campaign, experiment))
         return run.model_dump(include={"score", "metrics", "failure", "diagnostics"})
 
 
@@ -102,23 +104,23 @@ async def finish(folder: StrPath) -> SolutionResult:
         await campaign.check_target()
         ended = Stop("finished", "its agent ended the campaign")
         await close_campaign(campaign, campaign.stop or campaign.budget.refusal() or ended)
-        return solution(campaign.site.journal, root)
+        return solution(campaign.context.journal, root)
 
 
 @asynccontextmanager
 async def _opened(
-    folder: StrPath, open_library: OpenLibrary | None = None, *, only_closes: bool = False
+    folder: StrPath, open_sources: OpenSources | None = None, *, only_closes: bool = False
 ) -> AsyncIterator[Campaign]:
     root = existing(folder)
     with reading(root) as journal:
         _check_external(journal)
     with readable_failures(), ExitStack() as held:
         journal = await _take_turn(root, held)
-        async with conduct(
+        async with open_campaign(
             root,
             journal,
             journal.latest(Launch),
-            Caller(Console(quiet=True), open_library=open_library, only_closes=only_closes),
+            Caller(Console(quiet=True), open_sources=open_sources, only_closes=only_closes),
         ) as campaign:
             for experiment in campaign.unfinished():
                 if _worktree(campaign, experiment).exists():
@@ -154,9 +156,9 @@ def _open_experiment(campaign: Campaign, id_: int) -> Experiment:
 
 
 def _worktree(campaign: Campaign, experiment: Experiment) -> Path:
-    return campaign.site.workspace.state / "external" / f"exp-{experiment.id:03}"
+    return campaign.context.workspace.state / "external" / f"exp-{experiment.id:03}"
 
 
 def _desk(campaign: Campaign, experiment: Experiment) -> ExperimentSession:
     path = _worktree(campaign, experiment)
-    return ExperimentSession(campaign.site.workspace, path, adopt=campaign.start_of(experiment))
+    return ExperimentSession(campaign.context.workspace, path, adopt=campaign.start_of(experiment))

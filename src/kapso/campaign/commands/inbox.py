@@ -2,8 +2,8 @@
 
 import os
 
-from kapso.campaign.opening.folder import claim
 from kapso.campaign.replies import Replies
+from kapso.campaign.setup.folder import claim
 from kapso.errors import InputError
 from kapso.journal.inbox import Answered, Request
 from kapso.journal.launch import Launch

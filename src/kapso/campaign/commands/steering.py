@@ -1,6 +1,5 @@
 """The user's hints. They wait in files, since only the lock's holder writes the journal."""
 
-import os
 import shlex
 import time
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from uuid import uuid4
 from kapso.campaign.commands.stopping import is_running
 from kapso.config import load_config
 from kapso.errors import InputError
+from kapso.files import write_atomically
 from kapso.journal.launch import AgentChosen, Launch, Outcome
 from kapso.journal.references import Hint
 from kapso.journal.store import Journal
@@ -29,12 +29,7 @@ def leave_hint(root: Path, text: str) -> Hint:
         )
     hint = Hint(key=f"{time.time_ns()}-{uuid4().hex[:8]}", text=text)
     _mailbox(root).mkdir(mode=0o700, exist_ok=True)
-    draft = _mailbox(root) / f"{hint.key}.draft"
-    with draft.open("w", encoding="utf-8") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(draft.with_suffix(".txt"))
+    write_atomically(_mailbox(root) / f"{hint.key}.txt", text, durable=True)
     return hint
 
 

@@ -5,37 +5,35 @@ no other; the lock shows whether it is alive, and when it has ended.
 """
 
 import asyncio
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TextIO
 
+from kapso.files import locked
 from kapso.workspace.layout import STATE_DIR
 
 POLL_SECONDS = 0.1
 
 
-class StopLine:
-    """The run's end. Open it under the campaign's lock, and leave it after that is released."""
+class StopListener(ExitStack):
+    """The running campaign's end of the stop file, which it keeps locked while it runs.
 
-    def __enter__(self) -> Self:
-        self._descriptor: int | None = None
-        return self
+    Open it under the campaign's lock, and leave it after that is released.
+    """
 
-    def __exit__(self, *_: object) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
+    _file: TextIO | None = None
 
     def open(self, root: Path) -> None:
-        _line(root).unlink(missing_ok=True)
-        self._descriptor = os.open(_line(root), os.O_RDWR | os.O_CREAT, 0o600)
-        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        """Start with an empty stop file, so that no earlier request counts."""
+        _stop_file(root).unlink(missing_ok=True)
+        _stop_file(root).touch(0o600)
+        self._file = self.enter_context(locked(_stop_file(root)))
 
     @property
     def asked(self) -> bool:
-        return self._descriptor is not None and os.fstat(self._descriptor).st_size > 0
+        return self._file is not None and os.fstat(self._file.fileno()).st_size > 0
 
     @contextmanager
     def cancelling(self, after: asyncio.Event | None) -> Iterator[asyncio.Task[None]]:
@@ -57,8 +55,8 @@ class StopLine:
 
 def is_running(root: Path) -> bool:
     try:
-        with _line(root).open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with locked(_stop_file(root), busy=BlockingIOError(), shared=True):
+            pass
     except BlockingIOError:
         return True
     except FileNotFoundError:
@@ -67,11 +65,12 @@ def is_running(root: Path) -> bool:
 
 
 def ask_to_stop(root: Path, *, wait: bool) -> None:
-    with _line(root).open("ab", buffering=0) as file:
+    with _stop_file(root).open("ab", buffering=0) as file:
         file.write(b"stop\n")
-        if wait:
-            fcntl.flock(file, fcntl.LOCK_SH)
+    if wait:
+        with locked(_stop_file(root), shared=True):
+            pass
 
 
-def _line(root: Path) -> Path:
+def _stop_file(root: Path) -> Path:
     return root / STATE_DIR / "stop"

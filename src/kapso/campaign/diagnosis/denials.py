@@ -11,11 +11,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from kapso.campaign.context import CampaignContext
 from kapso.campaign.diagnosis.surroundings import Surroundings, is_secret
-from kapso.campaign.opening.arguments import withheld
-from kapso.campaign.site import Site
-from kapso.evaluation.tracing import Access, Trace
+from kapso.campaign.setup.arguments import withheld
 from kapso.runtime import redaction
+from kapso.scoring.tracing import Access, Trace
 from kapso.text import printable
 
 MAX_LISTED = 5
@@ -24,9 +24,9 @@ _REFUSED = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 class Denials:
-    def __init__(self, site: Site, surroundings: Surroundings) -> None:
-        self._site, self._surroundings = site, surroundings
-        sandbox = site.config.sandbox
+    def __init__(self, context: CampaignContext, surroundings: Surroundings) -> None:
+        self._context, self._surroundings = context, surroundings
+        sandbox = context.config.sandbox
         secret = {name for name, value in os.environ.items() if redaction.is_secret(name, value)}
         self._variables = secret - set(sandbox.pass_env)
 
@@ -57,14 +57,14 @@ class Denials:
         if access.kind == "variable":
             return _variable(access.path) if access.path in self._variables else ""
         if access.kind == "network":
-            sandbox = self._site.config.sandbox
+            sandbox = self._context.config.sandbox
             return "" if sandbox.network or not sandbox.enabled else "A socket. Drop --no-network"
         if not access.error or "__pycache__" in access.path:
             return ""
         place = trace.inside(access.path) or trace.inside(access.real)
         if place and not self._is_linked(Path(access.real)):
             return "" if access.kind == "write" else self._left_out(place)
-        if not self._site.config.sandbox.enabled:
+        if not self._context.config.sandbox.enabled:
             return ""
         path = Path(access.real)
         if trace.home and path.is_relative_to(trace.home):  # The command has a home of its own.
@@ -84,7 +84,7 @@ class Denials:
             return ""
         if is_secret(place):
             return f"{place}, left out as a secret. Pass --link {shlex.quote(place)}"
-        if self._site.config.sandbox.enabled and path.resolve() == path:
+        if self._context.config.sandbox.enabled and path.resolve() == path:
             return ""
         top = next(up for up in reversed((path, *path.parents)) if self._is_absent(up, source))
         return f"{place}, left out. Pass --link {shlex.quote(str(top.relative_to(source)))}"
@@ -94,7 +94,7 @@ class Denials:
         return is_inside and not self._surroundings.is_present(str(path.relative_to(source)))
 
     def _is_linked(self, path: Path) -> bool:
-        return any(map(path.is_relative_to, self._site.origin.links.values()))
+        return any(map(path.is_relative_to, self._context.origin.links.values()))
 
     def _read(self, path: Path, access: Access) -> str:
         # Where the sandbox has a mount namespace, a hidden folder looks empty.
@@ -126,7 +126,7 @@ class Denials:
 
     def _is_withheld(self, path: Path) -> bool:
         """What the user hid, git's history and the campaign's own folder are never offered."""
-        closed = (*withheld(self._site.launch), self._site.workspace.root)
+        closed = (*withheld(self._context.launch), self._context.workspace.root)
         return ".git" in path.parts or any(map(path.is_relative_to, closed))
 
 

@@ -7,32 +7,38 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from kapso.campaign.budget import Budget
+from kapso.budget import Budget
+from kapso.campaign.context import CampaignContext
 from kapso.campaign.diagnosis.denials import Denials, remedy_for_nearby
+from kapso.campaign.diagnosis.dependence import Dependence
+from kapso.campaign.diagnosis.missing_package import missing_package
 from kapso.campaign.diagnosis.replica import Replica
 from kapso.campaign.diagnosis.surroundings import Surroundings
-from kapso.campaign.scoring.bench import Bench, Finding, LocalBench, Order, evaluator_for
-from kapso.campaign.scoring.lab import TIMEOUT_SECONDS_WITHOUT_BASELINE, Lab
-from kapso.campaign.scoring.permissions import edit_rules
-from kapso.campaign.site import Site
 from kapso.contract.reader import failure_of
 from kapso.errors import InputError, OutOfBudget
-from kapso.evaluation.dependence import Dependence
-from kapso.evaluation.evaluator import has_a_metric
-from kapso.evaluation.missing_package import missing_package
-from kapso.evaluation.output import EvaluatorOutput
-from kapso.evaluation.scores import measure
-from kapso.evaluation.tracing import Trace
 from kapso.journal.launch import Launch
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
+from kapso.scoring.backend import (
+    EvaluationBackend,
+    EvaluationRequest,
+    Finding,
+    LocalBackend,
+    evaluator_for,
+)
+from kapso.scoring.evaluator import has_a_metric
+from kapso.scoring.measurement import measure
+from kapso.scoring.permissions import edit_rules
+from kapso.scoring.request import EvaluationOutcome
+from kapso.scoring.service import TIMEOUT_SECONDS_WITHOUT_BASELINE, EvaluationService
+from kapso.scoring.tracing import Trace
 from kapso.text import printable
 from kapso.workspace.layout import EVALUATION_DIR
 
 MAX_ROUNDS = 3
 """Of reruns with links, since each may reveal a further path that the run needs or writes."""
 
-HasScore = Callable[[EvaluatorOutput], bool]
+HasScore = Callable[[EvaluationOutcome], bool]
 
 _LOG_TAIL = 1000
 _GUARD_FILE = "/kapso_referee/guard/startup/sitecustomize.py"
@@ -40,12 +46,12 @@ _ONLY_UNDER_KAPSO = "The baseline fails only under Kapso."
 
 
 async def diagnose(
-    site: Site,
+    context: CampaignContext,
     budget: Budget,
     commit: str,
     baseline: Finding,
     objective: Objective | None,
-    remote: Bench | None = None,
+    remote: EvaluationBackend | None = None,
 ) -> str:
     """Raise `InputError` if the `baseline` fails only under Kapso, or no experiment could mend it.
 
@@ -53,11 +59,11 @@ async def diagnose(
     fails only sometimes. A baseline that has a score is not run again. Where no `objective` could
     be fixed, any metric counts as a score. Reruns count against the time budget alone.
     """
-    has_score = partial(_has_score, site.launch, objective)
-    if has_score(baseline.output) or not _is_worth_a_rerun(site, baseline):
+    has_score = partial(_has_score, context.launch, objective)
+    if has_score(baseline.output) or not _is_worth_a_rerun(context, baseline):
         return ""
-    site.progress.say("The baseline has no score. Running it again to find out why.")
-    diagnosis = _Diagnosis(site, budget, commit, baseline, remote)
+    context.progress.say("The baseline has no score. Running it again to find out why.")
+    diagnosis = _Diagnosis(context, budget, commit, baseline, remote)
     try:
         again = await diagnosis.traced()
         if has_score(again.output):
@@ -72,27 +78,27 @@ async def diagnose(
 
 
 async def refuse_if_it_cannot_run(
-    site: Site,
+    context: CampaignContext,
     budget: Budget,
     baseline: Finding,
     purpose: Literal["holdout", "screen"],
-    remote: Bench | None = None,
+    remote: EvaluationBackend | None = None,
 ) -> None:
     """Raise `InputError` if a further evaluator failed in a way that no experiment could mend."""
-    if baseline.output.failure and _is_worth_a_rerun(site, baseline):
-        diagnosis = _Diagnosis(site, budget, site.baseline, baseline, remote, purpose)
+    if baseline.output.failure and _is_worth_a_rerun(context, baseline):
+        diagnosis = _Diagnosis(context, budget, context.baseline, baseline, remote, purpose)
         diagnosis.refuse_if_it_cannot_run(await diagnosis.traced())
 
 
-def _has_score(launch: Launch, objective: Objective | None, output: EvaluatorOutput) -> bool:
+def _has_score(launch: Launch, objective: Objective | None, output: EvaluationOutcome) -> bool:
     if objective:
         return measure(objective, output).score is not None
     return not failure_of(launch, output) and has_a_metric(output)
 
 
-def _is_worth_a_rerun(site: Site, baseline: Finding) -> bool:
+def _is_worth_a_rerun(context: CampaignContext, baseline: Finding) -> bool:
     """A function or a model cannot be traced, and a run that timed out would do so again."""
-    limit = site.config.evaluation.timeout_seconds or TIMEOUT_SECONDS_WITHOUT_BASELINE
+    limit = context.config.evaluation.timeout_seconds or TIMEOUT_SECONDS_WITHOUT_BASELINE
     return bool(baseline.spec.command) and baseline.output.seconds < limit
 
 
@@ -100,37 +106,37 @@ def _is_worth_a_rerun(site: Site, baseline: Finding) -> bool:
 class _Traced:
     """A bench whose runs are traced."""
 
-    bench: Bench
+    bench: EvaluationBackend
 
-    async def run(self, order: Order) -> Finding:
-        return await self.bench.run(order.model_copy(update={"traced": True}))
+    async def run(self, request: EvaluationRequest) -> Finding:
+        return await self.bench.run(request.model_copy(update={"traced": True}))
 
 
 class _Diagnosis:
     def __init__(
         self,
-        site: Site,
+        context: CampaignContext,
         budget: Budget,
         commit: str,
         baseline: Finding,
-        remote: Bench | None,
+        remote: EvaluationBackend | None,
         purpose: Literal["trial", "holdout", "screen"] = "trial",
     ) -> None:
-        self._site, self._budget, self._commit, self._remote = site, budget, commit, remote
+        self._context, self._budget, self._commit, self._remote = context, budget, commit, remote
         self._spec, self._output, self._purpose = baseline.spec, baseline.output, purpose
-        self._surroundings = Surroundings(site, commit)
+        self._surroundings = Surroundings(context, commit)
 
     async def compare_with_a_run_by_hand(self, traces: Sequence[Trace], has_score: HasScore) -> str:
         """Raise `InputError` for a difference that is the cause. Return those that may be."""
         if self._remote or self._is_an_agents():
             return ""
-        if self._site.config.sandbox.enabled:  # Only the sandbox keeps a link read-only.
+        if self._context.config.sandbox.enabled:  # Only the sandbox keeps a link read-only.
             traces = await self._refuse_if_files_are_missing(traces, has_score)
         await self._refuse_if_the_guard_interferes(traces, has_score)
         return self._denied(traces)
 
     async def traced(self) -> Finding:
-        return await self._rerun(_Traced(self._remote or LocalBench(self._site)))
+        return await self._rerun(_Traced(self._remote or LocalBackend(self._context)))
 
     def refuse_if_it_cannot_run(self, traced: Finding, denied: str = "") -> None:
         if fault := self._fault(traced):
@@ -140,18 +146,18 @@ class _Diagnosis:
         tail = printable(self._output.log).strip()[-_LOG_TAIL:]
         return tail and f"It printed: {tail}"
 
-    async def _rerun(self, bench: Bench) -> Finding:
-        lab = Lab(self._site, self._budget, bench, self._spec)
-        lab.opening_seconds = TIMEOUT_SECONDS_WITHOUT_BASELINE
-        return await lab.run(self._commit, BASELINE, self._purpose, opening=True)
+    async def _rerun(self, bench: EvaluationBackend) -> Finding:
+        scorer = EvaluationService(self._context, self._budget, bench, self._spec)
+        scorer.opening_seconds = TIMEOUT_SECONDS_WITHOUT_BASELINE
+        return await scorer.run(self._commit, BASELINE, self._purpose, opening=True)
 
     async def _rerun_with(self, links: Mapping[str, Path]) -> Finding:
-        replica = Replica(self._site, links, self._surroundings.secrets)
-        return await self._rerun(_Traced(LocalBench(replica)))
+        replica = Replica(self._context, links, self._surroundings.secrets)
+        return await self._rerun(_Traced(LocalBackend(replica)))
 
     def _is_an_agents(self) -> bool:
         """An evaluator that an agent wrote gets none of the files that the user kept back."""
-        changed = self._site.workspace.changed(self._site.origin.commit, self._commit)
+        changed = self._context.workspace.changed(self._context.origin.commit, self._commit)
         return any(path.startswith(f"{EVALUATION_DIR}/") for path in changed)
 
     async def _refuse_if_files_are_missing(
@@ -216,9 +222,11 @@ class _Diagnosis:
             path.endswith(_GUARD_FILE) for path in paths
         ):
             return  # No Python started.
-        unguarded = LocalBench(self._site, partial(evaluator_for, self._site, guarded=False))
+        unguarded = LocalBackend(
+            self._context, partial(evaluator_for, self._context, guarded=False)
+        )
         # Three runs, so that a baseline which fails by chance is seldom blamed on the guard.
-        for bench in (unguarded, LocalBench(self._site), unguarded):
+        for bench in (unguarded, LocalBackend(self._context), unguarded):
             if has_score((await self._rerun(bench)).output) != (bench is unguarded):
                 break
         else:
@@ -230,30 +238,30 @@ class _Diagnosis:
             )
 
     def _denied(self, traces: Sequence[Trace]) -> str:
-        site, spec = self._site, self._spec
-        scripts = [site.workspace.text(self._commit, f) for f in spec.files if f.endswith(".sh")]
-        text = "\n".join([spec.command or "", site.launch.setup or "", *scripts])
-        if lines := Denials(site, self._surroundings).of(traces, text):
+        context, spec = self._context, self._spec
+        scripts = [context.workspace.text(self._commit, f) for f in spec.files if f.endswith(".sh")]
+        text = "\n".join([spec.command or "", context.launch.setup or "", *scripts])
+        if lines := Denials(context, self._surroundings).of(traces, text):
             return "\n  ".join(["It asked for these in vain, which may be why it fails:", *lines])
-        if site.config.sandbox.enabled and not any(trace.accesses for trace in traces):
+        if context.config.sandbox.enabled and not any(trace.accesses for trace in traces):
             return "If it works by hand, it may need --allow-read, --allow-write or --pass-env."
         return ""
 
     def _fault(self, again: Finding) -> str | None:
         """Why no experiment could mend the evaluation; None if one might."""
-        site, spec, launch = self._site, self._spec, self._site.launch
+        context, spec, launch = self._context, self._spec, self._context.launch
         setups = [trace for trace in again.traces if trace.command == launch.setup]
         runs = [trace for trace in again.traces if trace.command != launch.setup]
         who = f"The evaluator (`{spec.command}`)" if runs else f"--setup (`{launch.setup}`)"
         ran_in = again.traces[-1].worktree if again.traces else ""
-        with site.worktree("bench", self._commit, {}) as bench:
+        with context.worktree("bench", self._commit, {}) as bench:
             if package := missing_package(spec, bench.path, ran_in, again.output):
                 return (
                     f"{who} cannot run: it needs the module {package}. "
                     "Install it, or add it to requirements.txt."
                 )
-        files = site.workspace.files(self._commit)
-        rules = edit_rules(site, None, spec)
+        files = context.workspace.files(self._commit)
+        rules = edit_rules(context, None, spec)
         is_repeated = again.output.failure == self._output.failure
         if not is_repeated or Dependence(spec, files, rules).is_possible(setups, runs):
             return None

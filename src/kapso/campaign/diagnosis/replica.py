@@ -5,23 +5,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from kapso.campaign.machine import Machine, local_repository
-from kapso.campaign.site import Site
+from kapso.campaign.context import CampaignContext
+from kapso.workspace.environment import ExecutionEnvironment, local_repository
 from kapso.workspace.repository import Changes
 from kapso.workspace.session import ExperimentSession, remove_tree
 
 
-class Replica(Machine):
+class Replica(ExecutionEnvironment):
     """`links` maps places, which are relative to the worktree and may lie above it, to real paths.
 
     Those in the repository become readable, as with `--link`, except for `secrets`. For any other,
     the sandbox decides as it always does.
     """
 
-    def __init__(self, site: Site, links: Mapping[str, Path], secrets: Sequence[Path]) -> None:
-        source = local_repository(site.launch)
+    def __init__(
+        self, context: CampaignContext, links: Mapping[str, Path], secrets: Sequence[Path]
+    ) -> None:
+        source = local_repository(context.launch)
         # Through a link, --allow-write would let the rerun change the user's own files.
-        writable = [Path(path).expanduser().resolve() for path in site.config.sandbox.allow_write]
+        writable = [
+            Path(path).expanduser().resolve() for path in context.config.sandbox.allow_write
+        ]
         links = {
             place: real
             for place, real in links.items()
@@ -35,12 +39,19 @@ class Replica(Machine):
             for place, real in links.items()
             if source and real.resolve() == source.resolve() / place
         }
-        origin = site.origin.model_copy(update={"links": site.origin.links | opened})
+        origin = context.origin.model_copy(update={"links": context.origin.links | opened})
         self._others = {place: real for place, real in links.items() if place not in opened}
-        self._stage = site.workspace.state / "worktrees" / "replica"
-        runner, say = site.sandbox.runner, site.progress.say
+        self._stage = context.workspace.state / "worktrees" / "replica"
+        runner, say = context.sandbox.runner, context.progress.say
         super().__init__(
-            site.launch, origin, site.config, site.workspace, runner, site.python, say, secrets
+            context.launch,
+            origin,
+            context.config,
+            context.workspace,
+            runner,
+            context.python,
+            say,
+            secrets,
         )
 
     def clear_worktrees(self) -> None:

@@ -7,10 +7,10 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from kapso.campaign.machine import local_repository
-from kapso.campaign.site import Site
-from kapso.evaluation.tracing import Trace
+from kapso.campaign.context import CampaignContext
 from kapso.runtime.policy import Policy
+from kapso.scoring.tracing import Trace
+from kapso.workspace.environment import local_repository
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR, STATE_DIR
 from kapso.workspace.patterns import KEY_FILES, SECRETS
 
@@ -23,14 +23,16 @@ _NEVER_NEEDED = (".git", "__pycache__", STATE_DIR)
 class Surroundings:
     """A place is a path relative to the worktree. Nothing here writes to the user's files."""
 
-    def __init__(self, site: Site, commit: str) -> None:
-        source = local_repository(site.launch)
+    def __init__(self, context: CampaignContext, commit: str) -> None:
+        source = local_repository(context.launch)
         self.repository = source.resolve() if source else None
-        self._eval_dir = Path(site.launch.eval_dir).resolve() if site.launch.eval_dir else None
-        self._present = {*site.workspace.files(commit), *site.origin.links}
+        self._eval_dir = (
+            Path(context.launch.eval_dir).resolve() if context.launch.eval_dir else None
+        )
+        self._present = {*context.workspace.files(commit), *context.origin.links}
         self._folders = {str(up) for path in self._present for up in PurePosixPath(path).parents}
         self._present |= {DATA_DIR, *([EVALUATION_DIR] if self._eval_dir else [])}
-        self.closed = Policy(os.environ, site.hidden).hide
+        self.closed = Policy(os.environ, context.hidden).hide
 
     def is_present(self, place: str) -> bool:
         return place == "." or place in self._present or place in self._folders

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from posixpath import basename, dirname, splitext
 from textwrap import indent
 
+from kapso.brief.code import languages
 from kapso.knowledge.ingest.checkout import Checkout
-from kapso.memory.code import languages
 
 SHOWN_WHOLE_LINES = 40
 OWN_PAGE_CHARACTERS = 600

@@ -9,6 +9,7 @@ from pathlib import Path
 import pygit2
 
 from kapso.errors import InputError
+from kapso.formatting import number
 from kapso.journal.history import History
 from kapso.journal.launch import Launch, Outcome
 from kapso.journal.objective import Objective
@@ -16,7 +17,6 @@ from kapso.journal.records import BASELINE
 from kapso.knowledge.ingest.checkout import masker
 from kapso.knowledge.ingest.drafts import Block, Drafts
 from kapso.knowledge.pages import Citation
-from kapso.report.text import number
 from kapso.text import one_line
 from kapso.workspace.layout import EVALUATION_DIR, JOURNAL_FILE, STATE_DIR
 from kapso.workspace.stored import reading
@@ -119,8 +119,4 @@ def topic(goal: str) -> str:
 
 
 def _lineage(history: History, winner: int) -> list[int]:
-    steps = []
-    while winner != BASELINE:
-        steps.append(winner)
-        winner = history.experiments[winner].parent
-    return steps[::-1]
+    return [*history.ancestry(winner)][::-1]

@@ -17,9 +17,9 @@ from kapso.knowledge.pages import Citation
 from kapso.runtime.process import ProcessRunner
 from kapso.runtime.redaction import MASK, Redactor
 from kapso.text import printable
-from kapso.workspace.intake import Intake, clone, is_url, without_credentials
 from kapso.workspace.layout import EVALUATION_DIR
 from kapso.workspace.patterns import KEY_FILES
+from kapso.workspace.snapshot import RepositorySnapshot, clone, is_url, without_credentials
 
 MOST_FILE_BYTES = 2_000_000
 MOST_BYTES = 200_000_000
@@ -110,7 +110,7 @@ async def check_out(source: str, runner: ProcessRunner, wiki_dir: Path) -> Check
         commit = await _clone(runner, source, root)
     elif not (root := Path(address)).is_dir():
         raise InputError(f"There is no folder at {address}. Give a repository's path or URL.")
-    intake = Intake(runner, left_out=[wiki_dir], is_local=False)
+    intake = RepositorySnapshot(runner, left_out=[wiki_dir], is_local=False)
     await intake.add_repository(root)
     files = await asyncio.to_thread(_read, root.resolve(), list(intake.files), masker(source))
     return Checkout(address, files, commit)

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kapso.agents.consultant import Consultant
+from kapso.agents.model_session import ModelSession
 from kapso.errors import InputError
+from kapso.formatting import number
 from kapso.knowledge.corpus import fingerprint
 from kapso.knowledge.ingest.campaigns import CampaignPages, is_campaign, topic
 from kapso.knowledge.ingest.checkout import check_out, masker, public_address
@@ -19,11 +20,10 @@ from kapso.knowledge.ingest.merger import Extraction
 from kapso.knowledge.ingest.repository import RepositoryPages
 from kapso.knowledge.ingest.wiki import Wiki
 from kapso.knowledge.pages import Citation, WikiPage
-from kapso.report.operation import Operation
-from kapso.report.text import number
+from kapso.operation import Operation
 from kapso.research.findings import ResearchFindings, Source
 from kapso.text import one_line
-from kapso.workspace.intake import is_url
+from kapso.workspace.snapshot import is_url
 
 AnySource = Source.Repo | Source.Solution | Finding | ResearchFindings
 
@@ -62,7 +62,7 @@ def name_of(source: AnySource) -> str:
 @dataclass(frozen=True)
 class Ingestor:
     operation: Operation
-    consultant: Consultant | None
+    session: ModelSession | None
     wiki: Wiki
     complain: Callable[[str], None]
     """Takes a failure that costs only some of the pages."""
@@ -82,7 +82,7 @@ class Ingestor:
     async def _repository(self, url: str) -> Extraction:
         checkout = await check_out(url, self.operation.runner, self.wiki.folder)
         earlier, digest = self.wiki.learned(checkout.address), fingerprint(repr(checkout.files))
-        model = self.consultant.name if self.consultant else None
+        model = self.session.name if self.session else None
         if earlier.digest == digest and model in (earlier.model, None):  # paid for already
             return Extraction(checkout.address, earlier.pages, digest=digest, model=earlier.model)
         repository = await asyncio.to_thread(RepositoryPages, checkout)
@@ -90,8 +90,8 @@ class Ingestor:
             self.operation.event(
                 f"{repository.name} is large: {count} pages of {kind} are left out"
             )
-        is_read = self.consultant is not None and await Insights(repository).add(
-            self.operation, self.consultant, self.complain
+        is_read = self.session is not None and await Insights(repository).add(
+            self.operation, self.session, self.complain
         )
         extraction = Extraction(checkout.address, list(repository.drafts.pages.values()))
         return replace(extraction, digest=digest, model=model) if is_read else extraction

@@ -8,12 +8,12 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from kapso.agents.consultant import Consultant
+from kapso.agents.model_session import ModelSession
 from kapso.errors import AgentFailed, AgentUnavailable
 from kapso.knowledge.ingest.drafts import Block, stem
 from kapso.knowledge.ingest.repository import RepositoryPages
 from kapso.knowledge.pages import Citation
-from kapso.report.operation import Operation
+from kapso.operation import Operation
 from kapso.text import json_object, macros, one_line
 
 MOST_CALLS = 4
@@ -38,17 +38,15 @@ class Insights:
         self._cited: set[Citation] = set()
 
     async def add(
-        self, operation: Operation, consultant: Consultant, complain: Callable[[str], None]
+        self, operation: Operation, session: ModelSession, complain: Callable[[str], None]
     ) -> bool:
         """False if a call failed, so that learning this source again asks again."""
         ask = macros(__package__, "prompts.md.j2").insights
-        most = 1 if consultant.is_small else PAGES_PER_CALL
+        most = 1 if session.is_small else PAGES_PER_CALL
 
         async def answer(files: dict[str, str]) -> dict[str, Any] | None:
             try:
-                found = json_object(
-                    await operation.ask(consultant, ask(self._repository.name, files, most))
-                )
+                found = json_object(await session.ask(ask(self._repository.name, files, most)))
                 if not isinstance(found.get("pages"), list):
                     raise AgentFailed("Its answer was not the JSON that was asked for.")
             except (AgentFailed, AgentUnavailable) as error:
@@ -56,7 +54,7 @@ class Insights:
                 return None
             return found
 
-        answers = await asyncio.gather(*map(answer, self._batches(consultant.room)))
+        answers = await asyncio.gather(*map(answer, self._batches(session.room)))
         for found in filter(None, answers):
             for page in found["pages"][:PAGES_PER_CALL]:
                 self._add_page(page if isinstance(page, dict) else {})

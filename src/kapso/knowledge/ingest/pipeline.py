@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from kapso.agents.consultant import Consultant
+from kapso.agents.model_session import ModelSession
 from kapso.errors import InputError, KapsoError
 from kapso.knowledge.indexing import upsert_pages
 from kapso.knowledge.ingest.ingestors import AnySource, Ingestor, checked, name_of
@@ -15,7 +15,7 @@ from kapso.knowledge.ingest.results import MergeResult, PipelineResult
 from kapso.knowledge.ingest.wiki import Wiki
 from kapso.knowledge.pages import WikiPage
 from kapso.knowledge.stores.base import open_store
-from kapso.report.operation import Operation
+from kapso.operation import Operation
 from kapso.text import clip, json_object, macros, one_line
 
 SOURCES_AT_ONCE = 4
@@ -49,16 +49,16 @@ async def learn_knowledge(
         store = operation.resources.enter_context(closing(open_store(index, settings)))
         store.info()  # an index that cannot be used is refused before any work
     wiki = operation.resources.enter_context(closing(Wiki(folder, store)))
-    consultant = await operation.consultant(model or settings.model)
+    session = await operation.open_model(model or settings.model)
     with wiki.locked():
-        return await _Pipeline(operation, consultant, Merger(wiki, not skip_merge)).run(
+        return await _Pipeline(operation, session, Merger(wiki, not skip_merge)).run(
             wanted, index, staging
         )
 
 
 class _Pipeline:
-    def __init__(self, operation: Operation, consultant: Consultant | None, merger: Merger) -> None:
-        self._operation, self._consultant, self._merger = operation, consultant, merger
+    def __init__(self, operation: Operation, session: ModelSession | None, merger: Merger) -> None:
+        self._operation, self._session, self._merger = operation, session, merger
         self._wiki = merger.wiki
         self._errors: list[str] = []
         self._turns = asyncio.Semaphore(SOURCES_AT_ONCE)
@@ -90,7 +90,7 @@ class _Pipeline:
     async def _extract(self, source: AnySource) -> Extraction | None:
         name = name_of(source)
         ingestor = Ingestor(
-            self._operation, self._consultant, self._wiki, lambda why: self._complain(name, why)
+            self._operation, self._session, self._wiki, lambda why: self._complain(name, why)
         )
         async with self._turns:
             with self._noting_failure(name), self._operation.worker(one_line(name, 60)) as doing:
@@ -100,10 +100,10 @@ class _Pipeline:
 
     async def _merge(self, extraction: Extraction) -> list[WikiPage]:
         merger, same = self._merger, []
-        if self._consultant and not self._consultant.is_small:
+        if self._session and not self._session.is_small:
             pairs = (await asyncio.to_thread(merger.doubtful, extraction))[:MOST_JUDGED]
             with self._noting_failure("Judging near-duplicates"):
-                same = await self._judge(self._consultant, pairs) if pairs else []
+                same = await self._judge(self._session, pairs) if pairs else []
         pages = await asyncio.to_thread(merger.merge, extraction, same)
         if merger.deleted:
             self._operation.event(
@@ -112,12 +112,12 @@ class _Pipeline:
             merger.deleted.clear()
         return pages
 
-    async def _judge(self, consultant: Consultant, pairs: list[Pair]) -> list[Pair]:
+    async def _judge(self, session: ModelSession, pairs: list[Pair]) -> list[Pair]:
         """Embeddings cannot: they put 3-opt nearer to 2-opt than a rewording of it."""
-        room = min(1500, consultant.room // (2 * len(pairs)))
+        room = min(1500, session.room // (2 * len(pairs)))
         texts = [(clip(pair.new.titled, room), clip(pair.old.titled, room)) for pair in pairs]
         question = macros(__package__, "prompts.md.j2").duplicates(texts)
-        same = json_object(await self._operation.ask(consultant, question)).get("same")
+        same = json_object(await session.ask(question)).get("same")
         return [pair for n, pair in enumerate(pairs, 1) if isinstance(same, list) and n in same]
 
     async def _index(self, index: Path | None) -> MergeResult:

@@ -12,7 +12,8 @@ from typing import Any, Self
 import httpx2
 
 from kapso.errors import InputError, KapsoError
-from kapso.knowledge.corpus import fingerprint, write_whole
+from kapso.files import write_atomically
+from kapso.knowledge.corpus import fingerprint
 from kapso.knowledge.pages import WikiPage, parse_page
 from kapso.runtime.process import ProcessRunner
 from kapso.text import one_line
@@ -97,7 +98,7 @@ class Staging:
         git = Git(runner, folder, self._environment(url)).output
         await git("clone", "--quiet", "--depth=1", "--template=", "--", url, ".")
         for page in pages:
-            write_whole(_file_for(page, folder), page.render())
+            write_atomically(_file_for(page, folder), page.render())
         await git("add", "--all", "--force")
         if await git("status", "--porcelain"):
             await git("commit", "--quiet", "--message", f"Add or update {len(pages)} wiki pages")

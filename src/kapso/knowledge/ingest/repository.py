@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import filterfalse
 from posixpath import basename, splitext
 
+from kapso.brief.code import languages
 from kapso.knowledge.ingest import prose
 from kapso.knowledge.ingest.api import OWN_PAGE_CHARACTERS, Module, Symbol, public_api
 from kapso.knowledge.ingest.checkout import Checkout
@@ -15,7 +16,6 @@ from kapso.knowledge.ingest.examples import notebook, script
 from kapso.knowledge.ingest.project import read_project
 from kapso.knowledge.ingest.prose import Section
 from kapso.knowledge.pages import Citation
-from kapso.memory.code import languages
 from kapso.text import one_line
 
 PAGE_CHARACTERS = 5000

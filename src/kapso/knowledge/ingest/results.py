@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from kapso.formatting import table
 from kapso.knowledge.pages import WikiPage
-from kapso.report.text import table
 from kapso.text import one_line
 
 

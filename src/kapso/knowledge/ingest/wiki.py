@@ -1,6 +1,5 @@
 """The wiki folder while pages are merged into it, and its record of what each source gave."""
 
-import fcntl
 import json
 import os
 from collections.abc import Collection, Iterator
@@ -9,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from kapso.errors import InputError
-from kapso.knowledge.corpus import fingerprint, read_wiki, write_whole
+from kapso.files import locked, write_atomically
+from kapso.knowledge.corpus import fingerprint, read_wiki
 from kapso.knowledge.pages import FOLDERS, WikiPage, page_id, parse_page
 from kapso.knowledge.stores.base import Store, label
 from kapso.record import Record
@@ -48,13 +48,8 @@ class Wiki:
     @contextmanager
     def locked(self) -> Iterator[None]:
         (self.folder / RECORDS).mkdir(parents=True, exist_ok=True)
-        with (self.folder / RECORDS / "lock").open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(
-                    f"Another learn_knowledge is writing to {self.folder}. Wait for it."
-                ) from None
+        busy = InputError(f"Another learn_knowledge is writing to {self.folder}. Wait for it.")
+        with locked(self.folder / RECORDS / "lock", busy=busy):
             yield
 
     def learned(self, origin: str) -> Learned:
@@ -70,7 +65,7 @@ class Wiki:
         raise InputError(f"{file} was written by a newer Kapso. Upgrade Kapso.")
 
     def remember(self, origin: str, learned: Learned) -> None:
-        write_whole(self.record_file(origin), learned.model_dump_json(indent=1))
+        write_atomically(self.record_file(origin), learned.model_dump_json(indent=1))
 
     def record_file(self, origin: str) -> Path:
         return self.folder / RECORDS / f"{fingerprint(origin, 16)}.json"
@@ -103,7 +98,7 @@ class Wiki:
     def write(self, id_: str, text: str) -> None:
         file = self._file(id_)
         crlf = file.exists() and b"\r\n" in file.read_bytes()
-        write_whole(file, text.replace("\n", "\r\n") if crlf else text)
+        write_atomically(file, text.replace("\n", "\r\n") if crlf else text)
         self._note(parse_page(id_, text))
 
     def titled(self, title: str) -> list[str]:

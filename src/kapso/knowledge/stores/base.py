@@ -17,7 +17,7 @@ from kapso.record import Record
 from kapso.runtime.registry import Registry
 
 if TYPE_CHECKING:
-    from kapso.runtime.embeddings import Vector
+    from kapso.models.embeddings import Vector
 
 EMBEDDED = "embedded"
 VERSION = 1

@@ -27,7 +27,7 @@ from kapso.knowledge.stores.base import (
     labels,
     newer_index,
 )
-from kapso.runtime.embeddings import Vector
+from kapso.models.embeddings import Vector
 from kapso.runtime.text_index import TABLES, Document, TextIndex
 
 _APPLICATION = 0x4B4B4731

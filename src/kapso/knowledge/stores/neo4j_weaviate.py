@@ -31,7 +31,7 @@ from kapso.runtime.text_index import TITLE_WEIGHT, query_words, words
 from kapso.text import one_line
 
 if TYPE_CHECKING:
-    from kapso.runtime.embeddings import Vector
+    from kapso.models.embeddings import Vector
 
 # NS stands for the index's namespace, since a label cannot be a parameter of these statements.
 _SCHEMA = (

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from psycopg import Connection
     from psycopg.sql import Composed
 
-    from kapso.runtime.embeddings import Vector
+    from kapso.models.embeddings import Vector
 
 _LONGEST_TERM = 200
 _POSTING = np.dtype([("row", ">i4"), ("weight", ">i2")])

@@ -14,7 +14,7 @@ from kapso.text import one_line
 if TYPE_CHECKING:
     from weaviate import WeaviateClient
 
-    from kapso.runtime.embeddings import Vector
+    from kapso.models.embeddings import Vector
 
 _NAME = "default"
 _MOST_RESULTS = 10_000

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from kapso.campaign.toolkit import ToolAccess
-from kapso.runtime.model import Tool
+from kapso.campaign.tool_access import ToolAccess
+from kapso.models.client import Tool
 
 Gate = Callable[[ToolAccess], Sequence[Tool]]

@@ -2,23 +2,23 @@
 
 from typing import TYPE_CHECKING, cast
 
-from kapso.campaign.toolkit import ToolAccess
-from kapso.runtime.calls.signature import as_tools
-from kapso.runtime.model import Tool
+from kapso.campaign.tool_access import ToolAccess
+from kapso.models.client import Tool
+from kapso.models.signature import as_tools
 
 if TYPE_CHECKING:
-    from kapso.lessons.shelf import BankShelf
+    from kapso.lessons.card_provider import CardProvider
 
 _MOST_LISTED = 15
 _LINE = 200
 
 
 def tools(access: ToolAccess) -> list[Tool]:
-    if "card" not in access.shelves:
+    if "card" not in access.providers:
         return []
     from kapso.lessons.card_file import render
 
-    shelf = cast("BankShelf", access.shelves["card"])
+    shelf = cast("CardProvider", access.providers["card"])
 
     async def bank_index(query: str = "") -> str:
         """List lessons of earlier campaigns."""

@@ -1,9 +1,9 @@
 """Scoring work in progress, without sight of the evaluator's private files."""
 
-from kapso.campaign.toolkit import ToolAccess
+from kapso.campaign.tool_access import ToolAccess
 from kapso.errors import OutOfBudget
-from kapso.runtime.calls.signature import as_tools
-from kapso.runtime.model import Tool
+from kapso.models.client import Tool
+from kapso.models.signature import as_tools
 from kapso.tools.gates.history import describe_score
 
 

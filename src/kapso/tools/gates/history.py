@@ -4,12 +4,12 @@ import heapq
 from collections.abc import Iterable
 from itertools import islice
 
-from kapso.campaign.toolkit import ToolAccess
+from kapso.campaign.tool_access import ToolAccess
 from kapso.journal.history import History
 from kapso.journal.objective import Metrics, Objective
 from kapso.journal.records import BASELINE, Result
-from kapso.runtime.calls.signature import as_tools
-from kapso.runtime.model import Tool
+from kapso.models.client import Tool
+from kapso.models.signature import as_tools
 from kapso.runtime.text_index import Document, TextIndex
 from kapso.text import clip, one_line, printable
 

@@ -1,9 +1,9 @@
 """Asking for what only the user can provide."""
 
-from kapso.campaign.toolkit import ToolAccess
+from kapso.campaign.tool_access import ToolAccess
 from kapso.errors import InputError
-from kapso.runtime.calls.signature import as_tools
-from kapso.runtime.model import Tool
+from kapso.models.client import Tool
+from kapso.models.signature import as_tools
 from kapso.text import one_line
 
 

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from kapso.campaign.toolkit import ToolAccess
+from kapso.campaign.tool_access import ToolAccess
 from kapso.errors import KapsoError
-from kapso.runtime.calls.signature import as_tools
-from kapso.runtime.model import Tool
+from kapso.models.client import Tool
+from kapso.models.signature import as_tools
 from kapso.text import one_line, printable
 
 _HITS = 6
@@ -13,12 +13,12 @@ _PART = 8_000
 
 
 def tools(access: ToolAccess) -> list[Tool]:
-    if "page" not in access.shelves:
+    if "page" not in access.providers:
         return []
-    from kapso.knowledge.shelf import KnowledgeShelf
+    from kapso.knowledge.page_provider import PageProvider
 
-    shelf = access.shelves["page"]
-    assert isinstance(shelf, KnowledgeShelf)
+    shelf = access.providers["page"]
+    assert isinstance(shelf, PageProvider)
     knowledge = shelf.knowledge
 
     async def find(query: str, *page_types: str) -> str:

@@ -1,10 +1,10 @@
 """A few words between workers, while they work."""
 
-from kapso.campaign.toolkit import ToolAccess
-from kapso.memory.closing import LONGEST
-from kapso.memory.notes import latest_notes
-from kapso.runtime.calls.signature import as_tools
-from kapso.runtime.model import Tool
+from kapso.brief.agent_report import LONGEST
+from kapso.brief.notes import latest_notes
+from kapso.campaign.tool_access import ToolAccess
+from kapso.models.client import Tool
+from kapso.models.signature import as_tools
 from kapso.text import one_line
 
 _MOST_IN_A_RUN = 10

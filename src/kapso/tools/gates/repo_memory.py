@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from kapso.campaign.toolkit import ToolAccess
-from kapso.memory.repo_memory import ARCHITECTURE, RepoMemory
-from kapso.runtime.calls.signature import as_tools
-from kapso.runtime.model import Tool
+from kapso.brief.repo_memory import ARCHITECTURE, RepoMemory
+from kapso.campaign.tool_access import ToolAccess
+from kapso.models.client import Tool
+from kapso.models.signature import as_tools
 
 
 def tools(access: ToolAccess) -> list[Tool]:

@@ -3,20 +3,20 @@
 import asyncio
 from importlib import import_module
 
-from kapso.campaign.toolkit import ToolAccess
+from kapso.campaign.tool_access import ToolAccess
 from kapso.errors import InputError, KapsoError, OutOfBudget
+from kapso.models.client import Tool
+from kapso.models.signature import as_tools
 from kapso.research.asking import Desk
 from kapso.research.choice import ways_to_search
 from kapso.research.findings import ResearchDepth, ResearchMode
 from kapso.research.researcher import checked
-from kapso.runtime.calls.signature import as_tools
-from kapso.runtime.model import Tool
 
 
 def tools(access: ToolAccess) -> list[Tool]:
     if (means := access.research) is None:
         return []
-    settings, model = means.config.research, means.consultant
+    settings, model = means.config.research, means.session
     try:
         ways_to_search(settings, model)
     except InputError:
@@ -24,7 +24,7 @@ def tools(access: ToolAccess) -> list[Tool]:
 
     async def look_into(query: str, mode: ResearchMode, depth: ResearchDepth) -> str:
         module = await asyncio.to_thread(import_module, "kapso.research.inquiry")
-        desk = Desk(model, means.meter)
+        desk = Desk(model)
         try:
             modes = checked(query, mode, depth)
             inquiry = module.Inquiry(settings, desk, model, access.redact(query), modes, depth)

@@ -1,1 +1,0 @@
-"""From an agent's worktree to a score that counts."""

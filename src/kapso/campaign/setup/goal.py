@@ -1,0 +1,129 @@
+"""Fixes a campaign's contract from its goal, its flags and the baseline's run."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from kapso.agents.model_session import ModelSession
+from kapso.campaign.context import CampaignContext
+from kapso.contract.flags import Flags, uncovered_files
+from kapso.contract.model_reading import Model
+from kapso.contract.reader import ContractReader, failure_of
+from kapso.contract.terms import Baseline, Terms
+from kapso.errors import InputError
+from kapso.journal.objective import Objective
+from kapso.scoring.backend import Finding
+from kapso.scoring.judge import JUDGED
+from kapso.scoring.measurement import not_reported
+from kapso.scoring.permissions import edit_rules
+from kapso.scoring.readings import SCORE, read_report
+from kapso.workspace.edit_rules import EditRules
+
+_TEST_RUNNER = re.compile(r"\b(?:pytest|unittest|ctest|tox|jest|(?:cargo|go|npm|make|mvn) test)\b")
+_PASSED = "passed"
+
+
+class GoalReader:
+    """Each method raises `InputError` where the goal and the flags leave the contract open."""
+
+    def __init__(self, context: CampaignContext, counsel: ModelSession | None) -> None:
+        model = None
+        if counsel and not counsel.is_small:
+            model = Model(counsel.ask, counsel.room)
+        self._context = context
+        self._reader = ContractReader(context.launch, model)
+        self._early_terms: Terms | None = None
+
+    async def terms(self, commit: str, run: Finding) -> Terms:
+        """Read the goal, with the names that the baseline's run reported."""
+        baseline, frozen = self._baseline(commit, run), edit_rules(self._context, None, run.spec)
+        if baseline.readings == {}:
+            raise InputError(f"There is {not_reported(self._context.launch.metric or SCORE, {})}.")
+        try:
+            return await self._reader.terms(baseline, frozen)
+        except InputError as error:
+            if not (failure := self._failure(run)):
+                raise
+            raise InputError(f"The baseline has no score: {failure}.\n{error}") from None
+
+    def objective(self, terms: Terms, commit: str, run: Finding, *, has_code: bool) -> Objective:
+        """Return the contract, with its bounds worked out from the baseline's run."""
+        failure, launch = self._failure(run), self._context.launch
+        if failure and not may_start_broken(terms, has_code=has_code):
+            raise InputError(failed_baseline(failure, terms))
+        frozen = edit_rules(self._context, None, run.spec)
+        objective = self._reader.objective(terms, self._baseline(commit, run), frozen)
+        wants_no_number = (launch.metric or terms.metric) in (None, _PASSED) and not (
+            objective.constraints or objective.target is not None
+        )
+        if run.output.failure and wants_no_number and _TEST_RUNNER.search(run.spec.command or ""):
+            passing = {"metric": _PASSED, "direction": "maximize", "target": 1, "pass_fail": True}
+            return objective.model_copy(update=passing)
+        return objective
+
+    async def terms_for_new_evaluator(self) -> Terms:
+        """Read the goal before an agent is paid to write its evaluator."""
+        terms, baseline = (
+            await self._terms_without_evaluator(),
+            self._baseline(self._context.baseline),
+        )
+        # Bounds wait for the evaluator, whose baseline they may count from.
+        self._reader.objective(replace(terms, target=None, constraints=[]), baseline, EditRules())
+        return terms
+
+    async def may_be_judged(self) -> bool:
+        """Say whether neither the goal nor a flag is known to name something to measure."""
+        launch = self._context.launch
+        if launch.metric or launch.direction or launch.constraint or launch.target is not None:
+            return False
+        with suppress(InputError):
+            terms = await self._terms_without_evaluator()
+            return not (terms.metric or terms.constraints)
+        return True
+
+    async def judged(self) -> Objective:
+        """Return the contract of a goal that a model judges, which may still limit the files."""
+        if terms := self._early_terms:
+            editable = () if self._context.launch.editable else tuple(terms.editable)
+            return JUDGED.model_copy(update={"editable": editable, "protect": tuple(terms.protect)})
+        launch, baseline = self._context.launch, self._baseline(self._context.baseline)
+        if named := uncovered_files(launch.goal, Flags.of(launch, baseline), baseline, EditRules()):
+            raise InputError(
+                f"Kapso cannot tell what the goal says of {', '.join(named[:10])}. Say which files "
+                "may change, with --editable, or which must not, with --protect."
+            )
+        return JUDGED
+
+    async def _terms_without_evaluator(self) -> Terms:
+        if self._early_terms is None:
+            baseline = self._baseline(self._context.baseline)
+            self._early_terms = await self._reader.terms(baseline, EditRules())
+        return self._early_terms
+
+    def _baseline(self, commit: str, run: Finding | None = None) -> Baseline:
+        files = list(self._context.workspace.files(commit))
+        if run is None or self._failure(run):
+            return Baseline(files)
+        readings, primary = read_report(run.output.report), run.output.primary_metric
+        primary = primary or "combined_score"
+        return Baseline(files, readings, primary if primary in readings else None)
+
+    def _failure(self, run: Finding) -> str | None:
+        return failure_of(self._context.launch, run.output)
+
+
+def may_start_broken(terms: Terms, *, has_code: bool) -> bool:
+    """Say whether the campaign may go on from a baseline that has no score."""
+    return terms.task == "write_or_mend" or (terms.task == "improve" and not has_code)
+
+
+def failed_baseline(failure: str, terms: Terms) -> str:
+    """Return the refusal of a baseline that has no score, with its remedy."""
+    remedy = (
+        "Code that does not work cannot be made faster or smaller, so make it work first."
+        if terms.task == "make_faster_or_smaller"
+        else 'Make it work first. If that is the agent\'s job, start the goal with "Fix the code."'
+    )
+    if verdict := re.fullmatch("the evaluator says (.+): false", failure):
+        remedy += f" If {verdict[1]} is no verdict, pass --constraint '{verdict[1]} >= 0'."
+    return f"The baseline has no score: {failure}. {remedy}"

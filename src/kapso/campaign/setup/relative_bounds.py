@@ -1,0 +1,59 @@
+"""Counts "2x faster" and "no worse" from the baseline's usual run, and not from its first."""
+
+from contextlib import suppress
+from statistics import median
+
+from kapso.campaign.context import CampaignContext
+from kapso.errors import OutOfBudget
+from kapso.journal.objective import Constraint, Objective
+from kapso.journal.records import BASELINE
+from kapso.journal.units import kind_of
+from kapso.scoring.evidence import Evidence
+from kapso.scoring.service import EvaluationService
+
+NOISE_ALLOWANCE = 2
+"""Times the range of the baseline's few runs, which is narrower than that of many."""
+STEADY_RUNS = 2
+NOISY_RUNS = 4
+_RUNS_LEFT_FOR_EXPERIMENTS = 6
+
+
+async def settle_bounds(context: CampaignContext, scorer: EvaluationService) -> None:
+    """Journal the objective anew, with its relative bounds counted from the baseline's median.
+
+    A constraint on a metric that varies is loosened by how far it does, since otherwise it would
+    reject half of all honest changes. A timing has an allowance of its own.
+    """
+    objective = context.journal.latest(Objective)
+    evidence = Evidence(objective, context.history)
+    loosened = [
+        rule
+        for rule in objective.constraints
+        if rule.relative_to is not None
+        and kind_of(rule.metric, rule.unit) not in ("duration", "rate")
+    ]
+
+    def values(metric: str) -> list[float]:
+        return [run.metrics[metric] for run in evidence.runs(BASELINE) if metric in run.metrics]
+
+    def runs_needed() -> int:
+        varies = any(len(set(values(rule.metric))) > 1 for rule in loosened)
+        return NOISY_RUNS if varies else STEADY_RUNS if loosened else 0
+
+    def settled(rule: Constraint) -> Constraint:
+        if not (seen := values(rule.metric)):
+            return rule
+        noise = NOISE_ALLOWANCE * (max(seen) - min(seen)) if rule in loosened else 0.0
+        return rule.rebased(median(seen), noise)
+
+    with suppress(OutOfBudget):
+        while (
+            len(evidence.runs(BASELINE)) < runs_needed()
+            and scorer.affordable() > _RUNS_LEFT_FOR_EXPERIMENTS
+        ):
+            await scorer.measure(BASELINE, "duel")
+    scores = evidence.scores(BASELINE)
+    moved = objective.rebased(median(scores) if scores else None)
+    moved = moved.model_copy(update={"constraints": tuple(map(settled, objective.constraints))})
+    if moved != objective:
+        context.journal.append(moved)

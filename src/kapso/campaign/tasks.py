@@ -1,0 +1,172 @@
+"""What an agent gets for one experiment: its brief, its tools and its limits."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+
+from kapso.agents.base import Task
+from kapso.agents.model_session import ModelSession, metered_by
+from kapso.brief.brief import Brief, ContextManager
+from kapso.brief.repo_memory import RepoMemory
+from kapso.budget import Budget, CampaignMeter
+from kapso.campaign import submission
+from kapso.campaign.commands.steering import take_hints
+from kapso.campaign.context import CampaignContext
+from kapso.campaign.setup.agent_selection import runs_tuner
+from kapso.campaign.sources import ContextSources
+from kapso.campaign.tool_access import Researching, ToolAccess, Toolkit
+from kapso.errors import InputError, OutOfBudget
+from kapso.journal.inbox import Request
+from kapso.journal.launch import AgentChosen
+from kapso.journal.objective import Objective
+from kapso.journal.records import Experiment, Measurement, Note
+from kapso.scoring.service import EvaluationService
+from kapso.text import clip, one_line
+from kapso.workspace.edit_rules import EditRules
+from kapso.workspace.session import ExperimentSession
+
+MOST_OPEN_REQUESTS = 5
+
+
+@dataclass(frozen=True)
+class TaskBuilder:
+    context: CampaignContext
+    budget: Budget
+    scorer: EvaluationService
+    rules: EditRules
+    briefs: ContextManager
+    toolkit: Toolkit | None
+    sources: ContextSources
+    session: ModelSession | None
+
+    async def task(
+        self,
+        experiment: Experiment,
+        worktree: ExperimentSession,
+        meter: CampaignMeter,
+        announce: Callable[[str], None],
+    ) -> Task:
+        context, toolkit = self.context, self.toolkit
+        evaluate = partial(self.trial, experiment, worktree)
+        access = ToolAccess(
+            experiment=experiment,
+            history=context.history,
+            objective=context.journal.latest(Objective),
+            evaluate=evaluate,
+            diff=self._diff,
+            repo_memory=partial(self.repo_memory, experiment.parent),
+            leave_note=partial(self.leave_note, experiment.id),
+            request_from_user=partial(self._request, experiment.id),
+            redact=context.sandbox.redact,
+            providers=self.sources.providers,
+            opened=partial(self.sources.record, experiment.id, "opened"),
+            research=Researching(
+                context.config, self.session and replace(self.session, metering=metered_by(meter))
+            )
+            if context.config.sandbox.network
+            else None,
+        )
+        tools = toolkit.tools(access) if toolkit else ()
+        return Task(
+            id=experiment.id,
+            parent=experiment.parent,
+            worktree=worktree.path,
+            files=list(context.workspace.files(worktree.commit)),
+            brief=self.brief(experiment, worktree),
+            rules=self.rules,
+            objective=access.objective,
+            history=context.history,
+            seed=context.seed_for(experiment.id),
+            shell=await context.agent_shell(worktree, self.budget.worker_of(experiment.id)),
+            meter=meter,
+            evaluate=evaluate,
+            evaluations=experiment.trials or self.budget.trials_for(experiment.id),
+            announce=announce,
+            tools=tools,
+            serve_tools=partial(toolkit.serve, tools) if toolkit else nullcontext,
+            transcribe=partial(context.transcribe, experiment.id),
+            dollars=self.budget.dollars_for_one(),
+            tune=context.launch.tune,
+        )
+
+    def brief(self, experiment: Experiment, worktree: ExperimentSession) -> Brief:
+        context, spec = self.context, self.scorer.spec
+        for hint in take_hints(context.workspace.root, context.journal, context.sandbox.redact):
+            context.progress.event(
+                f"Hint, from experiment {experiment.id} on: {one_line(hint.text)}"
+            )
+        return self.briefs.brief(
+            experiment,
+            worktree.path,
+            list(context.workspace.files(worktree.commit)),
+            context.journal.latest(Objective),
+            evaluator=spec.command,
+            evaluator_file=spec.script,
+            repo_memory=partial(self.repo_memory, experiment.parent),
+            advice=experiment.advice,
+            consult=partial(self.sources.consult, experiment),
+            answers=context.replies.for_brief(experiment.id),
+            invites_ranges=not spec.criteria
+            and runs_tuner(
+                context.journal.latest(AgentChosen), context.config.mode(context.launch.mode)
+            ),
+        )
+
+    async def trial(self, experiment: Experiment, worktree: ExperimentSession) -> Measurement:
+        """Score work in progress. It counts against the budget, and decides nothing."""
+        if not self.budget.affordable() or self.budget.trials_for(experiment.id) == 0:
+            raise OutOfBudget("the budget has no more evaluations for this experiment")
+        context = self.context
+        draft = submission.gather(context, worktree, self.rules)
+        commit = context.workspace.commit(worktree.commit, draft.changes, "Work in progress")
+        if breach := submission.breach(
+            context, self.rules, draft, context.commit_of(experiment.parent), commit
+        ):
+            return Measurement(failure=breach, cheated=True)
+        return await self.scorer.measure_commit(commit, experiment.id, "trial")
+
+    def repo_memory(self, experiment: int) -> RepoMemory:
+        workspace, commit = self.context.workspace, self.context.commit_of(experiment)
+        content_id = partial(workspace.content_id, commit)
+        return RepoMemory.of(
+            self.context.history, experiment, content_id, list(workspace.files(commit))
+        )
+
+    def leave_note(self, experiment: int, text: str) -> None:
+        self.context.journal.append(
+            Note(experiment=experiment, text=one_line(self.context.sandbox.redact(text), 300))
+        )
+
+    def _diff(self, id_: int) -> str:
+        context = self.context
+        return context.workspace.diff(
+            context.commit_of(context.history.experiments[id_].parent), context.commit_of(id_)
+        )
+
+    def _request(self, experiment: int, *texts: str) -> int:
+        journal = self.context.journal
+        key, hit, tried, fix, next_steps = (
+            clip(self.context.sandbox.redact(text), 2000) for text in texts
+        )
+        own = journal.inbox.open_for(experiment)
+        if same := [request for request in own if request.key == key]:
+            return same[0].id
+        if len(own) >= MOST_OPEN_REQUESTS:
+            raise InputError("You have enough requests open. End your turn now.")
+        id_ = len(journal.inbox.requests) + 1
+        journal.append(
+            Request(
+                id=id_,
+                experiment=experiment,
+                key=key,
+                hit=hit,
+                tried=tried,
+                fix=fix,
+                next_steps=next_steps,
+            )
+        )
+        self.context.progress.event(
+            f"Experiment {experiment} asks you for {one_line(key)} (request {id_})"
+        )
+        return id_

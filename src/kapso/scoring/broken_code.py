@@ -1,0 +1,195 @@
+"""Tests an evaluator on code that is broken on purpose, to learn what its failures look like."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from kapso.errors import InputError
+from kapso.journal.objective import FailureSign, Objective
+from kapso.scoring.breakage import TRACE, Breakage, parts_that_raised, unloadable
+from kapso.scoring.evaluator_discovery import is_source
+from kapso.scoring.measurement import measure, reported_values, score_name
+from kapso.scoring.metric_names import is_cost
+from kapso.scoring.readings import read_report
+from kapso.scoring.request import EvaluationOutcome
+from kapso.text import one_line
+
+MAX_ROUNDS = 4
+
+Files = Mapping[str, bytes]
+Run = Callable[[Files], Awaitable[tuple[EvaluationOutcome, Sequence[str]]]]
+"""Evaluates the code with these files replaced, and also returns the paths that the run wrote."""
+
+
+class BlindEvaluator(InputError):
+    """The evaluator scores broken code as well as working code, and gives no other sign."""
+
+
+@dataclass(frozen=True)
+class _Ending:
+    score: float
+    metrics: dict[str, float]
+    values: dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """How broken code fared that was given a score."""
+
+    files: Collection[str]
+    score: float
+    sign: FailureSign
+    left_trace: bool
+    was_run: bool
+    """The breakage surely reached the evaluator."""
+    is_as_good: bool
+
+
+class BrokenCodeTest:
+    def __init__(
+        self, objective: Objective, working: EvaluationOutcome, run: Run, *, is_callback: bool
+    ) -> None:
+        """`working` is the evaluator's output, with a score, for the code that is to be broken."""
+        self._objective = objective
+        self._run = run
+        self._is_callback = is_callback
+        self._working = list(filter(None, [self._ending(working)]))
+        self._has_control = False
+
+    async def signs(
+        self, files: Sequence[str], breakage: Breakage, *, rounds: int, may_be_broken: bool
+    ) -> tuple[FailureSign, ...]:
+        """Break `files`, which are all that may change, and return how the evaluator shows it.
+
+        A run that ends with no score needs no sign. If the code `may_be_broken` already, a sign
+        may fit its own run. Raises `BlindEvaluator` if broken code could win unnoticed.
+        """
+        code = [path for path in files if is_source(path)]
+        trials = [await self._loading(code, files, breakage, rounds)]
+        if functions := breakage.named_functions():
+            trials.append(await self._in_rounds(breakage.raising_functions, functions, rounds))
+        elif everywhere := breakage.raising_functions(None):
+            trials.append((await self._try(everywhere))[0])
+        # With no trace, none of those functions was called, and so nothing was broken.
+        trials[1:] = [trial for trial in trials[1:] if trial and trial.left_trace]
+        if programs := breakage.crashing_programs():
+            trial, _ = await self._try(programs)
+            trials += [trial] if trial and trial.was_run else []
+        is_all_python = {path[-3:] for path in code} == {".py"}
+        signs = (self._sign(trial, is_all_python, may_be_broken) for trial in trials if trial)
+        return tuple(filter(None, signs))
+
+    async def _loading(
+        self, code: Sequence[str], files: Sequence[str], breakage: Breakage, rounds: int
+    ) -> _Trial | None:
+        """Make ever more files unloadable, until the evaluator notices."""
+        trial = None
+        if modules := breakage.named_modules():
+            trial = await self._in_rounds(breakage.unloadable_modules, modules, rounds)
+            if trial is None or trial.was_run:
+                return trial
+        # In the end it may be no code that is being improved, but a prompt or a setting.
+        for paths in (code, files):
+            if paths and (trial is None or len(paths) > len(trial.files)):
+                trial, _ = await self._try(unloadable(paths))
+                if trial is None or trial.was_run:
+                    break
+        return trial
+
+    async def _in_rounds(
+        self, broken: Callable[[Collection[str]], Files], parts: set[str], rounds: int
+    ) -> _Trial | None:
+        """Break `parts`. If the evaluator dies of one, mend that one and try the rest.
+
+        An evaluator may load its data with no handler, and yet catch all errors of the solution.
+        """
+        for round_ in range(rounds):
+            trial, raised = await self._try(broken(parts))
+            if trial:
+                return trial if trial.left_trace or not round_ else None
+            if not (raised and raised[-1] in parts and (parts := parts - {raised[-1]})):
+                break
+        return None
+
+    async def _try(self, changes: Files) -> tuple[_Trial | None, list[str]]:
+        """Return the trial, or None if broken code gets no score, and the parts that raised."""
+        endings, left_trace = [], False
+        # Only what it reports for both is a sign, so that neither noise nor the code's size is one.
+        for files in (changes, {path: _longer(path, text) for path, text in changes.items()}):
+            output, written = await self._run(files)
+            raised = parts_that_raised(written)
+            if (ending := self._ending(output)) is None:
+                return None, raised
+            endings.append(ending)
+            left_trace = left_trace or bool(raised) or TRACE in output.log
+        if not self._has_control:  # A first run differs from later ones, as when it downloads.
+            self._has_control = True
+            self._working += filter(None, [self._ending((await self._run({}))[0])])
+        return self._compared(changes, endings, left_trace), raised
+
+    def _compared(self, files: Collection[str], broken: list[_Ending], left_trace: bool) -> _Trial:
+        objective, working = self._objective, self._working
+        sign = _differences(broken, working)
+        ours, theirs = ({each.score for each in runs} for runs in (broken, working))
+        is_measured = is_cost(objective.metric, objective.unit) and (sign.names or objective.timed)
+        # A noisy score can be the same twice by chance.
+        is_fixed = len(ours) == 1 and ours.isdisjoint(theirs) and (left_trace or len(theirs) == 1)
+        if is_fixed and not is_measured:
+            sign = sign.model_copy(update={"score": broken[0].score})
+        least, most = (
+            pick(objective.rank(each.metrics) for each in runs)
+            for pick, runs in ((min, broken), (max, working))
+        )
+        is_instant = objective.is_duration and 2 * max(ours) < min(theirs)
+        was_run = left_trace or is_instant or bool(sign.names) or sign.score is not None
+        return _Trial(files, broken[0].score, sign, left_trace, was_run, is_as_good=least >= most)
+
+    def _sign(self, trial: _Trial, is_all_python: bool, may_be_broken: bool) -> FailureSign | None:
+        if trial.sign.names or not trial.is_as_good:
+            return trial.sign if trial.sign.names or trial.sign.score is not None else None
+        # A function may go by the experiment's number, which a broken copy shares with its source.
+        if self._is_callback and not trial.was_run:
+            return None
+        before = self._working[-1].score
+        if trial.score == before and may_be_broken and (trial.was_run or not before):
+            return trial.sign.model_copy(update={"score": before})
+        # Code that earns no credit yet is no better than broken code, and cannot lose to it.
+        has_no_credit = trial.score == before == 0 and self._objective.direction == "maximize"
+        if has_no_credit and (trial.was_run or not is_all_python):
+            return None
+        cause = (
+            "It catches the error, or reads an old result. Make it exit with a non-zero status, or "
+            "print `correct: false`, when the code fails"
+            if trial.was_run
+            else "It does not seem to use them. Check the command, --editable and --protect"
+        )
+        raise BlindEvaluator(
+            f"The evaluator cannot tell broken code from working code. With "
+            f"{one_line(', '.join(trial.files), 200)} broken on purpose, {self._objective.metric} "
+            f"is {trial.score:g}, against {before:g} before, and nothing else that it reports "
+            f"shows the failure. {cause}."
+        )
+
+    def _ending(self, output: EvaluationOutcome) -> _Ending | None:
+        run = measure(self._objective, output)
+        if run.score is None:
+            return None
+        readings = read_report(output.report)
+        name = score_name(self._objective, readings, output.primary_metric)
+        return _Ending(run.score, run.metrics, reported_values(readings, name))
+
+
+def _differences(broken: list[_Ending], working: list[_Ending]) -> FailureSign:
+    """Return what each side always reports, less what varies among the runs of either."""
+    sides: tuple[dict[str, float | None], ...] = ({}, {})
+    for name in {name for ending in (*broken, *working) for name in ending.values}:
+        seen = [{each.values.get(name, "absent") for each in runs} for runs in (broken, working)]
+        is_steady = all(len(values) == 1 for values in seen)
+        comes_and_goes = any("absent" in values and len(values) > 1 for values in seen)
+        for side, values, runs in zip(sides, seen, (broken, working), strict=True):
+            if comes_and_goes or "absent" not in values:
+                side[name] = runs[0].values.get(name) if is_steady else None
+    return FailureSign(broken=sides[0], working=sides[1])
+
+
+def _longer(path: str, text: bytes) -> bytes:
+    return text + (b"\n# Longer.\nNone\n" if path.endswith(".py") else b"\n// Longer.\n")

@@ -1,0 +1,115 @@
+"""The holdout never chooses the winner. It only says whether the gain is general."""
+
+import math
+from contextlib import suppress
+
+from kapso.campaign.core import Campaign
+from kapso.journal.launch import Outcome
+from kapso.journal.objective import Metrics, Objective
+from kapso.journal.records import BASELINE
+from kapso.scoring import stats
+from kapso.scoring.evidence import Evidence
+from kapso.workspace.inputs import DataChanged
+
+NOISY_RUNS = 6
+STEADY_RUNS = 2
+RISK = 0.05
+
+_FINDINGS = {
+    True: "The gain holds on the holdout.",
+    False: "The gain does not hold on the holdout.",
+    None: "On the holdout, the gain could not be told from noise.",
+}
+_UNREAD = "The holdout gives the very same scores as the evaluator, which may not be reading it."
+
+
+class Holdout:
+    def __init__(self, campaign: Campaign) -> None:
+        self._campaign = campaign
+        self._objective = campaign.objective
+        self._evidence = Evidence(campaign.objective, campaign.history)
+
+    def runs_needed(self) -> int:
+        return 2 * self._runs_of_each(BASELINE) - 1 if self._campaign.scorer.holdout_spec else 0
+
+    async def check(self, outcome: Outcome) -> Outcome:
+        verdict = outcome.verdict
+        if verdict.winner != BASELINE:
+            with suppress(DataChanged):
+                await self._run(verdict.winner)
+        before, after = self._metrics(BASELINE) or {}, self._metrics(verdict.winner)
+        objective = self._objective.on_other_data(before)
+        holds, note = self._finding(objective, verdict.winner, before, after)
+        improved = verdict.improved and holds if holds is not False else False
+        start = before.get(objective.metric)
+        if objective.target is None:
+            succeeded = outcome.succeeded and bool(improved) and objective.feasible(after or {})
+        else:
+            succeeded = outcome.succeeded and objective.met(after or {})
+        if outcome.succeeded and not succeeded and holds:
+            note = "On the holdout, the target or a constraint is missed."
+        changes = {"improved": improved, "note": f"{verdict.note} {note}".strip()}
+        return outcome.model_copy(
+            update={
+                "verdict": verdict.model_copy(update=changes),
+                "succeeded": succeeded,
+                "holdout_baseline_score": start,
+                "holdout_score": (after or {}).get(objective.metric),
+            }
+        )
+
+    def _finding(
+        self, objective: Objective, winner: int, before: Metrics, after: Metrics | None
+    ) -> tuple[bool | None, str]:
+        scorer, rank = self._campaign.scorer, objective.rank
+        if after is None and self._campaign.context.inputs.change:
+            return None, "The data changed before the holdout could be run."
+        if after is None:
+            return None, "The budget did not cover the holdout."
+        if winner == BASELINE:
+            return True, ""
+        if rank(after) <= rank(before):
+            return False, _FINDINGS[False]
+        same = all(
+            self._scores(id_)[:1] == self._evidence.scores(id_)[:1] for id_ in (BASELINE, winner)
+        )
+        if same and not scorer.holdout_is_whole:
+            return None, _UNREAD
+        by_score = rank(after)[:2] == rank(before)[:2]
+        holds = self._beyond_noise(winner) or None if by_score and self._noisy(winner) else True
+        return holds, _FINDINGS[holds]
+
+    def _beyond_noise(self, winner: int) -> bool:
+        ours, theirs = self._scores(winner), self._scores(BASELINE)
+        gain = self._objective.merit(stats.mean(ours) - stats.mean(theirs))
+        if min(len(ours), len(theirs)) < 2:  # all there is to go by is the evaluator's own noise
+            return gain > 2 * math.sqrt(2) * self._evidence.deviation(winner, BASELINE) > 0
+        error = math.hypot(stats.standard_error(ours), stats.standard_error(theirs))
+        return gain > stats.t_quantile(RISK, min(len(ours), len(theirs)) - 1) * error
+
+    async def _run(self, winner: int) -> None:
+        for round_ in range(NOISY_RUNS):
+            for id_ in (winner, BASELINE) if round_ % 2 == 0 else (BASELINE, winner):
+                wanted = len(self._evidence.runs(id_, "holdout")) < self._runs_of_each(winner)
+                if wanted and self._campaign.budget.affordable():
+                    await self._campaign.scorer.measure(id_, "holdout")
+
+    def _runs_of_each(self, winner: int) -> int:
+        seconds = max(run.seconds for run in self._evidence.runs(BASELINE, "first", "holdout"))
+        if seconds > self._campaign.context.config.evaluation.slow_seconds:
+            return 1
+        return NOISY_RUNS if self._noisy(winner) else STEADY_RUNS
+
+    def _noisy(self, winner: int) -> bool:
+        varies = any(len(set(self._scores(id_))) > 1 for id_ in (BASELINE, winner))
+        return varies or self._evidence.noisy()
+
+    def _scores(self, experiment: int) -> list[float]:
+        return self._evidence.scores(experiment, "holdout")
+
+    def _metrics(self, experiment: int) -> Metrics | None:
+        """The means of its runs; empty if one failed, and None if there was none."""
+        runs = self._evidence.runs(experiment, "holdout")
+        if any(run.score is None for run in runs):
+            return {}
+        return self._evidence.metrics(experiment, "holdout") if runs else None

@@ -1,0 +1,208 @@
+"""An evaluator's output, read under the objective."""
+
+import math
+from collections.abc import Mapping
+
+from kapso.journal.history import History
+from kapso.journal.objective import Objective
+from kapso.journal.records import BASELINE, Measurement, Purpose
+from kapso.journal.units import FRACTION, convert, unit_in_name
+from kapso.scoring.metric_names import (
+    SHARES,
+    candidates,
+    is_cost,
+    matching_names,
+    same_name,
+    stem,
+    usual_direction,
+)
+from kapso.scoring.readings import SCORE, Reading, plain, read_report
+from kapso.scoring.request import EvaluationOutcome
+
+UNCHANGED = "unchanged_"
+"""Starts the name of a metric that must equal the baseline's."""
+
+_DIAGNOSTICS_HEAD, _DIAGNOSTICS_TAIL = 1000, 3000
+_MAX_METRICS = 100
+
+
+def measure(objective: Objective, output: EvaluationOutcome) -> Measurement:
+    """Read a run's score and metrics. A failed run has no score, and no metric but `cost_usd`."""
+    readings = read_report(f"{objective.metric}: 1" if objective.pass_fail else output.report)
+    name = score_name(objective, readings, output.primary_metric)
+    failure = (
+        output.failure
+        or _verdict_under(objective, readings)
+        or _unreadable(objective, name, readings)
+        or _like_broken_code(objective, name, readings)
+    )
+    metrics = _other_metrics(objective, readings)
+    if failure or name is None:
+        metrics = {name: value for name, value in metrics.items() if name == "cost_usd"}
+    else:
+        metrics[objective.metric] = value_of(name, readings[name], objective.unit)
+    return Measurement(
+        score=None if failure else metrics[objective.metric],
+        metrics=metrics,
+        failure=failure,
+        cheated=output.cheated,
+        diagnostics=_diagnostics(output.log or output.report),
+        seconds=output.seconds,
+    )
+
+
+def unit_of(name: str, reading: Reading) -> str:
+    """The unit in which a metric is kept: as printed, except that `93%` is 0.93."""
+    return FRACTION if reading.unit == "%" else reading.unit or unit_in_name(name)
+
+
+def value_of(name: str, reading: Reading, unit: str = "") -> float:
+    """The reading in that unit, or else in its own."""
+    printed = reading.unit or unit_in_name(name)
+    if not printed and unit == FRACTION and SHARES.intersection(stem(name)) and reading.value > 1:
+        printed = "%"
+    return convert(reading.value, printed, unit or unit_of(name, reading))
+
+
+def not_reported(metric: str, readings: Mapping[str, Reading]) -> str:
+    """Says what the evaluator does report, and how it should print the metric."""
+    names = [name for name, reading in readings.items() if not reading.casual]
+    reported = ", ".join(names[:20]) + (", ..." if names[20:] else "") or "no metric"
+    return (
+        f"no {metric} in the evaluator's output, which reports {reported}. Print a line such as "
+        f'`{metric}: 0.5` or `{metric}=0.5`, or a JSON object such as {{"{metric}": 0.5}}, '
+        "on standard output"
+    )
+
+
+def score_name(
+    objective: Objective, readings: Mapping[str, Reading], primary: str | None
+) -> str | None:
+    """Return the printed name of the objective's metric, or None if the run did not report it."""
+    if name := _printed(objective, objective.metric, readings):
+        return name
+    if objective.exact_names:
+        return None
+    # The baseline failed, so the launch could not see what the evaluator calls its score.
+    names = [primary] if primary and primary in readings else candidates(readings)
+    if len(names) != 1:
+        return None
+    only = readings[names[0]]
+    is_bare = only.unnamed or names[0] == primary == SCORE
+    agrees = usual_direction(names[0], only.unit) == objective.direction
+    return names[0] if is_bare or (agrees and SCORE in (names[0], objective.metric)) else None
+
+
+def reported_values(readings: Mapping[str, Reading], score: str | None) -> dict[str, float | None]:
+    """Return what a run reported beside its score, for comparing it with a run of broken code.
+
+    A time or a size differs in each run, so only its presence counts.
+    """
+    return {
+        name: None
+        if is_cost(name, reading.unit) or not math.isfinite(reading.value)
+        else reading.value
+        for name, reading in readings.items()
+        if name != score and (reading.boolean or not (reading.casual or reading.unnamed))
+    }
+
+
+def _printed(objective: Objective, wanted: str, readings: Mapping[str, Reading]) -> str | None:
+    if (name := same_name(wanted, readings)) or objective.exact_names:
+        return name
+    names = matching_names(wanted, readings)
+    return names[0] if len(names) == 1 else None
+
+
+def negative_verdict(readings: Mapping[str, Reading], *in_contract: str | None) -> str | None:
+    """Return why the evaluator itself rejects the code, as with `correct: false`, or None."""
+    for name, reading in readings.items():
+        if reading.rejects and name not in in_contract:
+            return f"the evaluator says {name}: false"
+    return None
+
+
+def _verdict_under(objective: Objective, readings: Mapping[str, Reading]) -> str | None:
+    if not objective.source:  # The campaign's earlier runs were scored without regard to verdicts.
+        return None
+    in_contract = (rule.metric for rule in objective.constraints)
+    return negative_verdict(readings, objective.metric, *in_contract)
+
+
+def _like_broken_code(
+    objective: Objective, name: str | None, readings: Mapping[str, Reading]
+) -> str | None:
+    if name and objective.failure_signs:
+        score = value_of(name, readings[name], objective.unit)
+        values = reported_values(readings, name)
+        if any(sign.fits(score, values) for sign in objective.failure_signs):
+            return "the evaluator reports the same as it does for code that raises an error"
+    return None
+
+
+def _unreadable(
+    objective: Objective, name: str | None, readings: Mapping[str, Reading]
+) -> str | None:
+    if name is None:
+        return not_reported(objective.metric, readings)
+    needs_unit = objective.source and not objective.exact_names and is_cost("", objective.unit)
+    if needs_unit and objective.target is not None and not unit_of(name, readings[name]):
+        return f"{name} has no unit, and the target is in {objective.unit}. Print the unit"
+    if problem := readings[name].problem:
+        return f"{name}: {problem}"
+    # Far from the largest float, so that a change of unit or a variance cannot overflow.
+    return None if abs(readings[name].value) < 1e150 else f"the score is not finite ({name})"
+
+
+def _other_metrics(objective: Objective, readings: Mapping[str, Reading]) -> dict[str, float]:
+    names = [name for name, reading in readings.items() if not reading.casual]
+    names = [name for name in names[:-_MAX_METRICS] if name.startswith(UNCHANGED)] + names[
+        -_MAX_METRICS:
+    ]
+    metrics = {name: value_of(name, readings[name]) for name in names}
+    if cost := same_name("cost_usd", readings):
+        metrics["cost_usd"] = readings[cost].value
+    for constraint in objective.constraints:
+        if name := _printed(objective, constraint.metric, readings):
+            metrics[constraint.metric] = value_of(name, readings[name], constraint.unit)
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}
+
+
+def _diagnostics(log: str) -> str:
+    text = plain(log).strip()
+    left_out = len(text) - _DIAGNOSTICS_HEAD - _DIAGNOSTICS_TAIL
+    if left_out <= 0:
+        return text
+    head, tail = text[:_DIAGNOSTICS_HEAD], text[-_DIAGNOSTICS_TAIL:]
+    return f"{head}\n[{left_out} characters left out]\n{tail}"
+
+
+def held(history: History, experiment: int, purpose: Purpose, run: Measurement) -> Measurement:
+    """`run`, as a failure if it changed what the baseline reproduces."""
+    if run.score is None or experiment == BASELINE:
+        return run
+    references = baseline_runs(history, holdout=purpose == "holdout")[:1]
+    for name, is_steady in steadiness(history).items():
+        if is_steady and any(run.metrics.get(name) != other.get(name) for other in references):
+            return Measurement(
+                failure=f"the output is not the baseline's ({name} differs)",
+                metrics={key: value for key, value in run.metrics.items() if key == "cost_usd"},
+                diagnostics=f"{run.diagnostics}\nthe results must stay as they were",
+                seconds=run.seconds,
+            )
+    return run
+
+
+def steadiness(history: History) -> dict[str, bool]:
+    """For each such metric, whether all the baseline's runs agree on it."""
+    runs = baseline_runs(history)
+    names = (name for run in runs[:1] for name in run if name.startswith(UNCHANGED))
+    return {name: len({run.get(name) for run in runs}) == 1 for name in names}
+
+
+def baseline_runs(history: History, *, holdout: bool = False) -> list[dict[str, float]]:
+    return [
+        each.measurement.metrics
+        for each in history.evaluations_of.get(BASELINE, [])
+        if each.measurement.score is not None and (each.purpose == "holdout") == holdout
+    ]

@@ -1,0 +1,43 @@
+"""Progress on stderr: a line for each event and, in a terminal, a live footer."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from kapso.journal.status import Status
+from kapso.status.screen import footer
+from kapso.text import printable
+
+if TYPE_CHECKING:
+    from rich.status import Status as Footer
+
+
+class Console:
+    def __init__(self, *, quiet: bool) -> None:
+        self._quiet = quiet
+        self._footer: Footer | None = None
+
+    @contextmanager
+    def live(self) -> Iterator[None]:
+        if self._quiet or not sys.stderr.isatty():
+            yield
+            return
+        from rich.console import Console as RichConsole
+
+        with RichConsole(stderr=True).status("starting", refresh_per_second=4) as self._footer:
+            yield
+        self._footer = None
+
+    def say(self, text: str) -> None:
+        with suppress(OSError):  # a closed terminal must not end a campaign
+            if self._footer:
+                self._footer.console.out(printable(text), highlight=False)
+            elif not self._quiet:
+                print(printable(text), file=sys.stderr, flush=True)
+
+    def show(self, status: Status) -> None:
+        if self._footer:
+            from rich.text import Text
+
+            self._footer.update(Text(printable(footer(status)), style="dim"))

@@ -1,0 +1,112 @@
+"""What a long operation tells the outside: lines on the console, and its status file."""
+
+import asyncio
+import os
+import socket
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from kapso.errors import KapsoError
+from kapso.journal.status import HEARTBEAT_SECONDS, State, Status
+from kapso.status.console import Console
+from kapso.text import one_line
+
+StatusCallback = Callable[[dict[str, Any]], object]
+
+
+class StatusReporter(ABC):
+    def __init__(
+        self, status_file: Path, console: Console, on_status: StatusCallback | None
+    ) -> None:
+        self.say = console.say
+        self.status_file = status_file
+        self._console = console
+        self._on_status = on_status
+        self._phase = "starting"
+        self._workers: dict[str, str] = {}
+        self._recent: deque[str] = deque(maxlen=8)
+        self._callback_failed = False
+
+    @asynccontextmanager
+    async def beating(self) -> AsyncIterator[None]:
+        """Keep the status fresh, and leave it saying how the operation ended."""
+        self._beat()
+        heart = asyncio.create_task(self._keep_beating())
+        try:
+            yield
+        except BaseException as error:
+            known = isinstance(error, KapsoError | OSError)
+            self._beat(self._failure(known), str(error) if known else type(error).__name__)
+            raise
+        else:
+            self._beat(*self._ending())
+        finally:
+            heart.cancel()
+
+    def enter(self, phase: str) -> None:
+        self._phase = phase
+        self._beat()
+
+    def event(self, line: str) -> None:
+        self._recent.append(line)
+        self.say(line)
+
+    def notice(self, line: str) -> None:
+        """An event that several workers may report at once."""
+        if line not in list(self._recent)[-2:]:
+            self.event(line)
+
+    @contextmanager
+    def worker(self, name: str) -> Iterator[Callable[[str], None]]:
+        """List a piece of work in the status, with a way to say what it is doing."""
+        self._workers[name] = "starting"
+        try:
+            yield lambda doing: self._workers.update({name: one_line(doing, 100)})
+        finally:
+            self._workers.pop(name, None)
+
+    @abstractmethod
+    def _facts(self) -> dict[str, Any]:
+        """The fields of the status that are particular to this operation."""
+
+    def _ending(self) -> tuple[State, str | None]:
+        return "done", None
+
+    def _failure(self, known: bool) -> State:
+        return "failed"
+
+    def _tick(self) -> None:
+        self._beat()
+
+    async def _keep_beating(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            self._tick()
+
+    def _beat(self, state: State = "running", detail: str | None = None) -> None:
+        status = Status(
+            state=state,
+            phase=self._phase,
+            pid=os.getpid(),
+            host=socket.gethostname(),
+            heartbeat=time.time(),
+            workers=dict(self._workers),
+            recent=tuple(self._recent),
+            detail=detail,
+            **self._facts(),
+        )
+        with suppress(OSError):
+            status.write(self.status_file)
+        self._console.show(status)
+        try:
+            if self._on_status:
+                self._on_status(status.model_dump(mode="json"))
+        except Exception as error:  # noqa: BLE001  a display is not worth a night's work
+            if not self._callback_failed:
+                self.say(f"on_status raised {error!r}; the work goes on.")
+            self._callback_failed = True
