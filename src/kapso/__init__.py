@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from kapso.errors import KapsoError as KapsoError
     from kapso.handlers import GenericProblemHandler as GenericProblemHandler
     from kapso.handlers import ProblemHandler as ProblemHandler
-    from kapso.journal.inbox import Request as Request
+    from kapso.journal.records import Request as Request
     from kapso.kapso import Kapso as Kapso
     from kapso.knowledge.base import KnowledgeHit as KnowledgeHit
     from kapso.knowledge.base import KnowledgeSearch as KnowledgeSearch
@@ -65,7 +65,7 @@ _NAMES_BY_MODULE = {
     "scoring.callback": ("IterationEvaluationContext IterationEvaluationResult IterationEvaluator"),
     "scoring.judge": "FeedbackGenerator",
     "handlers": "GenericProblemHandler ProblemHandler",
-    "journal.inbox": "Request",
+    "journal.records": "Request",
     "kapso": "Kapso",
     "knowledge.base": (
         "KnowledgeHit KnowledgeSearch KnowledgeSearchFactory Query register_knowledge_search"

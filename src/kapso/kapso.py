@@ -17,7 +17,7 @@ from kapso.errors import InputError
 if TYPE_CHECKING:
     from kapso.campaign.result import SolutionResult
     from kapso.deployment.software import Software
-    from kapso.journal.inbox import Request
+    from kapso.journal.records import Request
     from kapso.knowledge.base import KnowledgeHit
     from kapso.knowledge.ingest.results import PipelineResult
     from kapso.knowledge.reader import Knowledge

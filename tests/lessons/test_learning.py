@@ -8,8 +8,7 @@ import pytest
 from kapso import InputError, Kapso
 from kapso.journal.launch import Launch
 from kapso.journal.objective import Constraint
-from kapso.journal.records import Evaluation, Measurement, Result
-from kapso.journal.references import Consulted
+from kapso.journal.records import Consulted, Evaluation, Measurement, Result
 from kapso.journal.store import Journal
 from tests.support.lessons import CACHED, CODE, GOAL, OBJECTIVE, SORTED, School, tuned
 from tests.support.model_server import Answer

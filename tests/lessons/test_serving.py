@@ -8,8 +8,7 @@ from kapso import KapsoError
 from kapso.config import load_config
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
-from kapso.journal.records import Result
-from kapso.journal.references import BankPinned, Consulted
+from kapso.journal.records import BankPinned, Consulted, Result
 from kapso.lessons.serving import open_provider
 from kapso.tools.gates import bank as gate
 from tests.support.lessons import CACHED, CODE, SORTED, topic, tuned

@@ -12,8 +12,7 @@ import pytest
 from kapso import SolutionResult
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
-from kapso.journal.records import Evaluation, Experiment, Measurement, Result
-from kapso.journal.references import Consulted, Hint
+from kapso.journal.records import Consulted, Evaluation, Experiment, Hint, Measurement, Result
 from kapso.models.usage import Usage
 from kapso.report import story as stories
 from kapso.report.gains import Gains

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from kapso.errors import InputError, IterationEvaluationError
-from kapso.journal.evaluator import EvaluatorSpec
+from kapso.journal.records import EvaluatorSpec
 from kapso.scoring.callback import IterationEvaluationResult
 from kapso.scoring.evaluator import Evaluator, find_evaluator
 from tests.support.evaluations import evaluation_setup, score_of, write

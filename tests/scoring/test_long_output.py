@@ -9,7 +9,7 @@ import pytest
 from kapso.runtime.redaction import Redactor
 from kapso.scoring import guard, long_output
 from kapso.scoring.long_output import read_file
-from kapso.scoring.readings import BLOCK_CHARACTERS, TooLong, read_report
+from kapso.scoring.readings import BLOCK_CHARACTERS, OutputTooLong, read_report
 from tests.support.projects import scores, value
 
 
@@ -63,10 +63,10 @@ def test_an_endless_row_of_dots_hides_no_score():
 def test_what_cannot_be_read_in_bounded_memory_is_refused(monkeypatch):
     result = {"score": 2, "rows": ["x" * 1000] * 18_000}
     for indent in (None, 2):
-        with pytest.raises(TooLong, match="over 16 MB"):
+        with pytest.raises(OutputTooLong, match="over 16 MB"):
             read("score: 1\n" + json.dumps(result, indent=indent))
     monkeypatch.setattr(long_output, "MAX_NAMES", 100)
-    with pytest.raises(TooLong, match="more than 100 names"):
+    with pytest.raises(OutputTooLong, match="more than 100 names"):
         read("".join(f"case_{number}: 1\n" for number in range(101)))
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from kapso.contract.model_reading import Model
+from kapso.contract.model_reading import GoalModel
 from kapso.contract.reader import ContractReader
 from kapso.contract.terms import Baseline
 from kapso.journal.launch import Launch
@@ -16,7 +16,7 @@ def contract(goal, report, *, model=None, primary=None, **flags):
     """`report` has a semicolon between its lines, and is None where the baseline failed."""
     readings = None if report is None else read_report(report.replace(";", "\n"))
     baseline, frozen = Baseline(FILES, readings, primary), EditRules(evaluator_files=FILES[:1])
-    reader = ContractReader(Launch(goal=goal, **flags), model and Model(model, 100_000))
+    reader = ContractReader(Launch(goal=goal, **flags), model and GoalModel(model, 100_000))
     try:
         reader.terms(baseline, frozen).send(None)  # The models here answer at once.
     except StopIteration as done:

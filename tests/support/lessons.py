@@ -9,8 +9,15 @@ from kapso.config import load_config
 from kapso.journal.history import History
 from kapso.journal.launch import Launch, Outcome
 from kapso.journal.objective import Objective
-from kapso.journal.records import Evaluation, Experiment, Measurement, Result, Submission, Verdict
-from kapso.journal.references import Consulted
+from kapso.journal.records import (
+    Consulted,
+    Evaluation,
+    Experiment,
+    Measurement,
+    Result,
+    Submission,
+    Verdict,
+)
 from kapso.journal.store import Journal
 from kapso.lessons.serving import open_provider
 from kapso.lessons.upkeep import all_cards

@@ -8,8 +8,7 @@ from pydantic import JsonValue
 
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
-from kapso.journal.records import Experiment
-from kapso.journal.references import ReferenceKind
+from kapso.journal.records import Experiment, ReferenceKind
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ def _deliver(campaign: Campaign, winner: int) -> None:
     context, workspace, artifacts = campaign.context, campaign.context.workspace, campaign.artifacts
     experiment, commit = campaign.history.experiments.get(winner), context.commit_of(winner)
     context.clear_worktrees()
-    artifacts.take_back()
+    artifacts.undo_delivery()
     if moved := workspace.set_aside([*workspace.files(commit), *artifacts.paths(winner)]):
         context.progress.say(f"Files of yours that the winner also has are now in {moved}.")
     if workspace.check_out(experiment.branch if experiment else BASELINE_BRANCH, commit):

@@ -14,10 +14,9 @@ from kapso.campaign.result import describe
 from kapso.campaign.setup.agent_selection import AgentSelection
 from kapso.campaign.submission import WorktreeChanges, breach, differs_by_seeds, gather
 from kapso.campaign.tasks import TaskBuilder
-from kapso.journal.inbox import Pause
 from kapso.journal.launch import Promotion
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE, Experiment, ExperimentStatus, Result, Submission
+from kapso.journal.records import BASELINE, Experiment, ExperimentStatus, Pause, Result, Submission
 from kapso.scoring.audit import Auditor
 from kapso.scoring.screen_stage import Screen
 from kapso.scoring.significance import SignificanceTest

@@ -7,9 +7,8 @@ from kapso.campaign.operators import merge_changes, parts_of
 from kapso.campaign.setup.agent_selection import TUNER, AgentSelection
 from kapso.campaign.tasks import TaskBuilder
 from kapso.campaign.tunable import Tunables
-from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.objective import Objective
-from kapso.journal.records import Experiment
+from kapso.journal.records import EvaluatorSpec, Experiment
 from kapso.scoring.evidence import Evidence
 from kapso.search.base import Proposal, Situation
 

@@ -6,7 +6,8 @@ from collections.abc import Container
 from pathlib import Path
 
 from kapso.files import write_atomically
-from kapso.journal.inbox import Inbox, Request
+from kapso.journal.history import Inbox
+from kapso.journal.records import Request
 from kapso.workspace.layout import STATE_DIR
 
 _ABOUT_CREDENTIALS = re.compile(

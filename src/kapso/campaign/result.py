@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from kapso.formatting import counted, duration, headline, number, table, why
-from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.history import History
 from kapso.journal.launch import Launch, Outcome
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE, Verdict
+from kapso.journal.records import BASELINE, EvaluatorSpec, Verdict
 from kapso.journal.store import Journal
 from kapso.text import one_line
 from kapso.workspace.repository import BASELINE_BRANCH

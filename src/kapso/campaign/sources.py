@@ -12,8 +12,7 @@ from kapso.brief.provider import ContextProvider, Reference, Topic
 from kapso.config import Config
 from kapso.journal.launch import Launch
 from kapso.journal.objective import Objective
-from kapso.journal.records import Experiment
-from kapso.journal.references import Consulted, ReferenceKind
+from kapso.journal.records import Consulted, Experiment, ReferenceKind
 from kapso.journal.store import Journal
 
 FILES_IN_TOPIC = 8

@@ -13,10 +13,9 @@ from kapso.campaign.leaks import without_secrets
 from kapso.journal.launch import Origin
 from kapso.scoring.evaluator_discovery import is_source
 from kapso.workspace.edit_rules import EditRules
-from kapso.workspace.packages import PACKAGES
 from kapso.workspace.python import project_modules
 from kapso.workspace.repository import TreeEntry, text_entry
-from kapso.workspace.requirements import REQUIREMENT_FILES
+from kapso.workspace.requirements import PACKAGES, REQUIREMENT_FILES
 from kapso.workspace.seeds import only_seeds_changed
 from kapso.workspace.session import ExperimentSession
 

@@ -17,10 +17,9 @@ from kapso.campaign.setup.agent_selection import runs_tuner
 from kapso.campaign.sources import ContextSources
 from kapso.campaign.tool_access import Researching, ToolAccess, Toolkit
 from kapso.errors import InputError, OutOfBudget
-from kapso.journal.inbox import Request
 from kapso.journal.launch import AgentChosen
 from kapso.journal.objective import Objective
-from kapso.journal.records import Experiment, Measurement, Note
+from kapso.journal.records import Experiment, Measurement, Note, Request
 from kapso.scoring.service import EvaluationService
 from kapso.text import clip, one_line
 from kapso.workspace.edit_rules import EditRules

@@ -12,8 +12,7 @@ from kapso.brief.repo_memory import RepoMemory
 from kapso.config import Config, ToolSettings
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
-from kapso.journal.records import Experiment, Measurement
-from kapso.journal.references import ReferenceKind
+from kapso.journal.records import Experiment, Measurement, ReferenceKind
 from kapso.models.client import Tool
 from kapso.runtime.process import ProcessRunner
 

@@ -21,7 +21,7 @@ from kapso.campaign.context import CampaignContext
 from kapso.campaign.setup.agent_selection import AgentSelection
 from kapso.errors import AgentUnavailable, InputError
 from kapso.formatting import table
-from kapso.journal.evaluator import EvaluatorSpec
+from kapso.journal.records import EvaluatorSpec
 from kapso.scoring.permissions import edit_rules
 from kapso.text import one_line, printable
 from kapso.workspace.edit_rules import EditRules

@@ -8,7 +8,7 @@ from kapso.journal.objective import Constraint
 from kapso.journal.units import FRACTION, convert, kind_of, tidy
 from kapso.scoring.measurement import unit_of, value_of
 from kapso.scoring.metric_names import SHARES, stem
-from kapso.scoring.readings import Reading
+from kapso.scoring.readings import MetricReading
 
 TIMING_ALLOWANCE = 0.1
 """Two timings of the same code differ, so "no slower" cannot mean to the digit."""
@@ -57,12 +57,12 @@ def target_for(bound: Bound, baseline: Baseline) -> Constraint:
     return target
 
 
-def is_share(name: str, reading: Reading) -> bool:
+def is_share(name: str, reading: MetricReading) -> bool:
     """Say whether the metric is a share, for which "by 5%" may also mean by five points."""
     return unit_of(name, reading) in ("%", FRACTION) or _is_known_share(name, reading)
 
 
-def _is_known_share(name: str, reading: Reading) -> bool:
+def _is_known_share(name: str, reading: MetricReading) -> bool:
     return kind_of(name, reading.unit) in (None, "share") and not SHARES.isdisjoint(stem(name))
 
 
@@ -83,7 +83,7 @@ def _scaled(bound: Bound, start: float, kind: str | None) -> float:
     return start * factor if kind == "rate" else start / factor
 
 
-def _in_printed_unit(bound: Bound, reading: Reading) -> tuple[float, str]:
+def _in_printed_unit(bound: Bound, reading: MetricReading) -> tuple[float, str]:
     name, number, unit = bound.metric, bound.number, bound.unit
     printed = unit_of(name, reading) or bound.printed_unit
     if not printed and _is_known_share(name, reading):
@@ -101,7 +101,7 @@ def _in_printed_unit(bound: Bound, reading: Reading) -> tuple[float, str]:
     return convert(number, unit, printed), printed
 
 
-def _share(bound: Bound, reading: Reading, printed: str) -> float:
+def _share(bound: Bound, reading: MetricReading, printed: str) -> float:
     """Read a plain number as a share: an accuracy of 90 and one of 0.9 are the same."""
     number = bound.number
     if abs(number) > 1:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import cast
 
 from kapso.contract.grammar import asks_to_write
-from kapso.contract.terms import Baseline, Bound, Task, Terms
+from kapso.contract.terms import Baseline, Bound, GoalKind, Terms
 from kapso.errors import InputError
 from kapso.journal.launch import Launch
-from kapso.journal.objective import Direction, Operator, operator_for
+from kapso.journal.objective import Comparison, Direction, operator_for
 from kapso.journal.units import unit_named
 from kapso.scoring.measurement import not_reported
 from kapso.scoring.metric_names import (
@@ -73,7 +73,7 @@ def parse_constraint(text: str, baseline: Baseline) -> Bound:
             f"Cannot read --constraint {one_line(text)!r}. Write one comparison, in quotes, such "
             "as 'p99_ms < 50', 'accuracy >= baseline' or 'seconds <= 1.1 * baseline'."
         )
-    name, operator = _printed(found["metric"], baseline), cast(Operator, found["operator"])
+    name, operator = _printed(found["metric"], baseline), cast(Comparison, found["operator"])
     if found["number"]:
         return Bound(name, operator, number, unit=unit)
     if found["sign"] in ("+", "-"):
@@ -94,7 +94,7 @@ def terms_from_flags(
         return None
     if _uncovered_metrics(goal, metric, flags, baseline):
         return None
-    task: Task = "write_or_mend" if asks_to_write(goal) else "improve"
+    task: GoalKind = "write_or_mend" if asks_to_write(goal) else "improve"
     return Terms(task, metric, flags.direction, source="the flags alone")
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from kapso.contract.bounds import constraint_for, is_share
 from kapso.contract.phrases import Phrases
 from kapso.contract.terms import Baseline, Bound, BoundKind, Terms, Unclear
-from kapso.journal.objective import Direction, Operator, operator_for
+from kapso.journal.objective import Comparison, Direction, operator_for
 from kapso.journal.units import unit_named
 from kapso.scoring.measurement import value_of
 from kapso.scoring.metric_names import candidates, is_cost
@@ -20,7 +20,7 @@ from kapso.text import one_line
 
 MAX_CHARACTERS = 1000
 
-_OPERATORS: dict[str, Operator] = {
+_OPERATORS: dict[str, Comparison] = {
     **dict.fromkeys((">=", "\u2265", "at least"), ">="),
     **dict.fromkeys(("<=", "\u2264", "at most"), "<="),
     **dict.fromkeys((">", "above", "over"), ">"),
@@ -57,10 +57,10 @@ def parse(goal: str, baseline: Baseline, metric: str | None = None) -> Terms:
     if len(goal) > MAX_CHARACTERS:
         raise Unclear("it is too long to read without a model")
     try:
-        return _Reader(baseline, metric).read(_clauses(goal))
+        return _GoalParser(baseline, metric).read(_clauses(goal))
     except Unclear as reason:
         with suppress(Unclear):  # A line may end in the middle of a clause.
-            return _Reader(baseline, metric).read(_clauses(" ".join(goal.split())))
+            return _GoalParser(baseline, metric).read(_clauses(" ".join(goal.split())))
         raise reason from None
 
 
@@ -80,7 +80,7 @@ def _clauses(goal: str) -> list[str]:
     return list(filter(None, clauses))
 
 
-class _Reader:
+class _GoalParser:
     """Collects the terms of a goal, one clause at a time."""
 
     def __init__(self, baseline: Baseline, metric: str | None) -> None:
@@ -258,37 +258,40 @@ def _form(text: str) -> re.Pattern[str]:
 
 _GET = "(?:get|bring|reach|achieve|target:?)"
 _KEEP = "(?P<keep>keep|keeping|subject to)"
-_FORMS: list[tuple[re.Pattern[str], Callable[[_Reader, dict[str, str]], None]]] = [
+_FORMS: list[tuple[re.Pattern[str], Callable[[_GoalParser, dict[str, str]], None]]] = [
     (_form(text), handle)
     for text, handle in [
-        ("VERB NAME (?P<to>to )?COMPARED AMOUNT", _Reader.aim),
-        ("VERB NAME (?:to|(?P<by>by)(?: at least)?) AMOUNT", _Reader.aim),
-        ("VERB NAME", _Reader.aim),
-        ("(?:get|make) NAME as (?P<way>low|high) as possible", _Reader.extreme),
-        ("(?:get|find) the (?P<way>low|high)est NAME", _Reader.extreme),
-        ("(?P<way>halve|double) NAME", _Reader.multiple),
-        ("(?P<way>cut) NAME in half", _Reader.multiple),
-        ("use less memory", _Reader.less_memory),
-        ("make CODE (?:at least )?(?:FACTOR faster|(?P<twice>twice) as fast)", _Reader.faster),
-        ("make CODE (?:fast|faster|as fast as possible)", _Reader.faster),
-        ("speed (?:it up|up CODE)(?: by (?:at least )?FACTOR)?", _Reader.faster),
+        ("VERB NAME (?P<to>to )?COMPARED AMOUNT", _GoalParser.aim),
+        ("VERB NAME (?:to|(?P<by>by)(?: at least)?) AMOUNT", _GoalParser.aim),
+        ("VERB NAME", _GoalParser.aim),
+        ("(?:get|make) NAME as (?P<way>low|high) as possible", _GoalParser.extreme),
+        ("(?:get|find) the (?P<way>low|high)est NAME", _GoalParser.extreme),
+        ("(?P<way>halve|double) NAME", _GoalParser.multiple),
+        ("(?P<way>cut) NAME in half", _GoalParser.multiple),
+        ("use less memory", _GoalParser.less_memory),
+        ("make CODE (?:at least )?(?:FACTOR faster|(?P<twice>twice) as fast)", _GoalParser.faster),
+        ("make CODE (?:fast|faster|as fast as possible)", _GoalParser.faster),
+        ("speed (?:it up|up CODE)(?: by (?:at least )?FACTOR)?", _GoalParser.faster),
         (
             f"(?:(?:{_GET}|(?P<with>with)|{_KEEP}) )?NAME (?:(?:of|to) )?COMPARED AMOUNT",
-            _Reader.bound,
+            _GoalParser.bound,
         ),
-        ("NAME (?P<keep>must (?:be|stay)) COMPARED AMOUNT", _Reader.bound),
-        (f"{_GET} NAME (?:of|(?P<to>to)) AMOUNT", _Reader.bound),
-        (f"{_GET} (?P<first>COMPARED )?AMOUNT NAME", _Reader.bound),
-        ("(?:improve|optimi[sz]e) (?:CODE )?speed(?: to COMPARED AMOUNT)?", _Reader.speed),
-        ("get CODE COMPARED AMOUNT", _Reader.speed),
-        ("(?:improve|optimi[sz]e) CODE", _Reader.improve_code),
-        ("WRITE CODE|make (?:all )?(?:the )?tests pass", _Reader.write),
-        ("without making it slower|no slower", _Reader.hold),
-        ("(?:without (?:hurting|losing)|maintaining|keep|(?:at|with) the same) NAME", _Reader.hold),
-        (r"with at most (?P<number>\d+\.?\d*) ?% more NAME", _Reader.allowance),
-        ("(?:only EDIT|EDIT only) FILES", _Reader.editable),
-        ("by (?:changing|editing) (?:only |CODE in )?FILES", _Reader.editable),
-        ("(?:do not|don['\u2019]?t|never) EDIT FILES", _Reader.protect),
-        ("without (?:editing|changing|modifying|touching) FILES", _Reader.protect),
+        ("NAME (?P<keep>must (?:be|stay)) COMPARED AMOUNT", _GoalParser.bound),
+        (f"{_GET} NAME (?:of|(?P<to>to)) AMOUNT", _GoalParser.bound),
+        (f"{_GET} (?P<first>COMPARED )?AMOUNT NAME", _GoalParser.bound),
+        ("(?:improve|optimi[sz]e) (?:CODE )?speed(?: to COMPARED AMOUNT)?", _GoalParser.speed),
+        ("get CODE COMPARED AMOUNT", _GoalParser.speed),
+        ("(?:improve|optimi[sz]e) CODE", _GoalParser.improve_code),
+        ("WRITE CODE|make (?:all )?(?:the )?tests pass", _GoalParser.write),
+        ("without making it slower|no slower", _GoalParser.hold),
+        (
+            "(?:without (?:hurting|losing)|maintaining|keep|(?:at|with) the same) NAME",
+            _GoalParser.hold,
+        ),
+        (r"with at most (?P<number>\d+\.?\d*) ?% more NAME", _GoalParser.allowance),
+        ("(?:only EDIT|EDIT only) FILES", _GoalParser.editable),
+        ("by (?:changing|editing) (?:only |CODE in )?FILES", _GoalParser.editable),
+        ("(?:do not|don['\u2019]?t|never) EDIT FILES", _GoalParser.protect),
+        ("without (?:editing|changing|modifying|touching) FILES", _GoalParser.protect),
     ]
 ]

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from kapso.contract.bounds import constraint_for
 from kapso.contract.flags import Flags, named_files, named_metrics
-from kapso.contract.terms import Baseline, Bound, BoundKind, Task, Terms, Unclear
-from kapso.journal.objective import Direction, Operator
+from kapso.contract.terms import Baseline, Bound, BoundKind, GoalKind, Terms, Unclear
+from kapso.journal.objective import Comparison, Direction
 from kapso.journal.units import FRACTION, unit_named
 from kapso.record import Record
 from kapso.scoring.measurement import value_of
@@ -24,7 +24,7 @@ _DIGITS = re.compile(r"(?<![A-Za-z_\d])\d+(?:[.,' ]\d+)*")
 
 
 @dataclass(frozen=True)
-class Model:
+class GoalModel:
     ask: Callable[[str], Awaitable[str]]
     room: int
     """How many characters a question may hold."""
@@ -43,7 +43,7 @@ class _Score(_Metric):
 
 
 class _Number(_Quoted):
-    operator: Operator
+    operator: Comparison
     number: float
     kind: BoundKind
     unit: str | None = None
@@ -59,7 +59,7 @@ class _Path(_Quoted):
 
 
 class _Answer(Record):
-    task: Task
+    task: GoalKind
     score: _Score | None
     target: _Number | None = None
     constraints: list[_Limit] = []
@@ -69,7 +69,7 @@ class _Answer(Record):
     background: list[str] = []
 
 
-async def read_with_model(goal: str, flags: Flags, baseline: Baseline, model: Model) -> Terms:
+async def read_with_model(goal: str, flags: Flags, baseline: Baseline, model: GoalModel) -> Terms:
     """Return the model's reading once it passes the checks. Raises `Unclear` if none does."""
     if len(goal) > model.room:
         raise Unclear("it is too long for the model. Move the background to --context")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from kapso.contract import grammar
 from kapso.contract.bounds import constraint_for, target_for
 from kapso.contract.flags import Flags, named_metrics, parse_constraint, refusal, terms_from_flags
-from kapso.contract.model_reading import Model, read_with_model
+from kapso.contract.model_reading import GoalModel, read_with_model
 from kapso.contract.terms import Baseline, Bound, Terms, Unclear
 from kapso.errors import AgentFailed, InputError
 from kapso.journal.launch import Launch
@@ -30,7 +30,7 @@ from kapso.workspace.edit_rules import EditRules
 class ContractReader:
     """Every refusal is an `InputError` that holds the flags to paste."""
 
-    def __init__(self, launch: Launch, model: Model | None) -> None:
+    def __init__(self, launch: Launch, model: GoalModel | None) -> None:
         """`model` is None if there is none, or if it is too small to be trusted with this."""
         self._launch = launch
         self._model = model
@@ -164,7 +164,7 @@ def _validity_holds(baseline: Baseline) -> Iterator[Bound]:
         says_valid = is_verdict(last) and reading.boolean != is_verdict(name)
         if says_valid and reading.value == 1 and "." not in name:
             yield Bound(name, ">=", 1, "times_baseline")
-        elif last in FAULTS and reading.value == 0 and not reading.casual:
+        elif last in FAULTS and reading.value == 0 and not reading.incidental:
             yield Bound(name, "<=", 1, "times_baseline")
 
 

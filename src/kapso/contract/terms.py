@@ -7,15 +7,15 @@ from typing import Literal
 from pathspec import GitIgnoreSpec
 
 from kapso.errors import InputError
-from kapso.journal.objective import Direction, Operator
+from kapso.journal.objective import Comparison, Direction
 from kapso.scoring.metric_names import candidates
-from kapso.scoring.readings import Reading
+from kapso.scoring.readings import MetricReading
 from kapso.text import one_line
 
 BoundKind = Literal[
     "absolute", "times_baseline", "change", "percent_change", "times_faster", "percent_faster"
 ]
-Task = Literal["write_or_mend", "make_faster_or_smaller", "improve"]
+GoalKind = Literal["write_or_mend", "make_faster_or_smaller", "improve"]
 
 
 class Unclear(InputError):
@@ -27,7 +27,7 @@ class Bound:
     """A target or a constraint as it was worded. `bounds.py` does the arithmetic."""
 
     metric: str
-    operator: Operator
+    operator: Comparison
     number: float
     kind: BoundKind = "absolute"
     unit: str = ""
@@ -44,7 +44,7 @@ class Bound:
 class Terms:
     """One reading of a goal, by the grammar, a model or the flags. Names are as printed."""
 
-    task: Task = "improve"
+    task: GoalKind = "improve"
     metric: str | None = None
     direction: Direction | None = None
     target: Bound | None = None
@@ -62,17 +62,17 @@ class Baseline:
     """The starting code's files, and what the evaluator reported for it."""
 
     files: Sequence[str] = ()
-    readings: Mapping[str, Reading] | None = None
+    readings: Mapping[str, MetricReading] | None = None
     """None if the evaluator failed or is yet to be written, so that no name can be checked."""
     primary: str | None = None
     """The reported metric that the evaluator itself calls the score."""
 
-    def reading(self, name: str) -> Reading:
-        return (self.readings or {}).get(name, Reading(float("nan")))
+    def reading(self, name: str) -> MetricReading:
+        return (self.readings or {}).get(name, MetricReading(float("nan")))
 
     def reported(self) -> str:
         """List the reported metrics for a message, the likely scores first."""
-        firm = [name for name, reading in (self.readings or {}).items() if not reading.casual]
+        firm = [name for name, reading in (self.readings or {}).items() if not reading.incidental]
         names = list(dict.fromkeys([*candidates(self.readings or {}), *firm]))
         return ", ".join(names[:20]) + (", ..." if names[20:] else "") or "no metric"
 

@@ -15,9 +15,8 @@ from packaging.utils import canonicalize_name
 
 from kapso.deployment.entry import MODEL_SUFFIXES
 from kapso.deployment.solution import Solution
-from kapso.workspace.packages import PACKAGES
 from kapso.workspace.python import Interpreter, project_modules
-from kapso.workspace.requirements import is_plain
+from kapso.workspace.requirements import PACKAGES, is_plain
 from kapso.workspace.snapshot import without_credentials
 
 _SCANNED_BYTES = 2**20

@@ -10,8 +10,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from kapso.errors import InputError
-from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.launch import Launch, Origin, Outcome
+from kapso.journal.records import EvaluatorSpec
 from kapso.runtime.process import ProcessRunner
 from kapso.scoring.evaluator_discovery import SCRIPT_NAMES
 from kapso.user_files import read_user_text
@@ -98,7 +98,7 @@ class Solution:
         from kapso.workspace.virtualenvs import Virtualenvs
 
         environments = Virtualenvs(runner, await inspect(runner, python), say)
-        built = await environments.meeting(declared, self._users_requirements())
+        built = await environments.environment_for(declared, self._users_requirements())
         return built / "bin" / "python" if built else python
 
     def _users_requirements(self) -> tuple[str, ...]:

@@ -3,8 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from kapso.journal.records import BASELINE, Evaluation, Experiment, Note, Result, Submission
-from kapso.journal.references import Consulted, Hint
+from kapso.journal.records import (
+    BASELINE,
+    Answered,
+    Consulted,
+    Evaluation,
+    Experiment,
+    Hint,
+    Note,
+    Pause,
+    Request,
+    Result,
+    Submission,
+)
 from kapso.models.usage import Usage
 
 
@@ -60,3 +71,22 @@ class History:
             self.repeats.setdefault(evaluation.experiment, len(self.evaluations))
         self.evaluations.append(evaluation)
         self.evaluations_of.setdefault(evaluation.experiment, []).append(evaluation)
+
+
+@dataclass
+class Inbox:
+    requests: dict[int, Request] = field(default_factory=dict)
+    open: dict[int, Request] = field(default_factory=dict)
+    pauses: dict[int, Pause] = field(default_factory=dict)
+
+    def add(self, record: Request | Pause | Answered) -> None:
+        match record:
+            case Request():
+                self.requests[record.id] = self.open[record.id] = record
+            case Pause():
+                self.pauses[record.experiment] = record
+            case Answered():
+                del self.open[record.request]
+
+    def open_for(self, experiment: int) -> list[Request]:
+        return [request for request in self.open.values() if request.experiment == experiment]

@@ -4,8 +4,7 @@ from typing import Literal
 
 from pydantic import JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from kapso.journal.evaluator import EvaluatorSpec
-from kapso.journal.records import Verdict
+from kapso.journal.records import EvaluatorSpec, Verdict
 from kapso.record import Record
 
 StopReason = Literal[

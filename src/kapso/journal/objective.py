@@ -8,7 +8,7 @@ from kapso.journal.units import FRACTION, kind_of, tidy
 from kapso.record import Record
 
 Direction = Literal["maximize", "minimize"]
-Operator = Literal["<", "<=", ">", ">="]
+Comparison = Literal["<", "<=", ">", ">="]
 Metrics = Mapping[str, float]
 _UNKNOWN_TARGET = "no target: the goal counts from the baseline, which has no score"
 """The note of a stored campaign whose goal had a relative target and a baseline that failed."""
@@ -18,7 +18,7 @@ _ROUNDING = 1e-6
 
 class Constraint(Record):
     metric: str
-    operator: Operator
+    operator: Comparison
     bound: float
     unit: str = ""
     relative_to: float | None = None
@@ -199,7 +199,7 @@ class Objective(Record):
         return Constraint(metric=self.metric, operator=operator, bound=self.target, unit=self.unit)
 
 
-def operator_for(side: Direction, *, strict: bool = False) -> Operator:
+def operator_for(side: Direction, *, strict: bool = False) -> Comparison:
     """Return the comparison that holds on that side of a bound: `>=` for "maximize"."""
     if side == "maximize":
         return ">" if strict else ">="

@@ -124,3 +124,85 @@ class Note(Record):
 
     experiment: int
     text: str
+
+
+ReferenceKind = Literal["card", "page"]
+
+
+class BankPinned(Record):
+    """The campaign is served from this commit of this bank, also after a resume."""
+
+    path: str
+    head: str
+
+
+class Consulted(Record):
+    experiment: int
+    kind: ReferenceKind
+    id: str
+    title: str
+    how: Literal["shown", "opened", "used"]
+    """shown: offered in the brief. opened: read with a tool. used: the agent says it applied it."""
+
+
+class Hint(Record):
+    """The user's words for the experiments that start from now on."""
+
+    key: str
+    """Tells a hint that is delivered twice from one that is given twice."""
+    text: str
+
+
+class EvaluatorSpec(Record):
+    """Paths are relative to the root of the repository."""
+
+    kind: Literal["callback", "command", "script", "openevolve", "judged"]
+    """`openevolve` is a task in any `layout`, which a runner in `kapso_referee` evaluates."""
+    layout: Literal["openevolve", "shinka", "skydiscover"] | None = None
+    """The name of that runner. Journals before format 3 have none."""
+    command: str | None = None
+    """As a person or an agent would run it from the root."""
+    script: str | None = None
+    """Its main file."""
+    files: tuple[str, ...] = ()
+    """The evaluator's own files, which must not change."""
+    editable: tuple[str, ...] = ()
+    """The files to improve, where the task names them."""
+    starter: str | None = None
+    """A file in the evaluation folder to copy to `editable[0]` as part of the baseline."""
+    plain_stdout: bool = False
+    """The baseline showed that the score is not printed by the evaluator's own Python code."""
+    tolerated: tuple[str, ...] = ()
+    """What the guard saw on the baseline, and therefore does not hold against an experiment."""
+    criteria: tuple[str, ...] = ()
+    """What a model judges, when the goal has no number."""
+    keeps_guard: bool = False
+    """Also where it sets PYTHONPATH. False if the baseline was measured without that."""
+
+
+class Request(Record):
+    id: int
+    experiment: int
+    key: str
+    """What is needed, in a word or two."""
+    hit: str
+    """What the agent ran into."""
+    tried: str
+    fix: str
+    """What the user can do about it."""
+    next_steps: str
+    """What the agent will do then."""
+
+
+class Pause(Record):
+    """An experiment's work so far, from which it goes on."""
+
+    experiment: int
+    commit: str
+    idea: str
+
+
+class Answered(Record):
+    """The user has replied. The note may hold a secret, so it is kept out of the journal."""
+
+    request: int

@@ -1,6 +1,7 @@
 """One SQLite file to which everything that happens is appended."""
 
 import os
+import socket
 import sqlite3
 import time
 from collections import deque
@@ -13,9 +14,8 @@ from typing import TypeVar, cast
 from pydantic import ValidationError
 
 from kapso.errors import InputError
-from kapso.journal.evaluator import EvaluatorSpec
-from kapso.journal.history import History
-from kapso.journal.inbox import Answered, Inbox, Pause, Request
+from kapso.files import locked
+from kapso.journal.history import History, Inbox
 from kapso.journal.launch import (
     AgentChosen,
     Audit,
@@ -27,8 +27,21 @@ from kapso.journal.launch import (
     Tick,
 )
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE, Evaluation, Experiment, Note, Result, Submission
-from kapso.journal.references import BankPinned, Consulted, Hint
+from kapso.journal.records import (
+    BASELINE,
+    Answered,
+    BankPinned,
+    Consulted,
+    Evaluation,
+    EvaluatorSpec,
+    Experiment,
+    Hint,
+    Note,
+    Pause,
+    Request,
+    Result,
+    Submission,
+)
 from kapso.models.usage import Usage
 from kapso.record import Record
 
@@ -286,3 +299,21 @@ def _as_os_error(path: Path) -> Iterator[None]:
 
 def _damaged(path: Path, how: str) -> InputError:
     return InputError(f"{path} is damaged ({how}). Restore it from a backup.")
+
+
+class CampaignBusy(InputError):
+    """Another process holds the campaign."""
+
+
+@contextmanager
+def lock_campaign(path: Path) -> Iterator[None]:
+    """Lock a campaign for this process, and write into the lock who holds it."""
+    holder = (path.exists() and path.read_text()) or "another process"
+    busy = CampaignBusy(
+        f"This campaign is already running, held by {holder}. Wait for it to end, or stop it first."
+    )
+    with locked(path, busy=busy) as file:
+        file.truncate(0)
+        file.write(f"pid {os.getpid()} on {socket.gethostname()}")
+        file.flush()
+        yield

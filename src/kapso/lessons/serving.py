@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from kapso.config import Config
 from kapso.errors import KapsoError
 from kapso.journal.launch import Launch
-from kapso.journal.references import BankPinned
+from kapso.journal.records import BankPinned
 from kapso.journal.store import Journal
 
 if TYPE_CHECKING:

@@ -9,12 +9,10 @@ from typing import Any
 
 from kapso.errors import InputError
 from kapso.formatting import change, title
-from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.history import History
 from kapso.journal.launch import AgentChosen, Launch, Outcome
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE, Evaluation, Result
-from kapso.journal.references import Hint
+from kapso.journal.records import BASELINE, Evaluation, EvaluatorSpec, Hint, Result
 from kapso.journal.status import STATUS_FILE
 from kapso.journal.store import Journal
 from kapso.models.usage import Usage

@@ -14,8 +14,7 @@ from typing import Protocol
 from kapso.campaign.setup.arguments import private_folder
 from kapso.contract.reader import reports_the_score
 from kapso.errors import InputError
-from kapso.journal.evaluator import EvaluatorSpec
-from kapso.journal.records import BASELINE, Experiment
+from kapso.journal.records import BASELINE, EvaluatorSpec, Experiment
 from kapso.record import Record
 from kapso.runtime.commands import named_paths
 from kapso.scoring.callback import IterationEvaluationContext, IterationEvaluator

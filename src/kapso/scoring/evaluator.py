@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kapso.errors import InputError
-from kapso.journal.evaluator import EvaluatorSpec
+from kapso.journal.records import EvaluatorSpec
 from kapso.runtime.process import Exit
 from kapso.scoring.callback import IterationEvaluator, call_back
 from kapso.scoring.evaluator_discovery import find_evaluator
@@ -133,4 +133,4 @@ def _failure(who: str, ended: Exit) -> str | None:
 
 
 def has_a_metric(output: EvaluationOutcome) -> bool:
-    return any(not reading.casual for reading in read_report(output.report).values())
+    return any(not reading.incidental for reading in read_report(output.report).values())

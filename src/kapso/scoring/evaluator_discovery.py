@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 from pathspec import GitIgnoreSpec
 
 from kapso.errors import InputError
-from kapso.journal.evaluator import EvaluatorSpec
+from kapso.journal.records import EvaluatorSpec
 from kapso.scoring.peer_tasks import PeerTasks
-from kapso.scoring.syntax import imports_of as imports_of
+from kapso.scoring.static_analysis import imports_of
 from kapso.workspace.layout import EVALUATION_DIR
 
 SCRIPT_NAMES = ("evaluate.py", "evaluate.sh", "evaluator.py")

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from kapso.journal.evaluator import EvaluatorSpec
+from kapso.journal.records import EvaluatorSpec
 from kapso.runtime.process import Exit, ForkServer
-from kapso.scoring.evaluator_discovery import imports_of
 from kapso.scoring.job import Job
 from kapso.scoring.long_output import run_and_read
+from kapso.scoring.static_analysis import imports_of
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR
 
 # The first entry of PYTHONPATH holds kapso_referee. The guard puts the others back.

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from kapso.errors import AgentFailed
-from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.objective import Objective
+from kapso.journal.records import EvaluatorSpec
 from kapso.scoring.evaluator import Job
 from kapso.scoring.request import EvaluationOutcome
 from kapso.text import clip, json_object, macros, one_line

@@ -18,10 +18,10 @@ from kapso.runtime.process import Exit
 from kapso.scoring.readings import (
     BLOCK_CHARACTERS,
     LongReport,
-    Reading,
-    TooLong,
+    MetricReading,
+    OutputTooLong,
     blocks,
-    firmness,
+    precedence,
     read_block,
     with_marked_score,
     without_codes,
@@ -42,11 +42,11 @@ NameDigits = Callable[[bytes], object]
 """Picks those digits of a line that are part of a name, such as the 5 of `top5: 0.9`."""
 
 
-class Command(Protocol):
+class RunCommand(Protocol):
     def __call__(self, *, copy_stdout: IO[bytes]) -> Awaitable[Exit]: ...
 
 
-async def run_and_read(command: Command, redact: Redact) -> Exit:
+async def run_and_read(command: RunCommand, redact: Redact) -> Exit:
     """Run the command. If it prints much, its `stdout` is a `LongReport` with all the readings.
 
     The output is read only after the command has ended, so that reading does not slow it down.
@@ -59,22 +59,22 @@ async def run_and_read(command: Command, redact: Redact) -> Exit:
         file.seek(0)
         try:
             readings = await asyncio.to_thread(read_file, file, redact)
-        except TooLong as error:
+        except OutputTooLong as error:
             why = f"{error}, which is too much to read. Print details to standard error"
             return ended if ended.status else replace(ended, status=1, overrun=why)
     return replace(ended, stdout=LongReport.of(ended.stdout, readings))
 
 
-def read_file(file: IO[bytes], redact: Redact) -> dict[str, Reading]:
-    """Return what `read_report` finds in the file's redacted text, or raise `TooLong`."""
-    reader = _Reader(redact)
+def read_file(file: IO[bytes], redact: Redact) -> dict[str, MetricReading]:
+    """Return what `read_report` finds in the file's redacted text, or raise `OutputTooLong`."""
+    reader = _LogReader(redact)
     reader.read(blocks(chain.from_iterable(_lines(file))))
     return with_marked_score({name: reading for name, (_, reading) in reader.best.items()})
 
 
-class _Reader:
+class _LogReader:
     def __init__(self, redact: Redact) -> None:
-        self.best: dict[str, tuple[tuple[int, int], Reading]] = {}
+        self.best: dict[str, tuple[tuple[int, int], MetricReading]] = {}
         """For each name, the firmest and then latest reading, after that rank."""
         self._redact = redact
 
@@ -104,11 +104,11 @@ class _Reader:
     def _parse(self, pending: dict[object, tuple[int, str]]) -> None:
         for number, block in pending.values():
             for name, reading in self._readings(block):
-                rank, earlier = (firmness(reading), number), self.best.get(name)
+                rank, earlier = (precedence(reading), number), self.best.get(name)
                 if earlier is None or rank >= earlier[0]:
                     self.best[name] = rank, reading
                 if len(self.best) > MAX_NAMES:
-                    raise TooLong(f"it printed numbers under more than {MAX_NAMES:,} names")
+                    raise OutputTooLong(f"it printed numbers under more than {MAX_NAMES:,} names")
 
     def _name_digits(self, raw: bytes) -> NameDigits:
         """Find them by trial: with other digits in their place, the line has other names."""
@@ -129,7 +129,7 @@ class _Reader:
     def _names(self, raw: bytes) -> list[str]:
         return [name for name, _ in self._readings(raw.decode())]
 
-    def _readings(self, block: str) -> Iterator[tuple[str, Reading]]:
+    def _readings(self, block: str) -> Iterator[tuple[str, MetricReading]]:
         return read_block(self._redact(block))
 
 
@@ -151,5 +151,5 @@ def _lines(file: IO[bytes]) -> Iterator[list[str]]:
 def _shortened(line: str) -> str:
     """Drop the middle of a very long line, such as a row of dots, if no metric can be there."""
     if "{" in line or any(sign in line[_LINE_ENDS_KEPT // 2 :] for sign in (":", "=", "->")):
-        raise TooLong
+        raise OutputTooLong
     return line[:_LINE_ENDS_KEPT] + line[-_LINE_ENDS_KEPT:]

@@ -16,7 +16,7 @@ from kapso.scoring.metric_names import (
     stem,
     usual_direction,
 )
-from kapso.scoring.readings import SCORE, Reading, plain, read_report
+from kapso.scoring.readings import SCORE, MetricReading, plain, read_report
 from kapso.scoring.request import EvaluationOutcome
 
 UNCHANGED = "unchanged_"
@@ -51,12 +51,12 @@ def measure(objective: Objective, output: EvaluationOutcome) -> Measurement:
     )
 
 
-def unit_of(name: str, reading: Reading) -> str:
+def unit_of(name: str, reading: MetricReading) -> str:
     """The unit in which a metric is kept: as printed, except that `93%` is 0.93."""
     return FRACTION if reading.unit == "%" else reading.unit or unit_in_name(name)
 
 
-def value_of(name: str, reading: Reading, unit: str = "") -> float:
+def value_of(name: str, reading: MetricReading, unit: str = "") -> float:
     """The reading in that unit, or else in its own."""
     printed = reading.unit or unit_in_name(name)
     if not printed and unit == FRACTION and SHARES.intersection(stem(name)) and reading.value > 1:
@@ -64,9 +64,9 @@ def value_of(name: str, reading: Reading, unit: str = "") -> float:
     return convert(reading.value, printed, unit or unit_of(name, reading))
 
 
-def not_reported(metric: str, readings: Mapping[str, Reading]) -> str:
+def not_reported(metric: str, readings: Mapping[str, MetricReading]) -> str:
     """Says what the evaluator does report, and how it should print the metric."""
-    names = [name for name, reading in readings.items() if not reading.casual]
+    names = [name for name, reading in readings.items() if not reading.incidental]
     reported = ", ".join(names[:20]) + (", ..." if names[20:] else "") or "no metric"
     return (
         f"no {metric} in the evaluator's output, which reports {reported}. Print a line such as "
@@ -76,7 +76,7 @@ def not_reported(metric: str, readings: Mapping[str, Reading]) -> str:
 
 
 def score_name(
-    objective: Objective, readings: Mapping[str, Reading], primary: str | None
+    objective: Objective, readings: Mapping[str, MetricReading], primary: str | None
 ) -> str | None:
     """Return the printed name of the objective's metric, or None if the run did not report it."""
     if name := _printed(objective, objective.metric, readings):
@@ -93,7 +93,9 @@ def score_name(
     return names[0] if is_bare or (agrees and SCORE in (names[0], objective.metric)) else None
 
 
-def reported_values(readings: Mapping[str, Reading], score: str | None) -> dict[str, float | None]:
+def reported_values(
+    readings: Mapping[str, MetricReading], score: str | None
+) -> dict[str, float | None]:
     """Return what a run reported beside its score, for comparing it with a run of broken code.
 
     A time or a size differs in each run, so only its presence counts.
@@ -103,18 +105,20 @@ def reported_values(readings: Mapping[str, Reading], score: str | None) -> dict[
         if is_cost(name, reading.unit) or not math.isfinite(reading.value)
         else reading.value
         for name, reading in readings.items()
-        if name != score and (reading.boolean or not (reading.casual or reading.unnamed))
+        if name != score and (reading.boolean or not (reading.incidental or reading.unnamed))
     }
 
 
-def _printed(objective: Objective, wanted: str, readings: Mapping[str, Reading]) -> str | None:
+def _printed(
+    objective: Objective, wanted: str, readings: Mapping[str, MetricReading]
+) -> str | None:
     if (name := same_name(wanted, readings)) or objective.exact_names:
         return name
     names = matching_names(wanted, readings)
     return names[0] if len(names) == 1 else None
 
 
-def negative_verdict(readings: Mapping[str, Reading], *in_contract: str | None) -> str | None:
+def negative_verdict(readings: Mapping[str, MetricReading], *in_contract: str | None) -> str | None:
     """Return why the evaluator itself rejects the code, as with `correct: false`, or None."""
     for name, reading in readings.items():
         if reading.rejects and name not in in_contract:
@@ -122,7 +126,7 @@ def negative_verdict(readings: Mapping[str, Reading], *in_contract: str | None) 
     return None
 
 
-def _verdict_under(objective: Objective, readings: Mapping[str, Reading]) -> str | None:
+def _verdict_under(objective: Objective, readings: Mapping[str, MetricReading]) -> str | None:
     if not objective.source:  # The campaign's earlier runs were scored without regard to verdicts.
         return None
     in_contract = (rule.metric for rule in objective.constraints)
@@ -130,7 +134,7 @@ def _verdict_under(objective: Objective, readings: Mapping[str, Reading]) -> str
 
 
 def _like_broken_code(
-    objective: Objective, name: str | None, readings: Mapping[str, Reading]
+    objective: Objective, name: str | None, readings: Mapping[str, MetricReading]
 ) -> str | None:
     if name and objective.failure_signs:
         score = value_of(name, readings[name], objective.unit)
@@ -141,7 +145,7 @@ def _like_broken_code(
 
 
 def _unreadable(
-    objective: Objective, name: str | None, readings: Mapping[str, Reading]
+    objective: Objective, name: str | None, readings: Mapping[str, MetricReading]
 ) -> str | None:
     if name is None:
         return not_reported(objective.metric, readings)
@@ -154,8 +158,8 @@ def _unreadable(
     return None if abs(readings[name].value) < 1e150 else f"the score is not finite ({name})"
 
 
-def _other_metrics(objective: Objective, readings: Mapping[str, Reading]) -> dict[str, float]:
-    names = [name for name, reading in readings.items() if not reading.casual]
+def _other_metrics(objective: Objective, readings: Mapping[str, MetricReading]) -> dict[str, float]:
+    names = [name for name, reading in readings.items() if not reading.incidental]
     names = [name for name in names[:-_MAX_METRICS] if name.startswith(UNCHANGED)] + names[
         -_MAX_METRICS:
     ]

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from kapso.journal.objective import Direction
 from kapso.journal.units import kind_of, unit_in_name, unit_named, words
-from kapso.scoring.readings import SCORE, Reading
+from kapso.scoring.readings import SCORE, MetricReading
 
 
 def vocabulary(text: str) -> frozenset[str]:
@@ -77,7 +77,7 @@ def meaning(name: str, unit: str = "") -> frozenset[str]:
     return frozenset(found | {implied} if implied else found)
 
 
-def same_name(wanted: str, readings: Mapping[str, Reading]) -> str | None:
+def same_name(wanted: str, readings: Mapping[str, MetricReading]) -> str | None:
     """Return the one printed name that differs from `wanted` in spelling or unit at most."""
     if wanted in readings:
         return wanted
@@ -85,7 +85,7 @@ def same_name(wanted: str, readings: Mapping[str, Reading]) -> str | None:
     return same[0] if len(same) == 1 else None
 
 
-def matching_names(wanted: str, readings: Mapping[str, Reading]) -> list[str]:
+def matching_names(wanted: str, readings: Mapping[str, MetricReading]) -> list[str]:
     """Return the printed names that `wanted` may mean. More than one is a question for the user."""
     core = meaning(wanted)
     extra = {
@@ -105,12 +105,14 @@ def matching_names(wanted: str, readings: Mapping[str, Reading]) -> list[str]:
     return list(extra)
 
 
-def candidates(readings: Mapping[str, Reading]) -> list[str]:
+def candidates(readings: Mapping[str, MetricReading]) -> list[str]:
     """Return the printed names that could be a score: not counters, spreads or reference values."""
     return [
         name
         for name, reading in readings.items()
-        if not (reading.casual or _is_bookkeeping(name) or _ABOUT_ANOTHER.intersection(stem(name)))
+        if not (
+            reading.incidental or _is_bookkeeping(name) or _ABOUT_ANOTHER.intersection(stem(name))
+        )
     ]
 
 

@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, NoReturn
 
 from kapso.errors import InputError
-from kapso.journal.evaluator import EvaluatorSpec
-from kapso.scoring.syntax import imports_of, parse, strings_of
+from kapso.journal.records import EvaluatorSpec
+from kapso.scoring.static_analysis import imports_of, parse, strings_of
 from kapso.workspace.layout import EVALUATION_DIR
 from kapso_referee.skydiscover import CONTAINER_FOLDER
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from kapso.campaign.context import CampaignContext
-from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.launch import Launch
 from kapso.journal.objective import Objective
+from kapso.journal.records import EvaluatorSpec
 from kapso.workspace.edit_rules import EditRules
 from kapso.workspace.layout import EVALUATION_DIR
 

@@ -66,7 +66,7 @@ _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9}
 
 
 @dataclass(frozen=True)
-class Reading:
+class MetricReading:
     value: float
     """NaN when there is a `problem`."""
     unit: str = ""
@@ -74,7 +74,7 @@ class Reading:
     problem: str = ""
     whole: float | None = None
     """The 50 of `45/50`."""
-    casual: bool = False
+    incidental: bool = False
     """It hardly looks like a metric, so it counts only when it is asked for by name."""
     unnamed: bool = False
     """A number alone on its line."""
@@ -90,16 +90,16 @@ class LongReport(str):
     Text made from it is an ordinary string again, so give `read_report` the report itself.
     """
 
-    readings: dict[str, Reading]
+    readings: dict[str, MetricReading]
 
     @classmethod
-    def of(cls, excerpt: str, readings: dict[str, Reading]) -> Self:
+    def of(cls, excerpt: str, readings: dict[str, MetricReading]) -> Self:
         report = cls(excerpt)
         report.readings = readings
         return report
 
 
-class TooLong(Exception):
+class OutputTooLong(Exception):
     """An output cannot be read in bounded memory."""
 
     def __init__(self, why: str = "") -> None:
@@ -112,29 +112,29 @@ def plain(text: str) -> str:
     return _CONTROLS.sub("", "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
 
 
-def read_report(report: str) -> dict[str, Reading]:
+def read_report(report: str) -> dict[str, MetricReading]:
     """The last value printed under each name."""
     if isinstance(report, LongReport):
         return dict(report.readings)
-    readings: dict[str, Reading] = {}
+    readings: dict[str, MetricReading] = {}
     for block in blocks(without_codes(report).splitlines(), math.inf):
         for name, reading in read_block(block):
             earlier = readings.get(name)
-            if earlier is None or firmness(reading) >= firmness(earlier):
+            if earlier is None or precedence(reading) >= precedence(earlier):
                 readings[name] = reading
     return with_marked_score(readings)
 
 
-def with_marked_score(readings: dict[str, Reading]) -> dict[str, Reading]:
+def with_marked_score(readings: dict[str, MetricReading]) -> dict[str, MetricReading]:
     """Let a value printed as `__score__` take the place of `score`."""
     if marked := readings.pop("__score__", None):
         readings[SCORE] = marked
     return readings
 
 
-def firmness(reading: Reading) -> int:
+def precedence(reading: MetricReading) -> int:
     """How much it looks like a metric. A later reading replaces only one that is no firmer."""
-    return 3 if reading.rejects else 0 if reading.unnamed else 1 if reading.casual else 2
+    return 3 if reading.rejects else 0 if reading.unnamed else 1 if reading.incidental else 2
 
 
 def without_codes(text: str) -> str:
@@ -142,7 +142,7 @@ def without_codes(text: str) -> str:
     return _CONTROLS.sub("", _ESCAPES.sub("", text))
 
 
-def read_block(block: str) -> Iterator[tuple[str, Reading]]:
+def read_block(block: str) -> Iterator[tuple[str, MetricReading]]:
     """Yield each name and its reading in one of the texts that `blocks` yields."""
     for name, reading in _named_values(block):
         is_false = reading.boolean and not reading.value
@@ -154,7 +154,7 @@ def is_verdict(name: str) -> bool:
     return bool(_VERDICT.fullmatch(name.lower()))
 
 
-def _named_values(block: str) -> Iterator[tuple[str, Reading]]:
+def _named_values(block: str) -> Iterator[tuple[str, MetricReading]]:
     start, end = block.find("{"), block.rfind("}") + 1
     try:
         document = json.loads(block[start:end], parse_int=float) if 0 <= start < end else None
@@ -176,7 +176,7 @@ def blocks(lines: Iterable[str], limit: float = BLOCK_CHARACTERS) -> Iterator[st
         if block and (line[:1] in ' \t"}'):
             block.append(line)
             if (size := size + len(line) + 1) > limit:
-                raise TooLong
+                raise OutputTooLong
             if line[:1] != "}":
                 continue
             line = ""
@@ -190,22 +190,25 @@ def blocks(lines: Iterable[str], limit: float = BLOCK_CHARACTERS) -> Iterator[st
     yield "\n".join(block)
 
 
-def _read_json(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, Reading]]:
+def _read_json(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, MetricReading]]:
     name = ".".join(path[1:] if path[:1] == ("metrics",) and path[1:] else path)
     if isinstance(value, dict) and len(path) < 4:
         for key, inner in value.items():
             yield from _read_json(inner, (*path, key[:200]))
     elif isinstance(value, bool | float):
-        yield name, Reading(float(value), casual=(flag := isinstance(value, bool)), boolean=flag)
+        yield (
+            name,
+            MetricReading(float(value), incidental=(flag := isinstance(value, bool)), boolean=flag),
+        )
     elif value is None and path:
-        yield name, Reading(math.nan)
+        yield name, MetricReading(math.nan)
     elif isinstance(value, str) and (reading := _reading(_VALUE.fullmatch(value))):
         yield name, reading
 
 
-def _read_line(line: str) -> Iterator[tuple[str, Reading]]:
+def _read_line(line: str) -> Iterator[tuple[str, MetricReading]]:
     if (reading := _reading(match := _VALUE.fullmatch(line))) and _is_whole_line(match, reading):
-        yield SCORE, Reading(reading.value, reading.unit, reading.problem, unnamed=True)
+        yield SCORE, MetricReading(reading.value, reading.unit, reading.problem, unnamed=True)
         return
     start = 0
     for separator in _SEPARATOR.finditer(line):
@@ -220,10 +223,10 @@ def _read_line(line: str) -> Iterator[tuple[str, Reading]]:
     if start == 0 and (spaced := _SPACED.match(line)):
         match = _VALUE.fullmatch(line.rstrip(" |."), spaced.end())
         if (reading := _reading(match)) and (name := _label(spaced[1])):
-            yield name, Reading(reading.value, reading.unit, reading.problem, casual=True)
+            yield name, MetricReading(reading.value, reading.unit, reading.problem, incidental=True)
 
 
-def _is_whole_line(match: re.Match[str] | None, reading: Reading) -> bool:
+def _is_whole_line(match: re.Match[str] | None, reading: MetricReading) -> bool:
     """`0.75` and `12 ms` are scores, while `3 passed`, `5/10` and `None` are chatter."""
     if match is None or match["whole"] or match["clock"] or match["label"]:
         return False
@@ -244,27 +247,31 @@ def _label(text: str) -> str:
     return "_".join(reversed(parts))
 
 
-def _reading(match: re.Match[str] | None) -> Reading | None:
+def _reading(match: re.Match[str] | None) -> MetricReading | None:
     if match is None:
         return None
     if word := match["word"]:
         truth = {"true": 1.0, "false": 0.0}.get(word.lower().removeprefix("np.").rstrip("_"))
-        return Reading(math.nan) if truth is None else Reading(truth, casual=True, boolean=True)
+        return (
+            MetricReading(math.nan)
+            if truth is None
+            else MetricReading(truth, incidental=True, boolean=True)
+        )
     if clock := match["clock"]:
         parts = reversed(re.findall(r"[\d.]+", clock + " 0" * clock.endswith(("m", "min"))))
-        return Reading(tidy(sum(float(part) * 60**i for i, part in enumerate(parts))), "s")
+        return MetricReading(tidy(sum(float(part) * 60**i for i, part in enumerate(parts))), "s")
     unit = "" if match["label"] and match["gap"] else match["unit"]
     if not match["gap"] and unit not in ("", "x", "X") and not unit_named(unit):
         return None  # A hash or an ordinal.
     try:
         value = _number(match["number"])
     except ValueError as problem:
-        return Reading(math.nan, problem=str(problem), casual="," not in match["number"])
+        return MetricReading(math.nan, problem=str(problem), incidental="," not in match["number"])
     if whole := float(match["whole"] or 0):
-        return Reading(value / whole, FRACTION, whole=whole)
+        return MetricReading(value / whole, FRACTION, whole=whole)
     if times := match["times"]:
         value = tidy(value * _MULTIPLES[times])
-    return Reading(value, "bytes" if unit == "B" else unit_named(unit))
+    return MetricReading(value, "bytes" if unit == "B" else unit_named(unit))
 
 
 def _number(text: str) -> float:

@@ -10,14 +10,20 @@ from pygit2.enums import FileMode
 from kapso.budget import Budget
 from kapso.campaign.context import CampaignContext
 from kapso.errors import IterationEvaluationError, OutOfBudget
-from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.launch import Origin
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE, Evaluation, Experiment, Measurement, Purpose, Result
+from kapso.journal.records import (
+    BASELINE,
+    Evaluation,
+    EvaluatorSpec,
+    Experiment,
+    Measurement,
+    Purpose,
+    Result,
+)
 from kapso.models.usage import Usage
 from kapso.scoring.backend import EvaluationBackend, EvaluationRequest, Finding
-from kapso.scoring.breakage import Breakage
-from kapso.scoring.broken_code import MAX_ROUNDS, BlindEvaluator, BrokenCodeTest
+from kapso.scoring.broken_code import MAX_ROUNDS, BlindEvaluator, BrokenCodeTest, CodeBreaker
 from kapso.scoring.evaluator_discovery import is_source
 from kapso.scoring.measurement import held, measure
 from kapso.scoring.permissions import edit_rules, file_globs
@@ -116,7 +122,7 @@ class EvaluationService:
         is_slow = working.output.seconds > self._context.config.evaluation.slow_seconds
         signs = await test.signs(
             files,
-            Breakage(files, lambda path: workspace.read(entries[path]), source),
+            CodeBreaker(files, lambda path: workspace.read(entries[path]), source),
             rounds=1 if is_slow and "except" not in source else MAX_ROUNDS,
             may_be_broken=may_be_broken,
         )

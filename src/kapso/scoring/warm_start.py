@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from kapso.journal.evaluator import EvaluatorSpec
+from kapso.journal.records import EvaluatorSpec
 from kapso.runtime.process import CannotStart, Exit, ForkServer
 from kapso.scoring.guard import CHANGED, Guard, Notes, NotesFile
-from kapso.scoring.import_analysis import Habit, Sources
 from kapso.scoring.job import Job
 from kapso.scoring.long_output import run_and_read
+from kapso.scoring.static_analysis import ImportScan, WarmStartHazard
 
 # Libraries read these from the working folder as they are imported.
 _SETTINGS_FILE = re.compile(r"\.(?!git)[^/]*|[^/.]*rc|[^/]*\.(?:dist|egg)-info/.*")
@@ -69,7 +69,7 @@ class WarmStarts:
             return None
         sources = self._sources(job)
         has_settings = any(map(_SETTINGS_FILE.fullmatch, job.changed))
-        if has_settings or Habit.INSPECTS_ITS_PROCESS in sources.habits:
+        if has_settings or WarmStartHazard.INSPECTS_ITS_PROCESS in sources.hazards:
             return None
         env = self._guard.environment(spec, job)
         changed = {CHANGED: env.pop(CHANGED)}
@@ -94,11 +94,11 @@ class WarmStarts:
             self._put_back(place, interpreter)
         return ended, interpreter.notes
 
-    def _sources(self, job: Job) -> Sources:
+    def _sources(self, job: Job) -> ImportScan:
         root = str(job.shell.worktree)
         files = [*self._files, *(name for name in job.changed if name.endswith(".py"))]
         _, *folders = job.shell.env.get("PYTHONPATH", "").split(os.pathsep)
-        return Sources((os.path.join(root, file) for file in files), [root, *folders])
+        return ImportScan((os.path.join(root, file) for file in files), [root, *folders])
 
     async def _suitable(
         self,
@@ -106,7 +106,7 @@ class WarmStarts:
         job: Job,
         spec: EvaluatorSpec,
         env: dict[str, str],
-        sources: Sources,
+        sources: ImportScan,
     ) -> _Interpreter | None:
         """One that holds nothing which this code does not import, and each package that it does."""
         wanted, surroundings = self._libraries(job, spec, sources), _surroundings(job, env)
@@ -125,15 +125,17 @@ class WarmStarts:
         # Starting it has shown more of what its libraries do, so it is judged again.
         return started and await self._suitable(started, job, spec, env, sources)
 
-    def _is_shadowed(self, libraries: tuple[str, ...], sources: Sources) -> bool:
+    def _is_shadowed(self, libraries: tuple[str, ...], sources: ImportScan) -> bool:
         return not self._lookups.get(libraries, frozenset()).isdisjoint(sources.own_modules)
 
-    def _libraries(self, job: Job, spec: EvaluatorSpec, sources: Sources) -> tuple[str, ...]:
+    def _libraries(self, job: Job, spec: EvaluatorSpec, sources: ImportScan) -> tuple[str, ...]:
         """What this code imports, and could not tell from having been imported beforehand."""
-        names, habits = sources.imports, sources.habits
+        names, hazards = sources.imports, sources.hazards
         first: tuple[str, ...] = _NEEDED_FOR_OPENEVOLVE if spec.kind == "openevolve" else ()
-        is_disturbed = Habit.SEEDS_RANDOM in habits and not self._drawing.isdisjoint(names)
-        if is_disturbed or Habit.PREPARES_IMPORTS in habits:
+        is_disturbed = WarmStartHazard.SEEDS_RANDOM in hazards and not self._drawing.isdisjoint(
+            names
+        )
+        if is_disturbed or WarmStartHazard.PREPARES_IMPORTS in hazards:
             main = spec.script if first else None if " -m " in str(spec.command) else self._main
             names = sources.leading_imports(f"{job.shell.worktree}/{main}") if main else set()
         elif "kapso_referee" in names:

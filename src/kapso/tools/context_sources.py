@@ -9,7 +9,7 @@ from kapso.campaign.sources import Ask, ContextSources
 from kapso.config import Config
 from kapso.errors import KapsoError
 from kapso.journal.launch import Launch
-from kapso.journal.references import BankPinned, ReferenceKind
+from kapso.journal.records import BankPinned, ReferenceKind
 from kapso.journal.store import Journal
 
 

@@ -47,7 +47,7 @@ class Artifacts:
         files = (file for file in store.rglob("*") if file.is_symlink() or file.is_file())
         return [file.relative_to(store).as_posix() for file in files]
 
-    def take_back(self) -> None:
+    def undo_delivery(self) -> None:
         """Undo an earlier delivery, so that its files do not pass for a later winner's."""
         if not self._manifest.exists():
             return

@@ -17,11 +17,11 @@ from kapso.runtime.process import ProcessRunner
 from kapso.runtime.redaction import engine_secrets
 from kapso.runtime.sandbox import Sandbox, Shell
 from kapso.workspace import requirements
-from kapso.workspace.inputs import Inputs
+from kapso.workspace.inputs import InputWatcher
 from kapso.workspace.layout import RUNS_FOLDER, STATE_DIR
-from kapso.workspace.packages import PACKAGES
 from kapso.workspace.python import Interpreter
 from kapso.workspace.repository import Changes, ExperimentWorkspace, link_entry
+from kapso.workspace.requirements import PACKAGES
 from kapso.workspace.session import ExperimentSession, remove_tree
 from kapso.workspace.snapshot import is_url
 from kapso.workspace.virtualenvs import Virtualenvs
@@ -66,7 +66,7 @@ class ExecutionEnvironment:
         self._declared = lru_cache(maxsize=16)(self._requirements)
         self._idle: dict[str, list[tuple[ExperimentSession, bool]]] = {}
         self._made = 0
-        self.inputs = Inputs(input_roots(launch, origin), workspace.root / INPUTS_FILE)
+        self.inputs = InputWatcher(input_roots(launch, origin), workspace.root / INPUTS_FILE)
         self.clear_worktrees()
 
     @property
@@ -107,7 +107,7 @@ class ExecutionEnvironment:
         """
         declared = self._declared(session.commit)
         trusted = () if self.origin.starter else self._declared(self.origin.commit)
-        built = await self._environments.meeting(declared, trusted)
+        built = await self._environments.environment_for(declared, trusted)
         return self._shell(session, built, gpus)
 
     async def agent_shell(self, session: ExperimentSession, worker: int = 0) -> Shell:

@@ -39,7 +39,7 @@ class DataChanged(OutOfBudget):
     """
 
 
-class Stamp(NamedTuple):
+class FileStat(NamedTuple):
     """What `stat` says. No program can set `ctime_ns`, so every write changes the stamp."""
 
     size: int
@@ -48,16 +48,16 @@ class Stamp(NamedTuple):
     inode: int
 
 
-class Scan(NamedTuple):
+class InputScan(NamedTuple):
     """Stamps by name: the root's name, then the path below that root."""
 
-    files: dict[str, Stamp]
-    folders: dict[str, Stamp]
+    files: dict[str, FileStat]
+    folders: dict[str, FileStat]
     aliases: dict[str, str]
     """Each further name of a folder, such as a link `latest`, and the name it is listed under."""
 
 
-class Inputs:
+class InputWatcher:
     """Compares the files below `roots` with a record of their content.
 
     The record knows each root by its name, which has no slash, so a root may move. A file is read
@@ -70,11 +70,11 @@ class Inputs:
         self._roots, self._file = roots, file
         self._unwatched: set[str] = set()
         self._digests: dict[str, str] = {}
-        self._verified: dict[str, Stamp] = {}
+        self._verified: dict[str, FileStat] = {}
         """The stamp that each file had when it was last found to match its digest."""
         self._aliases: dict[str, str] = {}
         self._interrupted: list[int] = []
-        self._latest, self._fresh_until = Scan({}, {}, {}), 0.0
+        self._latest, self._fresh_until = InputScan({}, {}, {}), 0.0
         self._lock = threading.Lock()
 
     def load(self, file: Path) -> Self:
@@ -85,7 +85,7 @@ class Inputs:
             if version == FORMAT_VERSION:
                 self._unwatched, self._aliases = set(stored["unwatched"]), stored["aliases"]
                 self._digests, self._interrupted = stored["digests"], stored["interrupted"]
-                self._verified = {name: Stamp(*at) for name, at in stored["verified"].items()}
+                self._verified = {name: FileStat(*at) for name, at in stored["verified"].items()}
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{file} is damaged. Restore it from a backup.") from None
         if version != FORMAT_VERSION:
@@ -97,10 +97,10 @@ class Inputs:
         self._unwatched = set(map(str, unwatched))
         await asyncio.to_thread(self._record)
 
-    async def check(self) -> Scan:
+    async def check(self) -> InputScan:
         """Raise `DataChanged` unless the files have the recorded content. Return their stamps."""
         began = time.monotonic()
-        scan = await asyncio.to_thread(self._compare) if self._roots else Scan({}, {}, {})
+        scan = await asyncio.to_thread(self._compare) if self._roots else InputScan({}, {}, {})
         if self.change:
             raise DataChanged(self.change)
         ended = time.monotonic()
@@ -160,7 +160,7 @@ class Inputs:
                 self._digests[name] = self._digest(name, stamp, whole=total <= HASHED_BYTES)
         self._save()
 
-    def _compare(self) -> Scan:
+    def _compare(self) -> InputScan:
         with self._lock:
             scan = self._scan()
             for name in scan.files.keys() - self._digests.keys():
@@ -179,7 +179,7 @@ class Inputs:
                 self._save()
             return scan
 
-    def _differences(self, scan: Scan) -> Iterator[str]:
+    def _differences(self, scan: InputScan) -> Iterator[str]:
         """Describe each difference from the record, those that need no reading first."""
         files = scan.files
         for name in sorted(self._digests.keys() ^ files.keys()):
@@ -201,7 +201,7 @@ class Inputs:
             else:
                 yield f"{self._shown(name)} has other content"
 
-    def _digest(self, name: str, stamp: Stamp, *, whole: bool) -> str:
+    def _digest(self, name: str, stamp: FileStat, *, whole: bool) -> str:
         # A second write within the same tick of the clock would leave the stamp as it is.
         if abs(time.time_ns() - stamp.ctime_ns) > _CLOCK_TICK_NS:
             self._verified[name] = stamp
@@ -218,9 +218,9 @@ class Inputs:
         content = f"{stamp.size} {hashlib.sha256(sample).hexdigest()}"
         return f"{_SAMPLED}{content}@{seconds}.{nanoseconds:09}"
 
-    def _scan(self) -> Scan:
+    def _scan(self) -> InputScan:
         """Links are followed, as an evaluation would follow them, and each folder is read once."""
-        scan, seen = Scan({}, {}, {}), dict[tuple[int, int], str]()
+        scan, seen = InputScan({}, {}, {}), dict[tuple[int, int], str]()
         pending = [(name, str(root)) for name, root in self._roots.items()]
         for name, path in pending:
             if path in self._unwatched:
@@ -229,7 +229,7 @@ class Inputs:
                 found = os.stat(path)
             except OSError:  # It is gone, or is a link that leads nowhere.
                 continue
-            stamp = Stamp(found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+            stamp = FileStat(found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
             if stat.S_ISREG(found.st_mode):
                 scan.files[name] = stamp
             elif stat.S_ISDIR(found.st_mode) and (found.st_dev, found.st_ino) in seen:

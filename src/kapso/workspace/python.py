@@ -15,7 +15,7 @@ from kapso.record import Record
 from kapso.runtime.process import ProcessRunner
 
 
-class Description(Record):
+class InterpreterInfo(Record):
     version: str
     prefix: str
     path: list[str]
@@ -27,7 +27,7 @@ class Description(Record):
 @dataclass(frozen=True)
 class Interpreter:
     executable: Path
-    description: Description
+    description: InterpreterInfo
     library: Path
     """Holds `kapso_referee`, which evaluators import whether or not Kapso is installed there."""
 
@@ -51,7 +51,7 @@ class Interpreter:
                 f"{executable} does not work: {done.stderr.strip()}\n"
                 "Activate an environment with Python 3.8 or later."
             )
-        return cls(executable, Description(**json.loads(done.stdout.splitlines()[-1])), library)
+        return cls(executable, InterpreterInfo(**json.loads(done.stdout.splitlines()[-1])), library)
 
     @property
     def installed(self) -> dict[str, str]:

@@ -27,7 +27,9 @@ class Virtualenvs:
         self._known: dict[tuple[str, ...], Path | None] = {}
         self._building = asyncio.Lock()
 
-    async def meeting(self, declared: tuple[str, ...], trusted: tuple[str, ...]) -> Path | None:
+    async def environment_for(
+        self, declared: tuple[str, ...], trusted: tuple[str, ...]
+    ) -> Path | None:
         """An environment that meets `declared`, or None if the user's does.
 
         Lines beyond `trusted` come from an agent. They must not make this unconfined process run

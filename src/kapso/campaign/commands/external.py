@@ -20,9 +20,8 @@ from kapso.campaign.setup.opening import Caller, open_campaign, readable_failure
 from kapso.campaign.sources import OpenSources
 from kapso.errors import InputError, OutOfBudget
 from kapso.journal.launch import AgentChosen, Launch, Outcome
-from kapso.journal.lock import CampaignBusy
 from kapso.journal.records import Experiment
-from kapso.journal.store import Journal
+from kapso.journal.store import CampaignBusy, Journal
 from kapso.status.console import Console
 from kapso.workspace.session import ExperimentSession, remove_tree
 from kapso.workspace.stored import existing, reading

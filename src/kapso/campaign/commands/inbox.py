@@ -5,8 +5,8 @@ import os
 from kapso.campaign.replies import Replies
 from kapso.campaign.setup.folder import claim
 from kapso.errors import InputError
-from kapso.journal.inbox import Answered, Request
 from kapso.journal.launch import Launch
+from kapso.journal.records import Answered, Request
 from kapso.text import is_text
 from kapso.workspace.stored import existing, reading
 

@@ -11,7 +11,7 @@ from kapso.config import load_config
 from kapso.errors import InputError
 from kapso.files import write_atomically
 from kapso.journal.launch import AgentChosen, Launch, Outcome
-from kapso.journal.references import Hint
+from kapso.journal.records import Hint
 from kapso.journal.store import Journal
 from kapso.workspace.layout import STATE_DIR
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 
-from kapso.journal.evaluator import EvaluatorSpec
+from kapso.journal.records import EvaluatorSpec
 from kapso.scoring.evaluator_discovery import is_source, looks_like_evaluator
 from kapso.scoring.tracing import Access, Trace
 from kapso.workspace.edit_rules import EditRules

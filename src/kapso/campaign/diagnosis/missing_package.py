@@ -6,11 +6,11 @@ A trace cannot: to Python, both are a module that a new file would supply.
 import re
 from pathlib import Path
 
-from kapso.journal.evaluator import EvaluatorSpec
-from kapso.scoring.evaluator_discovery import imports_of
+from kapso.journal.records import EvaluatorSpec
 from kapso.scoring.request import EvaluationOutcome
+from kapso.scoring.static_analysis import imports_of
 from kapso.workspace.layout import EVALUATION_DIR
-from kapso.workspace.packages import PACKAGES
+from kapso.workspace.requirements import PACKAGES
 
 _FRAME = re.compile(r'^  File "([^"\n]+)", line \d+', re.MULTILINE)
 _NO_MODULE = re.compile(r"(?:ModuleNotFoundError|python[\d.]*): No module named '?(\w+)")

@@ -13,10 +13,16 @@ from kapso.campaign.setup.arguments import private_folder
 from kapso.campaign.setup.goal import GoalReader, failed_baseline, may_start_broken
 from kapso.contract.terms import Terms
 from kapso.errors import InputError
-from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.launch import HoldoutEvaluator
 from kapso.journal.objective import FailureSign, Objective
-from kapso.journal.records import BASELINE, Evaluation, Measurement, Result, Submission
+from kapso.journal.records import (
+    BASELINE,
+    Evaluation,
+    EvaluatorSpec,
+    Measurement,
+    Result,
+    Submission,
+)
 from kapso.scoring.backend import (
     EvaluationBackend,
     Finding,

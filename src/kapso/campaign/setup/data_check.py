@@ -12,7 +12,7 @@ from kapso.journal.records import BASELINE
 from kapso.journal.store import Journal
 from kapso.text import one_line
 from kapso.workspace.environment import INPUTS_FILE, input_roots
-from kapso.workspace.inputs import DataChanged, Inputs
+from kapso.workspace.inputs import DataChanged, InputWatcher
 
 
 async def refuse_changed_inputs(root: Path, journal: Journal, launch: Launch) -> None:
@@ -24,7 +24,7 @@ async def refuse_changed_inputs(root: Path, journal: Journal, launch: Launch) ->
         return
     roots = input_roots(with_cloned_evaluation(launch, root), journal.latest(Origin))
     try:
-        await Inputs(roots, file).load(file).check()
+        await InputWatcher(roots, file).load(file).check()
     except DataChanged as error:
         raise InputError(str(error)) from None
 

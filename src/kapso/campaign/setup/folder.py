@@ -11,9 +11,8 @@ from unicodedata import normalize
 from kapso.campaign.commands.stopping import is_running
 from kapso.errors import InputError
 from kapso.journal.launch import Launch
-from kapso.journal.lock import hold
 from kapso.journal.records import BASELINE
-from kapso.journal.store import Journal
+from kapso.journal.store import Journal, lock_campaign
 from kapso.workspace.layout import JOURNAL_FILE, RUNS_FOLDER, STATE_DIR
 from kapso.workspace.stored import existing
 
@@ -53,7 +52,7 @@ def claim(root: Path, *, resume: bool, disposable: bool = False) -> Iterator[Jou
     disposable = disposable or not root.exists()
     _check(root, resume=resume)
     state.mkdir(parents=True, exist_ok=True)
-    with hold(state / "lock"), closing(Journal(state / JOURNAL_FILE)) as journal:
+    with lock_campaign(state / "lock"), closing(Journal(state / JOURNAL_FILE)) as journal:
         if resume != bool(journal.find(Launch)):
             raise _no_campaign(root) if resume else _has_campaign(root)
         if not resume and any(item != state for item in root.iterdir()):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from kapso.agents.model_session import ModelSession
 from kapso.campaign.context import CampaignContext
 from kapso.contract.flags import Flags, uncovered_files
-from kapso.contract.model_reading import Model
+from kapso.contract.model_reading import GoalModel
 from kapso.contract.reader import ContractReader, failure_of
 from kapso.contract.terms import Baseline, Terms
 from kapso.errors import InputError
@@ -29,7 +29,7 @@ class GoalReader:
     def __init__(self, context: CampaignContext, counsel: ModelSession | None) -> None:
         model = None
         if counsel and not counsel.is_small:
-            model = Model(counsel.ask, counsel.room)
+            model = GoalModel(counsel.ask, counsel.room)
         self._context = context
         self._reader = ContractReader(context.launch, model)
         self._early_terms: Terms | None = None

@@ -34,10 +34,9 @@ from kapso.campaign.tool_access import OpenToolkit, Toolkit
 from kapso.campaign.tunable import check_before_baseline
 from kapso.errors import InputError, KapsoError
 from kapso.formatting import number, table
-from kapso.journal.evaluator import EvaluatorSpec
 from kapso.journal.launch import AgentChosen, Launch, Origin
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE
+from kapso.journal.records import BASELINE, EvaluatorSpec
 from kapso.journal.status import STATUS_FILE
 from kapso.journal.store import Journal
 from kapso.runtime.process import ProcessRunner

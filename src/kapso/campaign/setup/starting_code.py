@@ -15,9 +15,9 @@ from kapso.text import one_line
 from kapso.workspace.artifacts import move
 from kapso.workspace.environment import local_repository
 from kapso.workspace.layout import CLONED_EVALUATION, DATA_DIR, PRIVATE_DIR, RUNS_FOLDER, STATE_DIR
-from kapso.workspace.packages import PACKAGES
 from kapso.workspace.python import Interpreter, active_python, install_library, project_modules
 from kapso.workspace.repository import BASELINE_BRANCH, ExperimentWorkspace
+from kapso.workspace.requirements import PACKAGES
 from kapso.workspace.session import remove_tree
 from kapso.workspace.snapshot import RepositorySnapshot, clone, without_credentials
 

@@ -17,7 +17,7 @@ from kapso.scoring.cluster import transfer
 from kapso.scoring.cluster.plan import Plan
 from kapso.scoring.cluster.transfer import GitObject, Piece
 from kapso.workspace.environment import ExecutionEnvironment, input_roots
-from kapso.workspace.inputs import DataChanged, Inputs
+from kapso.workspace.inputs import DataChanged, InputWatcher
 from kapso.workspace.python import Interpreter, active_python, install_library
 from kapso.workspace.repository import ExperimentWorkspace
 from kapso.workspace.session import remove_tree
@@ -56,7 +56,9 @@ class Node:
         await self._environment.sandbox.self_check()
         self._bench = LocalBackend(self._environment)
         # Only unconfined code can change the node's copy.
-        self._copy = Inputs({} if self._plan.config.sandbox.enabled else self._environment.roots)
+        self._copy = InputWatcher(
+            {} if self._plan.config.sandbox.enabled else self._environment.roots
+        )
         await self._copy.record(self._environment.unwatched())
 
     async def run(self, number: int, request: EvaluationRequest, gpus: list[str]) -> Finding | None:

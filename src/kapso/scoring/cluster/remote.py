@@ -21,7 +21,7 @@ from kapso.scoring.cluster.channel import Delivery
 from kapso.scoring.cluster.node import Node
 from kapso.scoring.cluster.plan import Plan
 from kapso.workspace.environment import INPUTS_FILE, input_roots
-from kapso.workspace.inputs import DataChanged, Inputs
+from kapso.workspace.inputs import DataChanged, InputWatcher
 
 DISTRIBUTION = "kapso-engine"
 SECONDS_FOR_A_NODE_TO_DIE = 2
@@ -92,7 +92,7 @@ class RemoteNode:
         await self._answer(self._actor.begin.remote(plan))
         strays: dict[str, Path] = {}
         pieces = transfer.inputs(plan.inputs(), plan.hidden, lambda link: strays.update(last=link))
-        recorded = Inputs(input_roots(plan.launch, plan.origin)).load(plan.root / INPUTS_FILE)
+        recorded = InputWatcher(input_roots(plan.launch, plan.origin)).load(plan.root / INPUTS_FILE)
         before = await recorded.check()
         sent = await self._send(self._actor.take_inputs, transfer.parcels(pieces))
         if await recorded.check() != before:

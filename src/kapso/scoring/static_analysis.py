@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from enum import Flag, auto
 from functools import lru_cache
+from pathlib import Path
 from stat import S_ISREG
 
 _IMPORT = re.compile(
@@ -16,7 +17,7 @@ _NOT_A_NAME = re.compile(rb"#.*|\bas[ \t]+\w+")
 _MAX_BYTES = 1 << 20
 
 
-class Habit(Flag):
+class WarmStartHazard(Flag):
     """What code may do that makes a warm start differ from a cold one."""
 
     INSPECTS_ITS_PROCESS = auto()
@@ -26,25 +27,27 @@ class Habit(Flag):
 
 # Each pattern starts with plain text, which makes the search fast.
 _SIGNS = {
-    Habit.INSPECTS_ITS_PROCESS: rb"""
+    WarmStartHazard.INSPECTS_ITS_PROCESS: rb"""
         getrusage  tracemalloc  memory_(full_)?info  /proc/  getppid  os\.wait  gc\.get_
     """,
-    Habit.PREPARES_IMPORTS: rb"""
+    WarmStartHazard.PREPARES_IMPORTS: rb"""
         environb?\b(?<!in\sos.environ)(?!\.(get|copy|items|keys)\(|\[[^][\n]{0,99}\](?![\s+]{0,99}=[^=]))
         del\s[\w.]{0,20}environ  putenv  unsetenv  dotenv  affinity  setrlimit  setdlopenflags
         RTLD_GLOBAL  meta_path  addsitedir  monkey  filter(warnings)?\(\s{0,99}(action=)?.error
     """,
-    Habit.SEEDS_RANDOM: rb"seed(?<!np\.random\.seed)(?<!manual_seed)(_\w{1,20})?\(  setstate\(",
+    WarmStartHazard.SEEDS_RANDOM: rb"""
+        seed(?<!np\.random\.seed)(?<!manual_seed)(_\w{1,20})?\(  setstate\(
+    """,
 }
 
 
-class Sources:
+class ImportScan:
     """`files`, and the files in `folders` that they lead to."""
 
     def __init__(self, files: Iterable[str], folders: Sequence[str]) -> None:
         self.imports: set[str] = set()
         """Dotted names, with their parents. Not each of them is a module."""
-        self.habits = Habit(0)
+        self.hazards = WarmStartHazard(0)
         self._listings = {folder: _stems(folder) for folder in folders}
         pending, seen = list(files), set()
         for file in pending:
@@ -73,8 +76,8 @@ class Sources:
     def _read(self, file: str) -> list[str]:
         with open(file, "rb") as source:
             text = source.read(_MAX_BYTES)
-        names, habits = _scan(text)
-        self.habits |= habits if len(text) < _MAX_BYTES else ~Habit(0)
+        names, hazards = _scan(text)
+        self.hazards |= hazards if len(text) < _MAX_BYTES else ~WarmStartHazard(0)
         self.imports.update(names)
         folder = top = os.path.dirname(file)
         while top not in self._listings and os.path.exists(f"{top}/__init__.py") and top != "/":
@@ -99,7 +102,7 @@ def _stems(folder: str) -> set[str]:
 
 
 @lru_cache(512)
-def _scan(text: bytes) -> tuple[frozenset[str], Habit]:
+def _scan(text: bytes) -> tuple[frozenset[str], WarmStartHazard]:
     names: set[str] = set()
     joined = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"").replace(b"\\\n", b" ")
     for package, listed in _IMPORT.findall(joined):
@@ -107,11 +110,11 @@ def _scan(text: bytes) -> tuple[frozenset[str], Habit]:
         members = re.findall(rb"[\w.]+", _NOT_A_NAME.sub(b"", listed))
         for name in (package, *(prefix + member for member in members)):
             names.update(_with_parents(name[:200].decode()))
-    habits = Habit(0)
-    for habit, signs in _SIGNS.items():
+    hazards = WarmStartHazard(0)
+    for hazard, signs in _SIGNS.items():
         if any(re.search(sign, text) for sign in signs.split()):
-            habits |= habit
-    return frozenset(names), habits
+            hazards |= hazard
+    return frozenset(names), hazards
 
 
 @lru_cache(8)
@@ -129,3 +132,28 @@ def _opening(text: bytes) -> tuple[str, ...]:
 
 def _with_parents(name: str) -> Iterable[str]:
     return (name[: word.end()] for word in re.finditer(r"\w+", name))
+
+
+def parse(path: Path) -> ast.Module:
+    """Return the file's syntax tree, which is empty if this Python cannot parse it."""
+    try:
+        return ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError):  # The baseline run reports it, in the project's Python.
+        return ast.Module([], [])
+
+
+def imports_of(path: Path) -> set[str]:
+    """Return the top-level modules that the file imports anywhere."""
+    names: set[str] = set()
+    for node in ast.walk(parse(path)):
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.add(node.module)
+    return {name.partition(".")[0] for name in names}
+
+
+def strings_of(path: Path) -> set[str]:
+    """Return the file's string literals."""
+    constants = (node.value for node in ast.walk(parse(path)) if isinstance(node, ast.Constant))
+    return {value for value in constants if isinstance(value, str)}

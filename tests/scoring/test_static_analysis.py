@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kapso.scoring.import_analysis import Habit, Sources
+from kapso.scoring.static_analysis import ImportScan, WarmStartHazard
 from tests.support.evaluations import write
 
 NAMES = st.from_regex(r"m[a-z_]{0,4}", fullmatch=True)
@@ -21,7 +21,7 @@ FORMS = [
 def sources(folder, text, others=None):
     write(folder, others or {})
     (folder / "main.py").write_bytes(text.encode())
-    return Sources([str(folder / "main.py")], [str(folder)])
+    return ImportScan([str(folder / "main.py")], [str(folder)])
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
@@ -41,24 +41,27 @@ def test_an_import_is_found_however_it_is_written(
 
 
 @pytest.mark.parametrize(
-    ("text", "habits"),
+    ("text", "hazards"),
     [
-        ("seed = os.environ.get('A') or os.environ['B']\nif 'C' in os.environ: pass", Habit(0)),
-        ("os.environ['A'] == '1'; np.random.seed(0); torch.manual_seed(0)", Habit(0)),
-        ("warnings.filterwarnings('ignore')", Habit(0)),
-        ("os.environ[names[0]] = '1'", Habit.PREPARES_IMPORTS),
-        ("os.environ['A'] += ':b'", Habit.PREPARES_IMPORTS),
-        ("os.environ |= more", Habit.PREPARES_IMPORTS),
-        ("del os.environ['A']", Habit.PREPARES_IMPORTS),
-        ("os.sched_setaffinity(0, [0])", Habit.PREPARES_IMPORTS),
-        ("warnings.simplefilter('error')", Habit.PREPARES_IMPORTS),
-        ("random.seed(0)", Habit.SEEDS_RANDOM),
-        ("seed_everything(0)", Habit.SEEDS_RANDOM),
-        ("tracemalloc.start()", Habit.INSPECTS_ITS_PROCESS),
+        (
+            "seed = os.environ.get('A') or os.environ['B']\nif 'C' in os.environ: pass",
+            WarmStartHazard(0),
+        ),
+        ("os.environ['A'] == '1'; np.random.seed(0); torch.manual_seed(0)", WarmStartHazard(0)),
+        ("warnings.filterwarnings('ignore')", WarmStartHazard(0)),
+        ("os.environ[names[0]] = '1'", WarmStartHazard.PREPARES_IMPORTS),
+        ("os.environ['A'] += ':b'", WarmStartHazard.PREPARES_IMPORTS),
+        ("os.environ |= more", WarmStartHazard.PREPARES_IMPORTS),
+        ("del os.environ['A']", WarmStartHazard.PREPARES_IMPORTS),
+        ("os.sched_setaffinity(0, [0])", WarmStartHazard.PREPARES_IMPORTS),
+        ("warnings.simplefilter('error')", WarmStartHazard.PREPARES_IMPORTS),
+        ("random.seed(0)", WarmStartHazard.SEEDS_RANDOM),
+        ("seed_everything(0)", WarmStartHazard.SEEDS_RANDOM),
+        ("tracemalloc.start()", WarmStartHazard.INSPECTS_ITS_PROCESS),
     ],
 )
-def test_habits(tmp_path, text, habits):
-    assert sources(tmp_path, text).habits == habits
+def test_hazards_are_found(tmp_path, text, hazards):
+    assert sources(tmp_path, text).hazards == hazards
 
 
 def test_links_that_lead_in_circles_are_read_once(tmp_path):
