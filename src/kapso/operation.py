@@ -75,7 +75,7 @@ class Operation(StatusReporter):
         self.notice(reason)
         yield
 
-    def _facts(self) -> dict[str, Any]:
+    def _status_fields(self) -> dict[str, Any]:
         return {"operation": self._name, "goal": self._goal, "budgets": self._gauges}
 
 
@@ -94,7 +94,7 @@ def operate(
         console = Console(quiet=quiet)
         operation = Operation(name, goal, config, console, on_status)
         with console.live():
-            async with operation.beating(), operation.runner, operation.resources:
+            async with operation.reporting(), operation.runner, operation.resources:
                 return await work(operation)
 
     try:

@@ -16,7 +16,7 @@ from kapso.formatting import change, title
 from kapso.journal.history import History
 from kapso.journal.records import Experiment
 from kapso.operation import operate
-from kapso.report.tree import ancestry, outline
+from kapso.status.outline import ancestry, outline
 from kapso.status.screen import footer
 from tests.support.projects import KAPSO, kapso, start_kapso, value
 from tests.support.reports import MARKUP, MIXED, hostile_campaign, paused_campaign

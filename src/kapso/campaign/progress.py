@@ -39,23 +39,23 @@ class Progress(StatusReporter):
         self._journal = journal
         self._budget = budget
 
-    def _ending(self) -> tuple[State, str | None]:
+    def _final_state(self) -> tuple[State, str | None]:
         if (outcome := self._journal.find(Outcome)) is None:
             return "waiting", "for `kapso experiment`"
         return _ENDINGS.get(outcome.stopped_reason, "done"), outcome.stop_detail
 
-    def _failure(self, known: bool) -> State:
+    def _state_after_error(self, known: bool) -> State:
         """One refused command does not fail a campaign that an agent outside is driving."""
         chosen = self._journal.find(AgentChosen)
         return "waiting" if known and chosen and chosen.agent == "external" else "failed"
 
-    def _tick(self) -> None:
-        super()._tick()
+    def _refresh(self) -> None:
+        super()._refresh()
         if self._journal.unrecorded_seconds >= HEARTBEAT_SECONDS:
             with suppress(OSError):  # the next write that matters will report a full disk
                 self._journal.append(Tick())
 
-    def _facts(self) -> dict[str, Any]:
+    def _status_fields(self) -> dict[str, Any]:
         journal, results = self._journal, self._journal.history.results
         objective, outcome = journal.find(Objective), journal.find(Outcome)
         best = outcome.verdict.winner if outcome else journal.history.best

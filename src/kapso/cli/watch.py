@@ -29,9 +29,11 @@ def watch(
     config: ConfigFile = None,
 ) -> None:
     """Show how a campaign, or any other long operation, is going."""
-    from kapso.status.watching import Watch, newest
+    from kapso.status.watching import StatusWatcher, newest
 
-    watching = Watch(Path(os.path.expanduser(path)) if path else newest(config), tree, as_json)
+    watching = StatusWatcher(
+        Path(os.path.expanduser(path)) if path else newest(config), tree, as_json
+    )
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has the block characters
     with suppress(KeyboardInterrupt):  # the usual way to stop looking

@@ -6,9 +6,9 @@ from typing import Any
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
-from kapso.report.tree import ancestry
 from kapso.scoring.evidence import Evidence
 from kapso.scoring.stats import mean
+from kapso.status.outline import ancestry
 
 _STANDARD_ERRORS = 2
 

@@ -18,8 +18,8 @@ from kapso.journal.store import Journal
 from kapso.models.usage import Usage
 from kapso.report.details import Details
 from kapso.report.gains import Gains
-from kapso.report.tree import ancestry, leader, node, outline
 from kapso.runtime.redaction import Redactor
+from kapso.status.outline import ancestry, leader, node, outline
 from kapso.status.view import OperationStatusView
 from kapso.text import clip, printable
 from kapso.workspace.layout import STATE_DIR

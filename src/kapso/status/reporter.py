@@ -33,24 +33,26 @@ class StatusReporter(ABC):
         self._callback_failed = False
 
     @asynccontextmanager
-    async def beating(self) -> AsyncIterator[None]:
+    async def reporting(self) -> AsyncIterator[None]:
         """Keep the status fresh, and leave it saying how the operation ended."""
-        self._beat()
-        heart = asyncio.create_task(self._keep_beating())
+        self._publish()
+        refresher = asyncio.create_task(self._refresh_periodically())
         try:
             yield
         except BaseException as error:
             known = isinstance(error, KapsoError | OSError)
-            self._beat(self._failure(known), str(error) if known else type(error).__name__)
+            self._publish(
+                self._state_after_error(known), str(error) if known else type(error).__name__
+            )
             raise
         else:
-            self._beat(*self._ending())
+            self._publish(*self._final_state())
         finally:
-            heart.cancel()
+            refresher.cancel()
 
     def enter(self, phase: str) -> None:
         self._phase = phase
-        self._beat()
+        self._publish()
 
     def event(self, line: str) -> None:
         self._recent.append(line)
@@ -71,24 +73,24 @@ class StatusReporter(ABC):
             self._workers.pop(name, None)
 
     @abstractmethod
-    def _facts(self) -> dict[str, Any]:
+    def _status_fields(self) -> dict[str, Any]:
         """The fields of the status that are particular to this operation."""
 
-    def _ending(self) -> tuple[State, str | None]:
+    def _final_state(self) -> tuple[State, str | None]:
         return "done", None
 
-    def _failure(self, known: bool) -> State:
+    def _state_after_error(self, known: bool) -> State:
         return "failed"
 
-    def _tick(self) -> None:
-        self._beat()
+    def _refresh(self) -> None:
+        self._publish()
 
-    async def _keep_beating(self) -> None:
+    async def _refresh_periodically(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
-            self._tick()
+            self._refresh()
 
-    def _beat(self, state: State = "running", detail: str | None = None) -> None:
+    def _publish(self, state: State = "running", detail: str | None = None) -> None:
         status = Status(
             state=state,
             phase=self._phase,
@@ -98,7 +100,7 @@ class StatusReporter(ABC):
             workers=dict(self._workers),
             recent=tuple(self._recent),
             detail=detail,
-            **self._facts(),
+            **self._status_fields(),
         )
         with suppress(OSError):
             status.write(self.status_file)

@@ -37,7 +37,7 @@ def newest(config_file: str | None) -> Path:
 
 
 @dataclass(frozen=True)
-class Watch:
+class StatusWatcher:
     place: Path
     tree: bool
     as_json: bool
@@ -99,7 +99,7 @@ class Watch:
     def _tree(self, view: OperationStatusView) -> list[Line]:
         if not (self.tree and view.campaign):
             return []
-        from kapso.report.tree import lines
+        from kapso.status.outline import lines
         from kapso.workspace.stored import existing, reading
 
         with reading(existing(view.campaign)) as journal:
@@ -120,7 +120,7 @@ def _coloured(lines: list[Line]) -> "Text":
 
 
 def _nodes(view: OperationStatusView) -> dict[str, Any]:
-    from kapso.report.tree import node
+    from kapso.status.outline import node
     from kapso.workspace.stored import existing, reading
 
     if not view.campaign:

@@ -17,7 +17,7 @@ from kapso.journal.launch import Launch, Origin, Outcome
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
 from kapso.journal.store import Journal
-from kapso.report.tree import ancestry
+from kapso.status.outline import ancestry
 from kapso.text import one_line
 from kapso.workspace.environment import local_repository
 from kapso.workspace.git import Git, Item

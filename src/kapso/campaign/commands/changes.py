@@ -9,8 +9,8 @@ from kapso.config import load_config
 from kapso.errors import InputError
 from kapso.journal.records import BASELINE
 from kapso.journal.store import Journal
-from kapso.report.tree import leader
 from kapso.runtime.process import ProcessRunner
+from kapso.status.outline import leader
 from kapso.workspace.git import Git
 from kapso.workspace.stored import reading
 

@@ -96,7 +96,7 @@ async def open_campaign(
         progress = Progress(
             journal, budget, root / STATE_DIR / STATUS_FILE, console, caller.on_status
         )
-        await stack.enter_async_context(progress.beating())
+        await stack.enter_async_context(progress.reporting())
         for model in selection.models:
             await stack.enter_async_context(model)
         sources = ContextSources(journal)
