@@ -277,14 +277,14 @@ class Kapso:
     @staticmethod
     def inbox(campaign: StrPath) -> list[Request]:
         """What the campaign is waiting on you for, oldest first."""
-        from kapso.campaign.commands.inbox import open_requests
+        from kapso.campaign.commands.replying import open_requests
 
         return open_requests(campaign)
 
     @staticmethod
     def inbox_ideas(campaign: StrPath) -> dict[int, str]:
         """Each experiment's idea in one line, by its id."""
-        from kapso.campaign.commands.inbox import ideas
+        from kapso.campaign.commands.replying import ideas
 
         return ideas(campaign)
 
@@ -294,7 +294,7 @@ class Kapso:
 
         Returns None if it has, or if the campaign needs your script's `iteration_evaluator`.
         """
-        from kapso.campaign.commands.inbox import record_reply
+        from kapso.campaign.commands.replying import record_reply
 
         if record_reply(campaign, request_id, note):
             return Kapso().evolve(output_path=campaign, resume=True)

@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression
 
-from kapso.deployment import staging
-from kapso.deployment.serving import wire
-from kapso.deployment.serving.files import Attachments
+from kapso.deployment import file_transfer
+from kapso.deployment.serving import json_codec
+from kapso.deployment.serving.attachments import Attachments
 from kapso.deployment.serving.tables import TablePredictor
 from tests.support.deployments import files_in
 from tests.support.projects import write
@@ -27,8 +27,8 @@ Colour = enum.Enum("Colour", {"RED": "red"})
 
 
 def sent(value):
-    strict = json.dumps(wire.plain(value), allow_nan=False)
-    return json.loads(strict, object_hook=wire.restore)
+    strict = json.dumps(json_codec.plain(value), allow_nan=False)
+    return json.loads(strict, object_hook=json_codec.restore)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_endless_nesting_is_refused():
     loop = []
     loop.append(loop)
     with pytest.raises(ValueError, match="nested more than 100"):
-        staging.Staging().staged(loop)
+        file_transfer.FileTransfer().staged(loop)
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def received(tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path / "caller", files))
     unpack = Attachments(str(write(tmp_path / "server", {}))).unpack
     return lambda inputs: json.loads(
-        wire.dumps(staging.Staging().staged(inputs)), object_hook=unpack
+        json_codec.dumps(file_transfer.FileTransfer().staged(inputs)), object_hook=unpack
     )
 
 
@@ -138,7 +138,7 @@ def test_files_that_cannot_be_sent(received, monkeypatch):
     os.mkfifo("pipe")
     with pytest.raises(OSError, match="there is no file"):
         received(Path("pipe"))
-    monkeypatch.setattr(staging, "MAX_STAGED_BYTES", 6)
+    monkeypatch.setattr(file_transfer, "MAX_STAGED_BYTES", 6)
     with pytest.raises(ValueError, match="their files have over"):
         received([Path("notes"), Path("test.csv")])
 
@@ -154,7 +154,7 @@ def test_an_attachment_stays_in_its_folder(received, attachment):
 @pytest.mark.parametrize("name", ["other.txt", "out/../other.txt", "out//tmp/x", "outer/x"])
 def test_an_answer_writes_only_where_it_was_asked_to(tmp_path, monkeypatch, name):
     monkeypatch.chdir(here := write(tmp_path / "here", {}))
-    (call := staging.Staging()).staged({"output_dir": "out", "input_dir": "."})
+    (call := file_transfer.FileTransfer()).staged({"output_dir": "out", "input_dir": "."})
     with pytest.raises(ValueError, match=r"nobody asked|no name for"):
         call.deliver({name: "aGk="})
     assert files_in(here) == []

@@ -11,8 +11,8 @@ from importlib.util import find_spec
 import pytest
 
 from kapso import DeployStrategy, InputError, register_deployment
-from kapso.deployment import project, targets
-from kapso.deployment.serving import guard
+from kapso.deployment import project_spec, targets
+from kapso.deployment.serving import access
 from kapso.deployment.serving.engine import Engine
 from tests.support.deployments import SECRET, VERSATILE, evaluate, post, success
 from tests.support.projects import write
@@ -105,8 +105,8 @@ def test_a_missing_extra_names_its_install_command(deploy, monkeypatch):
 
 def test_without_a_token_no_other_machine_is_answered():
     headers = {"host": "localhost:8000"}
-    assert guard.refusal("GET", headers, "::1") is None
-    assert guard.refusal("GET", headers, "192.0.2.7")[0] == 403
+    assert access.refusal("GET", headers, "::1") is None
+    assert access.refusal("GET", headers, "192.0.2.7")[0] == 403
 
 
 def test_bad_requests_over_http(deploy):
@@ -222,7 +222,7 @@ def test_printing_has_no_limit_and_the_log_keeps_its_end(deploy):
 
 
 def test_large_files_are_linked_and_cannot_be_changed(deploy, monkeypatch, tmp_path):
-    monkeypatch.setattr(project, "LINKED_ABOVE_BYTES", 3)
+    monkeypatch.setattr(project_spec, "LINKED_ABOVE_BYTES", 3)
     software = deploy(VERSATILE)
     assert evaluate(
         software, "os.path.islink('weights.txt'), open('weights.txt').read()"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kapso import InputError, KapsoError, SolutionResult
-from kapso.deployment.entry import find_entry
+from kapso.deployment.entry_point import find_entry
 from kapso.deployment.solution import Solution
 from tests.support.deployments import SECRET, success
 from tests.support.projects import fingerprint, write

@@ -10,7 +10,7 @@ from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import BankPinned, Consulted, Result
 from kapso.lessons.serving import open_provider
-from kapso.tools.gates import bank as gate
+from kapso.tools.gates import bank_gate as gate
 from tests.support.lessons import CACHED, CODE, SORTED, topic, tuned
 from tests.support.projects import git
 

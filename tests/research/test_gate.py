@@ -8,7 +8,7 @@ from kapso.agents.model_session import ModelSession, metered_by
 from kapso.campaign.tool_access import Researching
 from kapso.config import load_config
 from kapso.errors import OutOfBudget
-from kapso.tools.gates import research as gate
+from kapso.tools.gates import research_gate as gate
 from tests.support.model_client import CountingMeter, model_client
 from tests.support.projects import value
 from tests.support.web import CODE, OBJECTIVE
@@ -55,7 +55,7 @@ def test_there_are_no_tools_without_a_way_to_search():
 
 
 def test_the_gate_loads_no_heavy_library():
-    code = "import sys, kapso.tools.gates.research; print(*sys.modules)"
+    code = "import sys, kapso.tools.gates.research_gate; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"trafilatura", "ddgs", "lxml", "httpx2", "pydantic_ai"} & set(loaded)
 

@@ -10,7 +10,7 @@ from kapso.errors import InputError
 from kapso.models.signature import as_tools
 from kapso.runtime.process import ProcessRunner
 from kapso.tools import outside
-from kapso.tools.server import serve
+from kapso.tools.mcp_server import serve
 from kapso.tools.toolkit import open_toolkit
 from tests.support.mcp_client import call, connect
 from tests.support.model_server import Answer, Call

@@ -10,7 +10,7 @@ from mcp.client.stdio import stdio_client
 
 from kapso.errors import IterationEvaluationError, OutOfBudget
 from kapso.models.signature import as_tools
-from kapso.tools.server import Listener, serve
+from kapso.tools.mcp_server import Listener, serve
 from tests.support.mcp_client import call, connect
 
 pytestmark = pytest.mark.anyio
@@ -127,7 +127,7 @@ import asyncio, sys
 from urllib.parse import urlsplit
 from kapso.runtime.blocking import run_blocking
 from kapso.models.signature import as_tools
-from kapso.tools.server import serve
+from kapso.tools.mcp_server import serve
 import kapso.tools.toolkit
 
 async def ping() -> str:
@@ -160,7 +160,7 @@ STDIO = """
 import asyncio
 from kapso.errors import InputError
 from kapso.models.signature import as_tools
-from kapso.tools.server import serve_stdio
+from kapso.tools.mcp_server import serve_stdio
 
 async def divide(a: int, b: int) -> str:
     if a < 0:

@@ -58,7 +58,7 @@ def deploy(
     """Serve a solution until Ctrl-C, run it once, or export it."""
     from kapso.config import load_config, read_config
     from kapso.deployment import deploying
-    from kapso.deployment.serving.wire import plain
+    from kapso.deployment.serving.json_codec import plain
     from kapso.status.console import Console
 
     if inputs is not None and export:

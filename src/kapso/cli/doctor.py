@@ -17,11 +17,11 @@ def doctor(
     """Show what is installed, signed in and confined, and the fix for each gap."""
     import asyncio
 
-    from kapso.campaign.commands.doctor import check_up
+    from kapso.campaign.commands.doctor import run_checks
     from kapso.config import load_config, read_config
     from kapso.text import printable
 
-    findings = asyncio.run(check_up(load_config(read_config(config) if config else {})))
+    findings = asyncio.run(run_checks(load_config(read_config(config) if config else {})))
     ready = all(each.state != "problem" for each in findings)
     if as_json:
         print(

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from kapso.deployment.entry import Entry, find_entry
-from kapso.deployment.project import SOLUTION_DIR, Project
+from kapso.deployment.entry_point import EntryPoint, find_entry
+from kapso.deployment.project_spec import SOLUTION_DIR, ProjectSpec
 from kapso.deployment.solution import Solution
 from kapso.deployment.training import ADAPTER_FILE, unsaved_trainer, with_trained_model
 from kapso.errors import AgentFailed, InputError, KapsoError
@@ -20,8 +20,8 @@ _REMEDY = "Add `def predict(inputs)` to main.py"
 
 
 async def adapt(
-    project: Project, goal: str, agent: str, model: str | None, operation: Operation
-) -> Project:
+    project: ProjectSpec, goal: str, agent: str, model: str | None, operation: Operation
+) -> ProjectSpec:
     solution = project.solution
     entry = find_entry(solution)
     if trainer := unsaved_trainer(solution, entry):
@@ -39,8 +39,8 @@ async def adapt(
 
 
 async def _written_by(
-    session: "ModelSession", project: Project, goal: str, operation: Operation
-) -> Project:
+    session: "ModelSession", project: ProjectSpec, goal: str, operation: Operation
+) -> ProjectSpec:
     solution, templates = project.solution, macros("kapso.deployment", "adapters.j2")
     names = clip("\n".join(solution.files), session.room // 10)
     sources = _sources(solution, session.room * 2 // 3)
@@ -50,7 +50,7 @@ async def _written_by(
             prompt = templates.prompt(goal, names, sources, ADAPTER_FILE, code, fault)
             code = _code_in(await session.ask(prompt))
             made = {f"{SOLUTION_DIR}/{ADAPTER_FILE}": code.encode()}
-            adapted = replace(project, entry=Entry(ADAPTER_FILE), made=made)
+            adapted = replace(project, entry=EntryPoint(ADAPTER_FILE), made=made)
             operation.event(f"The adapter works: {await _smoke_test(adapted, operation)}")
         except AgentFailed as error:
             fault = str(error)
@@ -84,7 +84,7 @@ def _code_in(reply: str) -> str:
     raise AgentFailed("The reply has no fenced code block that defines predict.")
 
 
-async def _smoke_test(project: Project, operation: Operation) -> str:
+async def _smoke_test(project: ProjectSpec, operation: Operation) -> str:
     """Calls the adapter with its own example, as it will be served. Raises `AgentFailed`."""
     folder, settings = operation.runner.scratch_path(), project.config.deployment
     shell = project.shell(operation.runner, folder, project.write(folder, link_large=True))

@@ -12,9 +12,9 @@ from kapso.config import Config
 from kapso.deployment import targets
 from kapso.deployment.adapter import adapt
 from kapso.deployment.base import DeploymentFactory, DeployStrategy
-from kapso.deployment.project import Project
+from kapso.deployment.project_spec import ProjectSpec
+from kapso.deployment.serving.access import is_loopback
 from kapso.deployment.serving.engine import TOKEN_VARIABLE
-from kapso.deployment.serving.guard import is_loopback
 from kapso.deployment.software import Software
 from kapso.deployment.solution import Solution
 from kapso.errors import InputError
@@ -115,14 +115,14 @@ class _Order:
             operation.event(f"The code names {DATA_DIR}, which does not go along.")
         return solution, target, reason
 
-    async def _adapt(self, solution: Solution, operation: Operation) -> Project:
+    async def _adapt(self, solution: Solution, operation: Operation) -> ProjectSpec:
         operation.enter("adapting")
         settings, python = (
             self.config.deployment,
             await solution.python(operation.runner, operation.event),
         )
         project = await adapt(
-            Project(solution, self.config, python, self.env_vars),
+            ProjectSpec(solution, self.config, python, self.env_vars),
             self.goal or (solution.launch.goal if solution.launch else ""),
             self.coding_agent or settings.coding_agent,
             self.model or settings.model,

@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from kapso.deployment.entry import MODEL_SUFFIXES
+from kapso.deployment.entry_point import MODEL_SUFFIXES
 from kapso.deployment.solution import Solution
 from kapso.workspace.python import Interpreter, project_modules
 from kapso.workspace.requirements import PACKAGES, is_plain

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from kapso.deployment.background import Background
 from kapso.deployment.base import DeployConfig, Deployment, DeploymentFactory
-from kapso.deployment.project import Project
-from kapso.deployment.serving import wire
+from kapso.deployment.file_transfer import FileTransfer
+from kapso.deployment.project_spec import ProjectSpec
+from kapso.deployment.serving import json_codec
 from kapso.deployment.serving.engine import TOKEN_VARIABLE
-from kapso.deployment.staging import Staging
 from kapso.errors import InputError, KapsoError
 from kapso.runtime.redaction import Redactor
 
@@ -22,7 +22,7 @@ _EARLIER_LOG_CHARACTERS = 2**20
 class Software:
     """Any thread may call it. It ends with `stop`, or with the process that deployed it."""
 
-    def __init__(self, project: Project, strategy: str, reason: str) -> None:
+    def __init__(self, project: ProjectSpec, strategy: str, reason: str) -> None:
         self._project, self._strategy, self._reason = project, strategy, reason
         self._make = DeploymentFactory.lookup(strategy)
         self._redact = Redactor(os.environ, [*project.config.sandbox.pass_env, TOKEN_VARIABLE])
@@ -52,20 +52,20 @@ class Software:
         What it writes to a path under a key such as `output_path` comes back.
         """
         if (running := self._running) is None:
-            return wire.failure("The software is stopped. Call start() first.")
+            return json_codec.failure("The software is stopped. Call start() first.")
         try:
-            staged = (staging := Staging()).staged(inputs)
+            staged = (staging := FileTransfer()).staged(inputs)
         except (OSError, TypeError, ValueError) as error:
-            return wire.failure(f"The inputs cannot be sent: {error}.")
+            return json_codec.failure(f"The inputs cannot be sent: {error}.")
         try:
             answer = running.call(staged)
         except (KapsoError, ValueError) as error:
-            answer = wire.failure(str(error))
+            answer = json_codec.failure(str(error))
         try:
             staging.deliver(answer.pop("files", {}))
         except (OSError, ValueError) as error:
-            answer = wire.failure(f"The files that it wrote cannot be saved: {error}.")
-        return wire.failure(self._redact(answer["error"])) if "error" in answer else answer
+            answer = json_codec.failure(f"The files that it wrote cannot be saved: {error}.")
+        return json_codec.failure(self._redact(answer["error"])) if "error" in answer else answer
 
     def run_batch(self, inputs: Iterable[Any]) -> list[dict[str, Any]]:
         """One answer for each, in order. A failure does not stop the rest."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kapso.config import Config
 from kapso.deployment.base import DeploymentFactory, DeployStrategy
-from kapso.deployment.project import Project
+from kapso.deployment.project_spec import ProjectSpec
 from kapso.deployment.solution import Solution, inspect
 from kapso.runtime.extras import installed
 from kapso.runtime.process import ProcessRunner
@@ -52,7 +52,7 @@ async def choose(solution: Solution, config: Config, runner: ProcessRunner) -> t
     return "local", "; ".join(remarks) or "the code needs nothing but its own Python"
 
 
-async def furnished(project: Project, target: str, runner: ProcessRunner) -> Project:
+async def furnished(project: ProjectSpec, target: str, runner: ProcessRunner) -> ProjectSpec:
     """With pinned requirements, the target's own files, and how to run them without Kapso."""
     from kapso.deployment.pins import pins
 

@@ -6,10 +6,10 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from kapso.deployment.entry import (
+from kapso.deployment.entry_point import (
     MODEL_SUFFIXES,
     TRAINERS,
-    Entry,
+    EntryPoint,
     calls,
     defining,
     functions,
@@ -17,7 +17,7 @@ from kapso.deployment.entry import (
     required,
     table_form,
 )
-from kapso.deployment.project import SOLUTION_DIR, Project
+from kapso.deployment.project_spec import SOLUTION_DIR, ProjectSpec
 from kapso.deployment.solution import Solution
 from kapso.errors import KapsoError
 from kapso.operation import Operation
@@ -30,7 +30,7 @@ ADAPTER_FILE = "kapso_adapter.py"
 MODEL_FILE = "kapso_model.pkl"
 
 
-def unsaved_trainer(solution: Solution, entry: Entry | None) -> tuple[str, str] | None:
+def unsaved_trainer(solution: Solution, entry: EntryPoint | None) -> tuple[str, str] | None:
     """The file and the function that the evaluator trains with, unless its work was saved."""
     if not (solution.evaluator and solution.evaluator.command):
         return None
@@ -48,8 +48,8 @@ def unsaved_trainer(solution: Solution, entry: Entry | None) -> tuple[str, str] 
 
 
 async def with_trained_model(
-    project: Project, file: str, trainer: str, operation: Operation
-) -> Project:
+    project: ProjectSpec, file: str, trainer: str, operation: Operation
+) -> ProjectSpec:
     operation.event(f"What `{trainer}` learned was never saved, so the evaluator runs once more.")
     solution, templates = project.solution, macros("kapso.deployment", "adapters.j2")
     spy = templates.keep_model(trainer, MODEL_FILE).encode()
@@ -59,7 +59,7 @@ async def with_trained_model(
     made = {MODEL_FILE: model, ADAPTER_FILE: adapter.encode()}
     return replace(
         project,
-        entry=Entry(ADAPTER_FILE, tables=table_form(solution)),
+        entry=EntryPoint(ADAPTER_FILE, tables=table_form(solution)),
         made={f"{SOLUTION_DIR}/{name}": content for name, content in made.items()},
     )
 
@@ -76,7 +76,7 @@ def _has_saved_model(solution: Solution) -> bool:
     return any(name.endswith(MODEL_SUFFIXES) or Path(name).name in named for name in others)
 
 
-async def _evaluated(project: Project, file: str, spy: bytes, operation: Operation) -> bytes:
+async def _evaluated(project: ProjectSpec, file: str, spy: bytes, operation: Operation) -> bytes:
     solution, folder = project.solution, operation.runner.scratch_path()
     assert solution.launch and solution.evaluator and solution.evaluator.command  # noqa: PT018
     here = folder / SOLUTION_DIR

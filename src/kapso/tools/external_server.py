@@ -8,7 +8,7 @@ from typing import Literal
 from kapso.campaign.commands import external
 from kapso.models.client import Tool
 from kapso.tools.context_sources import open_sources
-from kapso.tools.server import serve_stdio
+from kapso.tools.mcp_server import serve_stdio
 
 
 def skill() -> str:

@@ -17,16 +17,16 @@ from kapso.runtime.process import ProcessRunner
 from kapso.text import clip, printable
 from kapso.tools.gates import (
     Gate,
-    bank,
-    evaluate,
-    history,
-    inbox,
-    knowledge,
-    notes,
-    repo_memory,
-    research,
+    bank_gate,
+    evaluate_gate,
+    history_gate,
+    inbox_gate,
+    knowledge_gate,
+    notes_gate,
+    repo_memory_gate,
+    research_gate,
 )
-from kapso.tools.server import Listener
+from kapso.tools.mcp_server import Listener
 
 LONGEST_RESULT = 12_000
 
@@ -36,14 +36,14 @@ async def open_toolkit(settings: ToolSettings, runner: ProcessRunner) -> AsyncIt
     """Raises `InputError` for an unknown gate, and for a server that is wrong or does not start."""
     async with AsyncExitStack() as opened:
         gates: dict[str, Gate] = {
-            "evaluate": evaluate.tools,
-            "history": opened.enter_context(closing(history.HistoryGate())).tools,
-            "repo_memory": repo_memory.tools,
-            "notes": notes.tools,
-            "inbox": inbox.tools,
-            "knowledge": knowledge.tools,
-            "bank": bank.tools,
-            "research": research.tools,
+            "evaluate": evaluate_gate.tools,
+            "history": opened.enter_context(closing(history_gate.HistoryGate())).tools,
+            "repo_memory": repo_memory_gate.tools,
+            "notes": notes_gate.tools,
+            "inbox": inbox_gate.tools,
+            "knowledge": knowledge_gate.tools,
+            "bank": bank_gate.tools,
+            "research": research_gate.tools,
         }
         if unknown := [name for name in settings.gates if name not in gates]:
             raise InputError(

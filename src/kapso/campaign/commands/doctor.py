@@ -40,7 +40,7 @@ class Check(Record):
     fix: str | None = None
 
 
-async def check_up(config: Config) -> list[Check]:
+async def run_checks(config: Config) -> list[Check]:
     async with ProcessRunner(config.limits) as runner:
         python = active_python()
         sandbox = Sandbox(runner, config.sandbox, python=python)

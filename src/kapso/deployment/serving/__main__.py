@@ -13,12 +13,12 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
+from .access import health, is_loopback, refusal
 from .engine import TOKEN_VARIABLE, shared
-from .guard import health, is_loopback, refusal
-from .wire import dumps, failure
+from .json_codec import dumps, failure
 
 
-class Server(ThreadingTCPServer):
+class PredictionServer(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 1024
 
@@ -28,13 +28,13 @@ class Server(ThreadingTCPServer):
         if on_file:
             self.address_family = socket.AF_UNIX
         self.has_local_peers = behind_loopback or on_file
-        super().__init__(host if on_file else (host, port), Handler)  # type: ignore[arg-type]
+        super().__init__(host if on_file else (host, port), PredictionHandler)  # type: ignore[arg-type]
 
 
-class Handler(BaseHTTPRequestHandler):
+class PredictionHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     timeout = 60
-    server: Server
+    server: PredictionServer
 
     def setup(self) -> None:
         self.disable_nagle_algorithm = self.server.address_family != socket.AF_UNIX  # type: ignore[misc]
@@ -105,7 +105,9 @@ def main() -> None:
     with suppress(KeyboardInterrupt):
         if error := shared().health().get("error"):
             sys.exit(error)
-        with Server(options.host, options.port, behind_loopback=options.behind_loopback) as server:
+        with PredictionServer(
+            options.host, options.port, behind_loopback=options.behind_loopback
+        ) as server:
             server.serve_forever()
 
 

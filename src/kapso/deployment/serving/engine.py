@@ -17,7 +17,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from .wire import dumps, failure
+from .json_codec import dumps, failure
 
 FORMAT_VERSION = 1
 PYTHON_VARIABLE = "KAPSO_DEPLOY_PYTHON"

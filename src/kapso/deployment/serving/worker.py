@@ -14,8 +14,8 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from . import wire
-from .files import Attachments, NamedPaths
+from . import json_codec
+from .attachments import Attachments, NamedPaths
 
 _MAX_ERROR_CHARACTERS = 10_000
 _MAY_NAME_A_PATH = re.compile(rb'/|"~|"\.\."')
@@ -89,8 +89,10 @@ def _answer(
         output = predict(inputs)
         if inspect.isawaitable(output):
             output = _event_loop().run_until_complete(output)
-        answer = {"status": "success", "output": wire.plain(output)}
-        return wire.dumps({**answer, "files": written} if (written := files.written()) else answer)
+        answer = {"status": "success", "output": json_codec.plain(output)}
+        return json_codec.dumps(
+            {**answer, "files": written} if (written := files.written()) else answer
+        )
     except BaseException as error:  # noqa: BLE001 - `sys.exit` too fails one call, not the server
         return _report(error)
     finally:
@@ -107,4 +109,6 @@ def _event_loop() -> Any:
 
 def _report(error: BaseException) -> bytes:
     traceback.print_exc()
-    return wire.dumps(wire.failure(f"{type(error).__name__}: {error}"[:_MAX_ERROR_CHARACTERS]))
+    return json_codec.dumps(
+        json_codec.failure(f"{type(error).__name__}: {error}"[:_MAX_ERROR_CHARACTERS])
+    )

@@ -4,12 +4,12 @@ from concurrent.futures import Future
 from typing import Any
 
 from kapso.config import Config
-from kapso.deployment.strategies.server import Server
+from kapso.deployment.strategies.http_strategy import HttpStrategy
 from kapso.runtime.extras import require
 from kapso.runtime.process import Exit
 
 
-class BentoML(Server):
+class BentoML(HttpStrategy):
     @classmethod
     def requires(cls, config: Config) -> None:
         require("bentoml", "Deploying to BentoML", "bentoml")

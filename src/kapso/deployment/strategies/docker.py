@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 from kapso.config import Config
 from kapso.deployment.base import DeployConfig
-from kapso.deployment.serving.guard import is_loopback
-from kapso.deployment.strategies.server import Server, bracketed
+from kapso.deployment.serving.access import is_loopback
+from kapso.deployment.strategies.http_strategy import HttpStrategy, bracketed
 from kapso.errors import InputError
 from kapso.runtime.process import Exit, ProcessRunner
 
@@ -19,7 +19,7 @@ _ENGINE = "docker context inspect --format '{{.Endpoints.docker.Host}}'"
 _ANSWER_SECONDS = 30
 
 
-class Docker(Server):
+class Docker(HttpStrategy):
     stays_here = False
 
     def __init__(self, config: DeployConfig) -> None:

@@ -3,7 +3,7 @@
 from concurrent.futures import Future
 
 from kapso.config import Config
-from kapso.deployment.strategies.server import Server
+from kapso.deployment.strategies.http_strategy import HttpStrategy
 from kapso.runtime.extras import require
 from kapso.runtime.process import Exit
 
@@ -20,7 +20,7 @@ run_server(
 """
 
 
-class LangGraph(Server):
+class LangGraph(HttpStrategy):
     @classmethod
     def requires(cls, config: Config) -> None:
         require("langgraph", "Deploying to LangGraph", "langgraph_api")

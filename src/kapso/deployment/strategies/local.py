@@ -4,11 +4,11 @@ import socket
 from concurrent.futures import Future
 
 from kapso.config import Config
-from kapso.deployment.strategies.server import Server
+from kapso.deployment.strategies.http_strategy import HttpStrategy
 from kapso.runtime.process import Exit
 
 
-class Local(Server):
+class Local(HttpStrategy):
     @classmethod
     def requires(cls, config: Config) -> None:
         """Nothing, not even the network."""

@@ -9,7 +9,7 @@ from typing import Any
 from kapso.config import Config
 from kapso.deployment.background import LOG_LINES
 from kapso.deployment.base import DeployConfig
-from kapso.deployment.serving import wire
+from kapso.deployment.serving import json_codec
 from kapso.errors import KapsoError
 from kapso.runtime.extras import require
 
@@ -74,5 +74,7 @@ class Modal:
             answer = self._function.remote(*inputs, **options)
         except self._errors as error:
             raise KapsoError(f"Modal did not answer: {error}") from None
-        restored: dict[str, Any] = json.loads(wire.dumps(answer), object_hook=wire.restore)
+        restored: dict[str, Any] = json.loads(
+            json_codec.dumps(answer), object_hook=json_codec.restore
+        )
         return restored

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .engine import TOKEN_VARIABLE, shared
-from .wire import MAX_BYTES, dumps, failure
+from .json_codec import MAX_BYTES, dumps, failure
 
 _PROBES = ("/livez", "/readyz", "/ok")  # of BentoML and LangGraph
 
@@ -57,7 +57,7 @@ def health() -> tuple[int, bytes]:
     return 200, dumps(answer)
 
 
-class Guard:
+class AccessMiddleware:
     """The same rules, and `/health`, as ASGI middleware."""
 
     def __init__(self, app: Any) -> None:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .wire import MAX_BYTES, dumps, restore
+from .json_codec import MAX_BYTES, dumps, restore
 
 _OPENING = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}
 _ENVIRON = re.compile(r"/+proc/.*/environ")

@@ -22,7 +22,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryPoint:
     file: str
     function: str = "predict"
     spread: bool = False
@@ -34,7 +34,7 @@ class Entry:
         return f"{self.function} in {self.file}"
 
 
-def find_entry(solution: Solution) -> Entry | None:
+def find_entry(solution: Solution) -> EntryPoint | None:
     """`predict`, preferably in main.py, or else the only function that could be meant."""
     if _has_predict(solution.sources.get("main.py", "")):
         return _entry(solution, "main.py", "predict")
@@ -92,13 +92,13 @@ def importable(solution: Solution, file: str) -> tuple[str, str]:
     return str(root), ".".join(path.relative_to(root).parts).removesuffix(".__init__")
 
 
-def _entry(solution: Solution, file: str, name: str) -> Entry:
+def _entry(solution: Solution, file: str, name: str) -> EntryPoint:
     function = functions(solution.sources[file]).get(name)
     parameters = _parameters(function) if function else []
     if function and (required(function) > 1 or "data_path" in parameters):
-        return Entry(file, name, spread=True)
+        return EntryPoint(file, name, spread=True)
     spread = name != "predict" or len(parameters) > 1
-    return Entry(file, name, spread=spread, tables=table_form(solution))
+    return EntryPoint(file, name, spread=spread, tables=table_form(solution))
 
 
 def _parsed(source: str) -> ast.Module:

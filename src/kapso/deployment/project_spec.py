@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kapso.config import Config
 from kapso.deployment import serving
-from kapso.deployment.entry import Entry, importable
+from kapso.deployment.entry_point import EntryPoint, importable
 from kapso.deployment.serving.engine import FORMAT_VERSION, PYTHON_VARIABLE, TOKEN_VARIABLE
 from kapso.deployment.solution import Solution
 from kapso.runtime.process import ProcessRunner
@@ -22,14 +22,14 @@ SOLUTION_DIR = "solution"
 
 
 @dataclass(frozen=True)
-class Project:
+class ProjectSpec:
     """A recipe, so that a stop can remove every file and the next start needs no agent."""
 
     solution: Solution
     config: Config
     python: Path
     env_vars: Mapping[str, str] = field(repr=False)
-    entry: Entry = field(default=Entry("main.py"))
+    entry: EntryPoint = field(default=EntryPoint("main.py"))
     made: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """The adapter's and the target's files, by their path in the project."""
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from kapso.config import Config
 from kapso.deployment.base import DeployConfig
-from kapso.deployment.serving import wire
+from kapso.deployment.serving import json_codec
 from kapso.deployment.serving.engine import ENV_VARIABLE, TOKEN_VARIABLE
 from kapso.errors import InputError, KapsoError
 from kapso.runtime.process import Exit
@@ -29,7 +29,7 @@ _PYTHON_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
-class Server(ABC):
+class HttpStrategy(ABC):
     """Starts its command again if that has ended, as when it broke a limit."""
 
     stays_here = True
@@ -68,16 +68,16 @@ class Server(ABC):
                 self._wait_until_ready(self._command)
 
     def call(self, inputs: Any) -> dict[str, Any]:
-        request = wire.dumps(self.wrap(inputs))
-        if len(request) > wire.MAX_BYTES:
-            raise KapsoError(f"The inputs have over {wire.MAX_BYTES >> 20} MB. Send fewer.")
+        request = json_codec.dumps(self.wrap(inputs))
+        if len(request) > json_codec.MAX_BYTES:
+            raise KapsoError(f"The inputs have over {json_codec.MAX_BYTES >> 20} MB. Send fewer.")
         self.start()
         try:
             status, body = self._request("POST", "/predict", request, None)
         except _UNREACHABLE as error:
             raise KapsoError(f"The server did not answer: {self._ending() or error}.") from None
         with suppress(ValueError, KeyError, TypeError):
-            answer: dict[str, Any] = json.loads(body, object_hook=wire.restore)
+            answer: dict[str, Any] = json.loads(body, object_hook=json_codec.restore)
             if answer["status"] in ("success", "error"):
                 return answer
         raise KapsoError(f"The server answered {status}: {body[:1000].decode(errors='replace')}")

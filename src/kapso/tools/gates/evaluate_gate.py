@@ -4,7 +4,7 @@ from kapso.campaign.tool_access import ToolAccess
 from kapso.errors import OutOfBudget
 from kapso.models.client import Tool
 from kapso.models.signature import as_tools
-from kapso.tools.gates.history import describe_score
+from kapso.tools.gates.history_gate import describe_score
 
 
 def tools(access: ToolAccess) -> list[Tool]:

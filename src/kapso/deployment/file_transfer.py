@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from kapso.deployment.serving import wire
-from kapso.deployment.serving.files import below
+from kapso.deployment.serving import json_codec
+from kapso.deployment.serving.attachments import below
 from kapso.workspace.patterns import SECRETS, walk
 
-MAX_STAGED_BYTES = wire.MAX_BYTES // 2
+MAX_STAGED_BYTES = json_codec.MAX_BYTES // 2
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|[- .]")
 _PATH_KEY = re.compile(r"(^|_)(path|file|filename|filepath|folder|dir|directory)s?$")
@@ -27,7 +27,7 @@ _DATA_FILE = re.compile(
 )
 
 
-class Staging:
+class FileTransfer:
     """For one call. Raises OSError, TypeError or ValueError."""
 
     def __init__(self) -> None:
@@ -37,14 +37,14 @@ class Staging:
     def staged(self, value: Any, key: str = "", depth: int = 0) -> Any:
         """`value` as JSON data, with each of its paths replaced by an attachment."""
         if type(value) in (int, float):
-            return wire.plain(value)
+            return json_codec.plain(value)
         if isinstance(value, os.PathLike) or (isinstance(value, str) and _is_path(value, key)):
             return self._attachment(os.fspath(value), key)
-        if depth <= wire.MAX_DEPTH and isinstance(value, list | tuple):
+        if depth <= json_codec.MAX_DEPTH and isinstance(value, list | tuple):
             return [self.staged(item, key, depth + 1) for item in value]
-        if depth <= wire.MAX_DEPTH and isinstance(value, Mapping):
-            return {wire.key(k): self.staged(v, str(k), depth + 1) for k, v in value.items()}
-        return wire.plain(value, depth)
+        if depth <= json_codec.MAX_DEPTH and isinstance(value, Mapping):
+            return {json_codec.key(k): self.staged(v, str(k), depth + 1) for k, v in value.items()}
+        return json_codec.plain(value, depth)
 
     def deliver(self, files: Mapping[str, str]) -> None:
         """Saves what the solution wrote, which must be where the caller asked for it."""
