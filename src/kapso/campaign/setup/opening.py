@@ -261,7 +261,8 @@ def _terms(campaign: Campaign) -> str:
     ]
     each = f"{number(campaign.scorer.timeout())} s for an evaluation"
     if selection.agent:
-        each += f", {config.agents.deadline_minutes:g} minutes for an agent, {selection.workers} at a time"
+        each += f", {config.agents.deadline_minutes:g} minutes for an agent"
+        each += f", {selection.workers} at a time"
     network = "with" if config.sandbox.network else "without"
     online = not config.sandbox.network and isinstance(selection.agent, SupportsAsk)
     network += " network, except for the agent's program" if online else " network"
