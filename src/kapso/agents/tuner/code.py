@@ -1,13 +1,12 @@
 """The code that is being tuned: writes points into the worktree."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
 
 from kapso.agents.base import Task
 from kapso.agents.tuner.constants import spell
-from kapso.agents.tuner.discovery import find_knobs, read_texts
+from kapso.agents.tuner.discovery import find_knobs, fingerprint, read_texts
 from kapso.agents.tuner.memo import Edit, memo_of
 from kapso.agents.tuner.trials import START, Point
 from kapso.agents.tuner.warm import lasting_names
@@ -67,7 +66,7 @@ class TunedCode:
 
     def _find_knobs(self, texts: dict[str, str], task: Task) -> None:
         self.knobs = find_knobs(texts, task.rules, task.brief.goal, task.tune)
-        self.space = hashlib.sha256(repr(self.knobs).encode()).hexdigest()[:12]
+        self.space = fingerprint(self.knobs)
 
     def _edits(self, point: Point) -> tuple[Edit, ...]:
         edits, growth = [], dict.fromkeys((self.knobs[knob].path for knob, _ in point), 0)

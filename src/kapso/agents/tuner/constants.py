@@ -34,7 +34,7 @@ class Bounds:
 
 @dataclass(frozen=True)
 class Constant:
-    """Its `repr` is stored as a digest (`Memo.space`): a new field must have `repr=False`."""
+    """A number, boolean or choice that is spelled at `start:end` of a file's text."""
 
     start: int
     end: int

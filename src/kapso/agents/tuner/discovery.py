@@ -1,5 +1,6 @@
 """Finds the constants of a repository, and chooses the knobs: those that the tuner may change."""
 
+import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -46,12 +47,13 @@ _NO_KNOB_ENDINGS = vocabulary(
     "id pid port index idx col column axis status code indent pi reverse daemon flush strict check"
 )
 _NO_KNOB_NAMES = re.compile(r"(?i)(?:^|\.)(?:__\w+__|n_jobs|log_(?:level|every|interval)\w*)$")
+_STORED_ROLES = {0: "INLINE", 2: "LOCAL", 3: "ARGUMENT", 4: "SETTING", 5: "NAMED", 100: "DECLARED"}
 _EVOLVE_BLOCK = re.compile(r"EVOLVE-BLOCK-START[^\n]*\n|EVOLVE-BLOCK-END")
 
 
 @dataclass(frozen=True)
 class Knob:
-    """Its `repr` is stored as a digest (`Memo.space`): a new field must have `repr=False`."""
+    """A constant that the tuner could change, with the file and line that hold it."""
 
     path: str
     line: int
@@ -131,6 +133,26 @@ def find_candidates(
         return knob.constant.role + relevance[knob.path] + 4 * named_in_goal
 
     return sorted(knobs, key=priority, reverse=True)
+
+
+def fingerprint(knobs: Sequence[Knob]) -> str:
+    """Return a hash that identifies a search space, so that a later study can reuse its trials.
+
+    Journals store this hash, so the text that is hashed must never change, even if the classes
+    are renamed. A different hash would silently discard the tuning history on resume.
+    """
+    entries = []
+    for knob in knobs:
+        constant, bounds = knob.constant, knob.constant.bounds
+        role = f"<Role.{_STORED_ROLES[constant.role]}: {constant.role.value}>"
+        limits = bounds and f"Bounds(low={bounds.low!r}, high={bounds.high!r}, log={bounds.log})"
+        entries.append(
+            f"Knob(path={knob.path!r}, line={knob.line}, "
+            f"constant=Constant(start={constant.start}, end={constant.end}, "
+            f"name={constant.name!r}, value={constant.value!r}, role={role}, "
+            f"choices={constant.choices!r}, bounds={limits}))"
+        )
+    return hashlib.sha256(f"[{', '.join(entries)}]".encode()).hexdigest()[:12]
 
 
 def _relevance(texts: Mapping[str, str], rules: EditRules, goal: str) -> dict[str, float]:
