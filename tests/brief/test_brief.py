@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kapso.agents.builtin.reply import Block, parse
+from kapso.agents.builtin.reply import CodeBlock, parse
 from kapso.brief.brief import ContextManager
 from kapso.journal.history import History
 from kapso.journal.objective import Constraint, Objective
@@ -234,4 +234,4 @@ def test_the_brief_for_an_evaluator(tmp_path, plain):
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.lists(st.sampled_from(["```", "````py", "~~~", "`", "text", " ", "\n"])).map("".join))
 def test_no_text_breaks_out_of_its_fence(text):
-    assert parse(fence(text)).parts == [Block(text.rstrip("\n") + "\n")]
+    assert parse(fence(text)).parts == [CodeBlock(text.rstrip("\n") + "\n")]

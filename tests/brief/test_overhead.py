@@ -5,8 +5,8 @@ import json
 import pytest
 
 from kapso.agents.builtin import BuiltinAgent
+from kapso.brief.agent_report import read_report
 from kapso.brief.provider import Reference
-from kapso.brief.repo_memory import read_report
 from kapso.campaign.tool_access import Researching
 from kapso.config import load_config
 from kapso.journal.history import History

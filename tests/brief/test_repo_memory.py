@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kapso.brief.agent_report import used_ids, without_closing_lines
-from kapso.brief.repo_memory import MOST_CLAIMS, RepoMemory, read_report
+from kapso.brief.agent_report import read_report, used_ids, without_closing_lines
+from kapso.brief.repo_memory import MOST_CLAIMS, RepoMemory
 from kapso.journal.history import History
 from kapso.journal.records import Claim
 from tests.support.tasks import add_experiment

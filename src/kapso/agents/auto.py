@@ -17,7 +17,7 @@ HOW_TO_GET_A_MODEL = (
 
 
 @dataclass(frozen=True)
-class Choice:
+class DetectedAgent:
     agent: str
     model: str | None
     why: str
@@ -31,50 +31,52 @@ def choose_agent(
     agents: AgentSettings | None = None,
     *,
     embedded: bool = True,
-) -> Choice:
+) -> DetectedAgent:
     """With `embedded` off, `builtin` may come back without a model."""
     if agent == "auto" and command:
-        return Choice("command", model, "an agent command was given")
+        return DetectedAgent("command", model, "an agent command was given")
     if agent == "auto" and model:
-        return Choice("builtin", model, "a model was given")
+        return DetectedAgent("builtin", model, "a model was given")
     if model or agent not in ("auto", "builtin"):
-        return Choice(agent, model, "as asked")
+        return DetectedAgent(agent, model, "as asked")
     program = _signed_in(agents or load_config().agents) if agent == "auto" else None
     if choice := program or _model_at_hand(settings):
         return choice
     if not embedded:
-        return Choice("builtin", None, "no model was found")
+        return DetectedAgent("builtin", None, "no model was found")
     return _last_resort(agent, settings.defaults["local"])
 
 
-def _signed_in(agents: AgentSettings) -> Choice | None:
+def _signed_in(agents: AgentSettings) -> DetectedAgent | None:
     for program in (ClaudeCodeAgent, CodexAgent):
         if program.locate(agents) and program.has_own_sign_in():
             why = f"{program.title} is signed in; it will run {program.signed_in()}"
-            return Choice(program.name, None, why)
+            return DetectedAgent(program.name, None, why)
     return None
 
 
-def _model_at_hand(settings: ModelSettings) -> Choice | None:
+def _model_at_hand(settings: ModelSettings) -> DetectedAgent | None:
     defaults = settings.defaults
     for provider in providers.HOSTED:
         if variable := providers.key_variable(provider):
-            return Choice("builtin", f"{provider}:{defaults[provider]}", f"{variable} is set")
+            return DetectedAgent(
+                "builtin", f"{provider}:{defaults[provider]}", f"{variable} is set"
+            )
     if installed := ollama_models():
         coders = [name for name in installed if "code" in name]
         name = defaults.get("ollama") or (coders or installed)[0]
-        return Choice("builtin", f"ollama:{name}", "no key is set and Ollama is running")
+        return DetectedAgent("builtin", f"ollama:{name}", "no key is set and Ollama is running")
     return None
 
 
-def _last_resort(agent: str, local: str) -> Choice:
+def _last_resort(agent: str, local: str) -> DetectedAgent:
     if not (obstacle := _obstacle_to(local)):
         why = "no key or Ollama model was found, and the embedded runtime is installed"
-        return Choice("builtin", f"local:{local}", why)
+        return DetectedAgent("builtin", f"local:{local}", why)
     if agent == "builtin":
         raise InputError(f"The builtin agent needs a model: {HOW_TO_GET_A_MODEL}. {obstacle}")
     how = f"sign in to Claude Code or Codex, {HOW_TO_GET_A_MODEL}"
-    return Choice("tuner", None, f"no model was found; to use one, {how}. {obstacle}")
+    return DetectedAgent("tuner", None, f"no model was found; to use one, {how}. {obstacle}")
 
 
 def _obstacle_to(local: str) -> str | None:

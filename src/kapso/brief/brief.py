@@ -8,12 +8,12 @@ from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 
+from kapso.brief.agent_report import latest_notes
 from kapso.brief.attempts import Attempts
-from kapso.brief.code import SCANNED_BYTES, Ranking, expected_file, languages
-from kapso.brief.files import Folder
-from kapso.brief.notes import latest_notes
+from kapso.brief.file_ranking import SCANNED_BYTES, FileRanking, expected_file, languages
 from kapso.brief.provider import Reference
 from kapso.brief.repo_memory import RepoMemory
+from kapso.brief.safe_folder import SafeFolder
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import Experiment, Result
@@ -21,7 +21,7 @@ from kapso.text import clip, macros, one_line, printable
 from kapso.workspace.edit_rules import EditRules
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR
 
-GENEROUS = 60_000
+DEFAULT_LIMIT = 60_000
 WRITTEN_EVALUATOR = f"{EVALUATION_DIR}/evaluate.py"
 
 _ORDER = (
@@ -37,7 +37,7 @@ _DOCSTRING = re.compile(r'\A(?:#.*\n|\n)*"""(?s:(.*?))"""')
 
 
 @dataclass(frozen=True)
-class Page:
+class RenderedBrief:
     """A brief as one agent sees it."""
 
     text: str
@@ -77,11 +77,13 @@ class Brief:
     """What else that evaluator must print, for the constraints."""
     rejected: str | None = None
 
-    def render(self, limit: int = GENEROUS, *, code: bool = True) -> str:
+    def render(self, limit: int = DEFAULT_LIMIT, *, code: bool = True) -> str:
         """At most `limit` characters. Without `code`, files are named but not shown."""
         return self.page(limit, code_limit=limit if code else 0).text
 
-    def page(self, limit: int, *, code_limit: int = GENEROUS, plain: bool = False) -> Page:
+    def page(
+        self, limit: int, *, code_limit: int = DEFAULT_LIMIT, plain: bool = False
+    ) -> RenderedBrief:
         """`plain` is for small models, which read slowly and repeat what they are shown."""
         return _Layout(self, limit, code_limit, plain).fill()
 
@@ -110,13 +112,13 @@ class Brief:
             yield from (path for path in self.files if not self.rules.refusal(path))
 
     @cached_property
-    def folder(self) -> Folder:
-        return Folder(self.worktree)
+    def folder(self) -> SafeFolder:
+        return SafeFolder(self.worktree)
 
     @cached_property
-    def data(self) -> Folder | None:
+    def data(self) -> SafeFolder | None:
         """Less what is hidden inside it, such as the holdout."""
-        return Folder(self.data_dir, self.hidden) if self.data_dir else None
+        return SafeFolder(self.data_dir, self.hidden) if self.data_dir else None
 
     @cached_property
     def evaluator_text(self) -> str:
@@ -129,10 +131,10 @@ class Brief:
         return one_line(self.redact(docstring[1]), 600) if docstring and "(" in docstring[1] else ""
 
     @cached_property
-    def ranking(self) -> Ranking:
+    def ranking(self) -> FileRanking:
         # Whoever writes the evaluator may change none of the code, but has to see it.
         rules = self.rules if self.wanted_metric is None else EditRules(self.files)
-        ranking = Ranking(self.folder, self.files, rules)
+        ranking = FileRanking(self.folder, self.files, rules)
         ranking.notice(self.goal, 16)
         ranking.notice(f"{self.evaluator or ''}\n{self.evaluator_text}", 8)
         ranking.notice(" ".join(self.attempts.winners_files()) if self.attempts else "", 4)
@@ -157,7 +159,7 @@ class _Layout:
         self._shown: list[str] = []
         self._memory_share = 1.0
 
-    def fill(self) -> Page:
+    def fill(self) -> RenderedBrief:
         brief = self._brief
         self._add_clipped("goal", brief.goal, self._limit // 2, lambda t: self._say.goal(brief, t))
         self._add_answers_and_advice()
@@ -173,7 +175,7 @@ class _Layout:
             self._add_file("reference", brief.evaluator_file, self._room // 3)
         complete = self._add_other_files()
         text = "\n\n".join(part for slot in _ORDER for part in self._parts[slot])
-        return Page(text, tuple(self._shown), complete)
+        return RenderedBrief(text, tuple(self._shown), complete)
 
     def _rules(self) -> str:
         brief = self._brief
@@ -355,7 +357,7 @@ class _Layout:
         return min(share, most_when_plain) if self._plain else share
 
 
-def _describe_data(data: Folder) -> list[str]:
+def _describe_data(data: SafeFolder) -> list[str]:
     """A line for each of the first entries, then how the first text files begin."""
     with os.scandir(data.root) as entries:
         found = [entry.name + "/" * entry.is_dir() for entry in islice(entries, 1000)]

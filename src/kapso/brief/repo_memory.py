@@ -2,17 +2,18 @@
 
 import json
 import weakref
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
+from posixpath import basename, dirname, splitext
 
-from kapso.brief.agent_report import ContentId, read_report
-from kapso.brief.architecture import describe_architecture
+from kapso.brief.agent_report import ContentId
+from kapso.brief.file_ranking import FileKind, file_kind
 from kapso.journal.history import History
 from kapso.journal.records import Claim, Submission
-
-__all__ = ["ARCHITECTURE", "MOST_CLAIMS", "Recalled", "RepoMemory", "read_report"]
+from kapso.text import one_line
 
 ARCHITECTURE = "architecture"
 MOST_CLAIMS = 60
@@ -26,7 +27,7 @@ _inherited: dict[int, dict[int, _Claims]] = {}
 
 
 @dataclass(frozen=True)
-class Recalled:
+class RememberedClaim:
     claim: Claim
     experiment: int
     changed: tuple[str, ...]
@@ -41,7 +42,7 @@ class Recalled:
 class RepoMemory:
     experiment: int
     files: Sequence[str]
-    claims: tuple[Recalled, ...]
+    claims: tuple[RememberedClaim, ...]
     """The fresh ones first."""
 
     @classmethod
@@ -52,7 +53,9 @@ class RepoMemory:
         held = _add(_from_ancestors(history, experiment), history.submissions.get(experiment))
         now = {path: content_id(path) for path in {p for _, c in held for p in c.evidence}}
         claims = [
-            Recalled(claim, author, tuple(p for p, was in claim.evidence.items() if now[p] != was))
+            RememberedClaim(
+                claim, author, tuple(p for p, was in claim.evidence.items() if now[p] != was)
+            )
             for author, claim in held
         ]
         return cls(experiment, files, tuple(sorted(claims, key=lambda each: bool(each.changed))))
@@ -61,13 +64,13 @@ class RepoMemory:
     def architecture(self) -> list[str]:
         return describe_architecture(self.files)
 
-    def sections(self) -> dict[str, list[Recalled]]:
-        sections: dict[str, list[Recalled]] = {ARCHITECTURE: []}
+    def sections(self) -> dict[str, list[RememberedClaim]]:
+        sections: dict[str, list[RememberedClaim]] = {ARCHITECTURE: []}
         for each in self.claims:
             sections.setdefault(each.claim.section, []).append(each)
         return sections
 
-    def most_useful(self, about: Collection[str], count: int) -> list[Recalled]:
+    def most_useful(self, about: Collection[str], count: int) -> list[RememberedClaim]:
         """Fresh claims: those on the files `about` first, and otherwise the newest."""
         fresh = [each for each in self.claims if not each.changed]
         fresh.sort(
@@ -107,3 +110,47 @@ def _add(held: _Claims, work: Submission | None) -> _Claims:
     for each in (*((work.experiment, claim) for claim in work.claims), *older):
         by_text.setdefault(each[1].text.casefold().rstrip("."), each)
     return tuple(by_text.values())[:MOST_CLAIMS]
+
+
+_FOLDERS = 24
+_LINE = 220
+_LANDMARKS = {
+    "Start reading at": ("README", "CONTRIBUTING", "AGENTS", "CLAUDE", "ARCHITECTURE"),
+    "Built by": (
+        "pyproject", "setup", "requirements", "package", "Cargo", "go", "Makefile", "CMakeLists",
+        "pom", "Dockerfile",
+    ),
+    "Entry points": ("main", "__main__", "cli", "app", "train", "run", "server", "lib", "index"),
+}  # fmt: skip
+
+
+def describe_architecture(files: Sequence[str]) -> list[str]:
+    """At most 30 short lines, whatever the size of the repository."""
+    files = sorted(files, key=lambda path: (path.count("/"), file_kind(path), path))
+    suffixes = Counter(splitext(path)[1] or basename(path) for path in files)
+    kinds = ", ".join(f"{count} {suffix}" for suffix, count in suffixes.most_common(6))
+    lines = [f"Files: {len(files)} ({kinds})"]
+    for title, stems in _LANDMARKS.items():
+        found = [path for path in files if splitext(basename(path))[0] in stems]
+        if found := [
+            p for p in found if title != "Entry points" or file_kind(p) is FileKind.SOURCE
+        ]:
+            lines.append(f"{title}: {_some(found)}")
+    return [one_line(line, _LINE) for line in (*lines, *_folders(files))]
+
+
+def _folders(files: Sequence[str]) -> list[str]:
+    """The folders with the most code, and the root."""
+    folders: dict[str, list[str]] = defaultdict(list)
+    for path in files:
+        folders[dirname(path)].append(basename(path))
+    code = Counter(dirname(path) for path in files if file_kind(path) is FileKind.SOURCE)
+    ranked = sorted(folders, key=lambda name: (name != "", -code[name], name))
+    lines = [f"{name or '.'}/: {_some(folders[name])}" for name in sorted(ranked[:_FOLDERS])]
+    return lines + [f"and {len(ranked) - _FOLDERS} more folders"] * (len(ranked) > _FOLDERS)
+
+
+def _some(names: Iterable[str], most: int = 8) -> str:
+    names = [name for name in names if name != "__init__.py"] or ["__init__.py"]
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

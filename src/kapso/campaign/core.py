@@ -6,8 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from kapso.agents.base import Report
-from kapso.brief.agent_report import used_ids
-from kapso.brief.repo_memory import read_report
+from kapso.brief.agent_report import read_report, used_ids
 from kapso.budget import Stop
 from kapso.campaign.planner import Planner
 from kapso.campaign.result import describe

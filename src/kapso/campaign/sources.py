@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Literal
 
 from kapso.brief.brief import Brief
-from kapso.brief.code import SCANNED_BYTES
+from kapso.brief.file_ranking import SCANNED_BYTES
 from kapso.brief.provider import ContextProvider, Reference, Topic
 from kapso.config import Config
 from kapso.journal.launch import Launch

@@ -10,13 +10,13 @@ from kapso.agents.auto import HOW_TO_GET_A_MODEL
 from kapso.agents.tuner.declarations import MARK
 from kapso.agents.tuner.discovery import (
     EVERYTHING,
-    Knob,
+    Parameter,
     find_candidates,
-    find_knobs,
+    find_parameters,
     permitted,
     source_text,
 )
-from kapso.agents.tuner.memo import memo_of
+from kapso.agents.tuner.saved_study import load_study
 from kapso.campaign.context import CampaignContext
 from kapso.campaign.setup.agent_selection import AgentSelection
 from kapso.errors import AgentUnavailable, InputError
@@ -37,7 +37,7 @@ class Tunables:
     def __init__(self, context: CampaignContext, rules: EditRules) -> None:
         self._context, self._rules, self._history = context, rules, context.history
         self._goal, self._tune = context.launch.goal, context.launch.tune
-        self._knobs: dict[int, list[Knob]] = {}
+        self._knobs: dict[int, list[Parameter]] = {}
         self._unmarked: set[TreeEntry] = set()
         self._exhausted: set[int] = set()
         self._memos_read: set[int] = set()
@@ -83,13 +83,13 @@ class Tunables:
             labels = one_line(", ".join(knob.label for knob in knobs), 300)
             context.progress.say(table([("Tunable", labels)]))
 
-    def knobs(self, experiment: int) -> list[Knob]:
+    def knobs(self, experiment: int) -> list[Parameter]:
         """List what a study of this experiment's code would search."""
         origin = self._origin(experiment)
         if origin not in self._knobs:
             texts = self._texts(self._context.commit_of(origin), marked_only=not self._tune)
             try:
-                self._knobs[origin] = find_knobs(texts, self._rules, self._goal, self._tune)
+                self._knobs[origin] = find_parameters(texts, self._rules, self._goal, self._tune)
             except AgentUnavailable as error:
                 self._knobs[origin], self.problems[origin] = [], str(error)
                 self._context.progress.notice(f"Experiment {origin} cannot be tuned. {error}")
@@ -99,7 +99,7 @@ class Tunables:
         """Say whether a study of this experiment's code has anything to try."""
         for id_ in self._history.submissions.keys() - self._memos_read:
             self._memos_read.add(id_)
-            memo = memo_of(self._history, id_)
+            memo = load_study(self._history, id_)
             if memo and memo.exhausted and memo.tune == self._tune:
                 self._exhausted |= {memo.origin, self._history.experiments[id_].parent}
         return self._origin(experiment) not in self._exhausted and bool(self.knobs(experiment))
@@ -122,7 +122,7 @@ class Tunables:
 
     def _origin(self, experiment: int) -> int:
         """The tuner goes on with the study of the code that its own work began from."""
-        memo = memo_of(self._history, experiment)
+        memo = load_study(self._history, experiment)
         return memo.origin if memo and memo.tune == self._tune else experiment
 
     def _texts(self, commit: str, *, marked_only: bool = False) -> dict[str, str]:
@@ -153,7 +153,7 @@ def check_before_baseline(
     Tunables(context, rules).check(selection, context.baseline)
 
 
-def _remedy(candidates: Sequence[Knob]) -> str:
+def _remedy(candidates: Sequence[Parameter]) -> str:
     """List the constants that `--tune` could name, and say how to permit them."""
     if not candidates:
         return f"No constant was found in Python, JSON, YAML or TOML, so {_HOW_TO_DECLARE}."

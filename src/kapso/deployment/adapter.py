@@ -76,9 +76,9 @@ def _sources(solution: Solution, room: int) -> dict[str, str]:
 
 
 def _code_in(reply: str) -> str:
-    from kapso.agents.builtin.reply import Block, parse
+    from kapso.agents.builtin.reply import CodeBlock, parse
 
-    blocks = [part.text for part in parse(reply).parts if isinstance(part, Block)]
+    blocks = [part.text for part in parse(reply).parts if isinstance(part, CodeBlock)]
     if adapters := [block for block in blocks if "def predict" in block]:
         return adapters[-1]
     raise AgentFailed("The reply has no fenced code block that defines predict.")

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import pygit2
 from pygit2.enums import RepositoryOpenFlag
 
-from kapso.agents.tuner.discovery import EVERYTHING, find_knobs
-from kapso.agents.tuner.warm import lasting_names
+from kapso.agents.tuner.discovery import EVERYTHING, find_parameters, stable_names
 from kapso.errors import AgentUnavailable
 from kapso.lessons.changes import Change
 from kapso.lessons.ledger import Values
@@ -86,13 +85,13 @@ class Diffs:
         """All but the file's constants, and their values, as the tuner finds them."""
         text = _text(content)
         try:
-            knobs = find_knobs({path: text}, EditRules(), self._goal, [EVERYTHING])
+            knobs = find_parameters({path: text}, EditRules(), self._goal, [EVERYTHING])
         except AgentUnavailable:  # a declaration that cannot be followed
             knobs = []
         constants = [knob.constant for knob in knobs]
         edges = sorted([0, len(text), *(at for c in constants for at in (c.start, c.end))])
         frame = " ".join(text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True))
-        named = zip(lasting_names(knobs, {path: text}), constants, strict=True)
+        named = zip(stable_names(knobs, {path: text}), constants, strict=True)
         return frame.split(), {name: constant.value for name, constant in named}
 
 

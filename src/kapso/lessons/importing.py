@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pygit2
 
-from kapso.agents.tuner.warm import MEMO_KEY
+from kapso.agents.tuner.saved_study import LESSONS_KEY
 from kapso.errors import InputError
 from kapso.journal.launch import Launch, Outcome
 from kapso.journal.objective import Objective
@@ -111,7 +111,7 @@ class _Importer:
 
     def _trials(self, id_: int) -> dict[str, Runs]:
         """The memo only says which of the journal's runs was a card's."""
-        claimed = self._history.submissions[id_].memo.get(MEMO_KEY)
+        claimed = self._history.submissions[id_].memo.get(LESSONS_KEY)
         runs = self._evidence.runs(id_, "trial")
         return {
             card: self._runs([run])

@@ -65,8 +65,8 @@ SearchStrategyFactory: Registry[SearchStrategy] = Registry(
     "search strategy",
     "kapso.strategies",
     {
-        "benchmark_tree_search": "kapso.search.tree:WideTreeSearch",
-        "generic": "kapso.search.tree:TreeSearch",
+        "benchmark_tree_search": "kapso.search.tree_search:WideTreeSearch",
+        "generic": "kapso.search.tree_search:TreeSearch",
         "linear": "kapso.search.linear:LinearSearch",
     },
 )

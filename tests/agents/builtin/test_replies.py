@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kapso.agents.builtin.edits import replace_once
-from kapso.agents.builtin.placement import apply
+from kapso.agents.builtin.placement import apply_reply
 from kapso.agents.builtin.reply import UnusableReply, parse
 from kapso.brief.brief import Brief
 from kapso.workspace.edit_rules import EditRules
@@ -28,7 +28,7 @@ def applied(tmp_path):
         write_files(tmp_path, files)
         rules = EditRules(files, evaluator_files=["evaluate.py"])
         brief = Brief("Goal", "", rules, str, tmp_path, list(files), evaluator_file="evaluate.py")
-        apply(parse(reply), brief, brief.page(50_000).shown)
+        apply_reply(parse(reply), brief, brief.page(50_000).shown)
         return read_files(tmp_path)
 
     return applied

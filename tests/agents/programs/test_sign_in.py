@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from kapso.agents.programs import sign_in
-from kapso.agents.programs.sign_in import File, Keychain, SignIn
+from kapso.agents.programs.sign_in import CredentialFile, Keychain, SignIn
 from kapso.config import load_config
 from kapso.errors import AgentUnavailable
 from kapso.runtime.process import ProcessRunner
@@ -175,7 +175,7 @@ def stored(number, **more):
 @pytest.fixture
 def original(tmp_path):
     (tmp_path / "original").write_text("\ufeff" + json.dumps(stored(0, mode="own")) + "\r\n")
-    return File(tmp_path / "original")
+    return CredentialFile(tmp_path / "original")
 
 
 async def eventually(condition):
@@ -189,7 +189,7 @@ async def test_refreshes_travel_both_ways_during_a_run(original):
         copy.write_text(json.dumps(stored(1, mode="changed", planted="x")))
         await eventually(lambda: original.read() == stored(1, mode="own"))
         original.write(stored(2))
-        await eventually(lambda: File(copy).read() == stored(2))
+        await eventually(lambda: CredentialFile(copy).read() == stored(2))
 
 
 @pytest.mark.parametrize(
@@ -210,7 +210,7 @@ async def test_a_spoiled_copy_never_reaches_the_user(original, spoil):
         copy.unlink()
         spoil(copy)
     assert original.read() == stored(0, mode="own")
-    assert File(other).read() == stored(9)
+    assert CredentialFile(other).read() == stored(9)
 
 
 async def test_a_user_who_signed_out_stays_signed_out(original):
@@ -233,6 +233,6 @@ async def test_the_keychain_gets_a_refresh_with_no_token_in_a_command_line(
     security.chmod(0o755)
     monkeypatch.setattr(sign_in, "SECURITY", str(security))
     async with lent(Keychain("service", "user")) as copy:
-        assert File(copy).read() == stored(0)
+        assert CredentialFile(copy).read() == stored(0)
         copy.write_text(json.dumps(stored(1)))
     assert original.read() == stored(1)

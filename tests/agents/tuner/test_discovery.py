@@ -8,19 +8,21 @@ from hypothesis import strategies as st
 
 from kapso.agents.tuner.axes import axis_for
 from kapso.agents.tuner.constants import Bounds, Constant, Role, spell
-from kapso.agents.tuner.discovery import MOST_KNOBS, find_knobs, read_texts
+from kapso.agents.tuner.discovery import MOST_PARAMETERS, find_parameters, read_texts
 from kapso.errors import AgentUnavailable
 from kapso.workspace.edit_rules import EditRules
 
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
 
-def knobs(files, goal="", tune=("*",), **rules):
-    return find_knobs(files, EditRules(files, evaluator_files=["evaluate.py"], **rules), goal, tune)
+def parameters(files, goal="", tune=("*",), **rules):
+    return find_parameters(
+        files, EditRules(files, evaluator_files=["evaluate.py"], **rules), goal, tune
+    )
 
 
 def found(path, text):
-    constants = [knob.constant for knob in knobs({path: text})]
+    constants = [parameter.constant for parameter in parameters({path: text})]
     return {constant.name: text[constant.start : constant.end] for constant in constants}
 
 
@@ -77,7 +79,7 @@ def test_what_is_no_knob_is_left(source):
 
 def test_a_seed_is_known_by_its_use_in_another_file():
     files = {"run.py": "random.seed(config['lucky'])", "config.json": '{"lucky": 4, "depth": 3}'}
-    assert [knob.label for knob in knobs(files)] == ["depth"]
+    assert [parameter.label for parameter in parameters(files)] == ["depth"]
 
 
 @pytest.mark.parametrize(
@@ -128,7 +130,10 @@ def as_toml(table, joint="\n"):
 @given(tables)
 def test_settings_readers_agree_with_the_real_parsers(table):
     for path, dump in (("a.json", json.dumps), ("a.yaml", yaml.safe_dump), ("a.toml", as_toml)):
-        read = {knob.label: knob.constant.value for knob in knobs({path: dump(table)})}
+        read = {
+            parameter.label: parameter.constant.value
+            for parameter in parameters({path: dump(table)})
+        }
         assert read == dict(flattened(table))
 
 
@@ -175,7 +180,7 @@ def test_ranges_suit_the_name(name, start, holds):
     ],
 )
 def test_a_comment_declares_a_knob(path, text, literal, meaning):
-    [constant] = [knob.constant for knob in knobs({path: text})]
+    [constant] = [parameter.constant for parameter in parameters({path: text})]
     assert text[constant.start : constant.end] == literal
     assert (constant.bounds or constant.choices) == meaning
 
@@ -195,14 +200,16 @@ def test_a_comment_declares_a_knob(path, text, literal, meaning):
 )
 def test_a_malformed_declaration_names_its_place(declaration, cause):
     with pytest.raises(AgentUnavailable, match=f"src/a.go:2: .*{cause}"):
-        knobs({"src/a.go": f"package a\nconst n = 3 // kapso: {declaration}\n"})
+        parameters({"src/a.go": f"package a\nconst n = 3 // kapso: {declaration}\n"})
 
 
 @quick
 @given(st.text("0123456789.|-e \"'log\r\n", max_size=12), st.sampled_from(["a.c", "a.py", "a.yml"]))
 def test_any_declaration_is_followed_or_explained(declaration, path):
     try:
-        constants = [knob.constant for knob in knobs({path: f"n = 1 # kapso:{declaration}"})]
+        constants = [
+            parameter.constant for parameter in parameters({path: f"n = 1 # kapso:{declaration}"})
+        ]
     except AgentUnavailable as error:
         constants = []
         assert str(error).startswith(f"{path}:1: ")  # noqa: PT017
@@ -227,12 +234,14 @@ def test_only_what_is_declared_or_named_is_a_knob(tune, names):
         "G = 9.81  # kapso: fixed\nhalf = G * 0.5\n"
     )
     files = {"a.py": source, "b.json": '{"net": {"sizes": [8, 4]}}'}
-    assert {knob.label for knob in knobs(files, tune=tune)} == names
+    assert {parameter.label for parameter in parameters(files, tune=tune)} == names
 
 
 def test_a_named_constant_is_not_crowded_out_by_likelier_ones():
-    source = "".join(f"N{n} = 5\n" for n in range(MOST_KNOBS)) + "def f(depth=3): ..."
-    assert [knob.label for knob in knobs({"a.py": source}, tune=["depth"])] == ["depth"]
+    source = "".join(f"N{n} = 5\n" for n in range(MOST_PARAMETERS)) + "def f(depth=3): ..."
+    assert [parameter.label for parameter in parameters({"a.py": source}, tune=["depth"])] == [
+        "depth"
+    ]
 
 
 def test_only_evolve_blocks_are_searched():
@@ -245,7 +254,7 @@ def test_files_that_are_not_the_program_are_left():
     others = ["package.json", "package-lock.json", ".github/ci.yml", "data/a.json", "compose.yaml"]
     files = dict.fromkeys([*python, "model.py"], "N = 5") | dict.fromkeys(others, '{"n": 5}')
     files |= {"rows.json": '[{"n": 5}]', "points.json": json.dumps({"xs": list(range(20))})}
-    assert [knob.path for knob in knobs(files, protect=["kept.py"])] == ["model.py"]
+    assert [parameter.path for parameter in parameters(files, protect=["kept.py"])] == ["model.py"]
 
 
 def test_links_and_binary_files_are_not_read(tmp_path):
@@ -262,6 +271,6 @@ def test_a_big_repository_is_ranked():
         "zoo/helper.py": "RATE = 0.1",
         "zoo/z.c": "int tile = 8; // kapso: 1..64",
     }
-    labels = [knob.label for knob in knobs(files, "Find the best beam width")]
+    labels = [parameter.label for parameter in parameters(files, "Find the best beam width")]
     assert labels[:4] == ["tile", "BEAM_WIDTH", "DEPTH", "RATE"]
-    assert len(labels) == MOST_KNOBS
+    assert len(labels) == MOST_PARAMETERS

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kapso.agents.tuner.discovery import find_knobs, fingerprint
+from kapso.agents.tuner.discovery import find_parameters, fingerprint
 from kapso.workspace.edit_rules import EditRules
 
 CASES = {
@@ -21,4 +21,4 @@ CASES = {
 
 @pytest.mark.parametrize(("files", "stored"), CASES.values(), ids=CASES)
 def test_each_kind_of_constant_keeps_its_stored_hash(files, stored):
-    assert fingerprint(find_knobs(files, EditRules(files), "", ["*"])) == stored
+    assert fingerprint(find_parameters(files, EditRules(files), "", ["*"])) == stored

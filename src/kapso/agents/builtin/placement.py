@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from posixpath import basename, splitext
 
-from kapso.agents.builtin.draft import Draft, relative
-from kapso.agents.builtin.edits import check_complete, replace_once
-from kapso.agents.builtin.reply import Answer, Block, Edit, UnusableReply
+from kapso.agents.builtin.edits import PendingChanges, check_complete, relative_path, replace_once
+from kapso.agents.builtin.reply import CodeBlock, ParsedReply, SearchReplace, UnusableReply
 from kapso.brief.brief import Brief
-from kapso.brief.code import Kind, kind, languages
+from kapso.brief.file_ranking import FileKind, file_kind, languages
 from kapso.workspace.layout import EVALUATION_DIR
 
 _DEFINITION = re.compile(
@@ -23,23 +22,23 @@ _SESSION = re.compile(r"\s*(\$ |>>> |(python3?|pip3?|uv|pytest|npm|cd) [^=(])")
 _NOT_FILES = ("bash", "sh", "shell", "console", "output", "diff", "patch")
 
 
-def apply(answer: Answer, brief: Brief, shown: Sequence[str]) -> list[str]:
+def apply_reply(answer: ParsedReply, brief: Brief, shown: Sequence[str]) -> list[str]:
     """Returns the files that changed. Raises `UnusableReply`, and then none did."""
     return _Placement(answer, brief, shown).apply()
 
 
 class _Placement:
-    def __init__(self, answer: Answer, brief: Brief, shown: Sequence[str]) -> None:
+    def __init__(self, answer: ParsedReply, brief: Brief, shown: Sequence[str]) -> None:
         self._parts = answer.parts
         self._brief = brief
         self._shown = shown
-        self._draft = Draft(brief.folder)
+        self._draft = PendingChanges(brief.folder)
         others = shown if brief.wanted_metric is None else [f"{EVALUATION_DIR}/requirements.txt"]
         self._known = list(dict.fromkeys([brief.target, *others]))
 
     def apply(self) -> list[str]:
-        edits = [part for part in self._parts if isinstance(part, Edit)]
-        blocks = [part for part in self._parts if isinstance(part, Block)]
+        edits = [part for part in self._parts if isinstance(part, SearchReplace)]
+        blocks = [part for part in self._parts if isinstance(part, CodeBlock)]
         files = self._whole_files(blocks, guess=not edits)
         if not files and not edits:
             raise UnusableReply(f"The reply has no code for {self._brief.target} or another file.")
@@ -51,21 +50,21 @@ class _Placement:
             self._draft.write(path, text)
         return self._draft.save()
 
-    def _whole_files(self, blocks: Sequence[Block], *, guess: bool) -> dict[str, str]:
+    def _whole_files(self, blocks: Sequence[CodeBlock], *, guess: bool) -> dict[str, str]:
         alone = sum(not _is_session(block) for block in blocks) <= 1
-        offers: dict[str, list[Block]] = {}
+        offers: dict[str, list[CodeBlock]] = {}
         for block in blocks:
             path = self._named(block) or (self._guess(block, alone=alone) if guess else None)
             if path and not _is_about(block, path, self._draft.read(path)):
                 offers.setdefault(path, []).append(block)
         return {path: _choose(path, self._draft.read(path), some) for path, some in offers.items()}
 
-    def _named(self, block: Block) -> str | None:
+    def _named(self, block: CodeBlock) -> str | None:
         if self._brief.wanted_metric is not None and "from kapso_referee import" in block.text:
             return self._brief.target
         return self._resolve(block.path) if block.path else None
 
-    def _guess(self, block: Block, *, alone: bool) -> str | None:
+    def _guess(self, block: CodeBlock, *, alone: bool) -> str | None:
         mention = self._resolve(block.mention) if block.mention else None
         fitting = [path for path in self._known if _fits(block, path)]
         editable = [path for path in fitting if not self._brief.rules.refusal(path)]
@@ -87,20 +86,20 @@ class _Placement:
         is_first_code = block.language and not self._draft.read(likely[0]).strip()
         return likely[0] if most or alone or is_first_code or _definitions(block.text) else None
 
-    def _is_new_file(self, block: Block, path: str) -> bool:
+    def _is_new_file(self, block: CodeBlock, path: str) -> bool:
         if path in self._brief.files or self._brief.rules.refusal(path) or not _fits(block, path):
             return False
-        if kind(path) is Kind.SOURCE:
+        if file_kind(path) is FileKind.SOURCE:
             return bool(block.language and _definitions(block.text))
-        return kind(path) is Kind.SETTINGS
+        return file_kind(path) is FileKind.SETTINGS
 
     def _resolve(self, name: str) -> str:
         """A bare name means the file of that name in the brief, unless the root has its own."""
-        path = relative(name, self._brief.folder)
+        path = relative_path(name, self._brief.folder)
         namesakes = [known for known in self._known if known.endswith(f"/{path}")]
         return namesakes[0] if len(namesakes) == 1 and path not in self._brief.files else path
 
-    def _holder(self, edit: Edit) -> str:
+    def _holder(self, edit: SearchReplace) -> str:
         editable = [path for path in self._known if not self._brief.rules.refusal(path)]
         holders = []
         for path in editable:
@@ -126,23 +125,23 @@ class _Placement:
         self._draft.write(path, text)
 
 
-def _fits(block: Block, path: str) -> bool:
+def _fits(block: CodeBlock, path: str) -> bool:
     return not block.language or block.language in languages(path)
 
 
-def _is_session(block: Block) -> bool:
+def _is_session(block: CodeBlock) -> bool:
     return block.language in _NOT_FILES or bool(_SESSION.match(block.text))
 
 
-def _quotes(block: Block, text: str) -> bool:
+def _quotes(block: CodeBlock, text: str) -> bool:
     lines = {line.strip() for line in block.text.split("\n")} - {""}
     return 2 * len(lines & {line.strip() for line in text.split("\n")}) > len(lines)
 
 
-def _choose(path: str, old: str, blocks: Sequence[Block]) -> str:
+def _choose(path: str, old: str, blocks: Sequence[CodeBlock]) -> str:
     """Of several blocks for one file, the last that changes it and is most like it."""
 
-    def standing(block: Block) -> tuple[int, ...]:
+    def standing(block: CodeBlock) -> tuple[int, ...]:
         overlap, changes = _overlap(old, block.text), block.text.split() != old.split()
         return (bool(block.path), overlap > 0, changes, bool(_definitions(block.text)), overlap)
 
@@ -152,11 +151,11 @@ def _choose(path: str, old: str, blocks: Sequence[Block]) -> str:
     return best.text
 
 
-def _is_about(block: Block, path: str, old: str) -> bool:
+def _is_about(block: CodeBlock, path: str, old: str) -> bool:
     """Whether the block shows how to run or use the file, and is not the file."""
     if not block.text.strip():
         return not block.path
-    if kind(path) is Kind.PROSE or "sh" in languages(path):
+    if file_kind(path) is FileKind.PROSE or "sh" in languages(path):
         return False
     if _is_session(block):
         return True

@@ -26,7 +26,7 @@ class UnusableReply(AgentFailed):
 
 
 @dataclass(frozen=True)
-class Block:
+class CodeBlock:
     text: str
     language: str = ""
     path: str | None = None
@@ -36,16 +36,16 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Edit:
+class SearchReplace:
     search: str
     replace: str
     path: str | None = None
 
 
 @dataclass
-class Answer:
+class ParsedReply:
     prose: list[str] = field(default_factory=list)
-    parts: list[Block | Edit] = field(default_factory=list)
+    parts: list[CodeBlock | SearchReplace] = field(default_factory=list)
 
     def summary(self) -> str:
         lines = [line.strip("#*-> \t").replace("**", "") for line in self.prose]
@@ -57,15 +57,15 @@ class Answer:
         return one_line(lines[0].rstrip(":"), 200) if lines else ""
 
 
-def parse(reply: str) -> Answer:
+def parse(reply: str) -> ParsedReply:
     """Raises `UnusableReply` if a block or an edit is left open."""
-    answer = Answer()
+    answer = ParsedReply()
     lines = iter(reply.removeprefix("\ufeff").replace("\r\n", "\n").split("\n"))
     lead = ""
     for line in lines:
         line, forget = _skip_thoughts(line, lines)
         if forget:
-            answer, lead = Answer(), ""
+            answer, lead = ParsedReply(), ""
         if joined := _FENCE_AFTER_PROSE.fullmatch(line):
             lead, line = joined.groups()
             answer.prose.append(lead)
@@ -94,13 +94,15 @@ def _skip_thoughts(line: str, lines: Iterator[str]) -> tuple[str, bool]:
     return line.rpartition(closing)[2], unopened
 
 
-def _read_fence(opening: re.Match[str], lines: Iterator[str], lead: str) -> list[Block | Edit]:
+def _read_fence(
+    opening: re.Match[str], lines: Iterator[str], lead: str
+) -> list[CodeBlock | SearchReplace]:
     indent, ticks, info = opening.groups()
     words = [word for word in re.split(r"""[\s:="'{}]+""", info) if word]
     path = next(filter(None, map(_name_alone, words)), None) or _name_alone(lead)
     language = words[0].lower() if words and not _name_alone(words[0]) else ""
     body: list[str] = []
-    edits: list[Block | Edit] = []
+    edits: list[CodeBlock | SearchReplace] = []
     depth = 1
     for line in lines:
         if _SEARCH.fullmatch(line):
@@ -117,7 +119,7 @@ def _read_fence(opening: re.Match[str], lines: Iterator[str], lead: str) -> list
     raise UnusableReply("The reply ended inside a code block. Send the code complete.")
 
 
-def _block(body: list[str], language: str, path: str | None, lead: str) -> Block:
+def _block(body: list[str], language: str, path: str | None, lead: str) -> CodeBlock:
     comment = _COMMENT.match(body[0]) if body else None
     heading = _name_alone(comment[1].removesuffix("-->").rstrip("*/ ")) if comment else None
     if body and not comment and language not in ("", "text", "txt"):
@@ -127,10 +129,10 @@ def _block(body: list[str], language: str, path: str | None, lead: str) -> Block
     sentence = lead.rstrip("* ")[-_LONGEST_NAME_LINE:]
     words = (word.strip("`*\"'(),:.") for word in reversed(sentence.split()))
     mention = next(filter(None, map(_name_alone, words)), None)
-    return Block("".join(f"{line}\n" for line in body), language, path, mention)
+    return CodeBlock("".join(f"{line}\n" for line in body), language, path, mention)
 
 
-def _read_edit(opening: str, lines: Iterator[str], path: str | None) -> Edit:
+def _read_edit(opening: str, lines: Iterator[str], path: str | None) -> SearchReplace:
     body: list[str] = []
     for line in lines:
         if _REPLACE.fullmatch(line):
@@ -139,16 +141,16 @@ def _read_edit(opening: str, lines: Iterator[str], path: str | None) -> Edit:
             if not dividers:
                 break
             at = min(dividers, key=lambda at: body[at].count("=") != opening.count("<"))
-            return Edit("\n".join(body[:at]), "\n".join(body[at + 1 :]), path)
+            return SearchReplace("\n".join(body[:at]), "\n".join(body[at + 1 :]), path)
         if _SEARCH.fullmatch(line):
             break
         body.append(line)
     raise UnusableReply("A SEARCH block lacks its ======= or its >>>>>>> REPLACE line.")
 
 
-def _last_file(answer: Answer) -> str | None:
+def _last_file(answer: ParsedReply) -> str | None:
     last = answer.parts[-1] if answer.parts else None
-    return last.path if isinstance(last, Edit) else None
+    return last.path if isinstance(last, SearchReplace) else None
 
 
 def _name_alone(line: str) -> str | None:

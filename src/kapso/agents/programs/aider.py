@@ -7,9 +7,8 @@ import site
 from collections.abc import Iterator
 
 from kapso.agents.base import AgentSetup, Report, Task
-from kapso.agents.programs.any_model import AnyModelAgent
-from kapso.agents.programs.logs import new_events
-from kapso.agents.programs.run import Command, Failure, Run, read_own
+from kapso.agents.programs.litellm_agent import LiteLLMAgent
+from kapso.agents.programs.run import Failure, Invocation, Run, new_events, read_untrusted
 from kapso.errors import InputError
 from kapso.runtime import keeper
 from kapso.runtime.process import Exit
@@ -42,7 +41,7 @@ _SHOWN_BYTES = 120_000
 _LONGEST_REPLY = 32_000
 
 
-class AiderAgent(AnyModelAgent):
+class AiderAgent(LiteLLMAgent):
     name, title, executable = "aider", "Aider", "aider"
     install = "uv tool install --python 3.12 aider-chat"
     speaks_mcp = False
@@ -58,7 +57,7 @@ class AiderAgent(AnyModelAgent):
         self._evaluator = task.brief.evaluator_file  # The same for all of a campaign's tasks.
         return await super().run(task)
 
-    def command(self, run: Run) -> Command:
+    def command(self, run: Run) -> Invocation:
         if not run.state:
             self._furnish(run)
         run.state["error"] = []
@@ -75,7 +74,7 @@ class AiderAgent(AnyModelAgent):
             message = message if run.session else macros(__package__, "aider.md.j2").start()
         arguments += ["--message-file", str(run.write("message", message))]
         home = {"HOME": str(run.folder), "PYTHONUSERBASE": site.getuserbase()}
-        return Command(arguments, env=self.litellm_env | _ENV | home)
+        return Invocation(arguments, env=self.litellm_env | _ENV | home)
 
     def read(self, line: str, run: Run) -> None:
         # Metering may end it, which must not happen between a paid reply and its edits.
@@ -140,6 +139,6 @@ class AiderAgent(AnyModelAgent):
 
 def _reply(run: Run) -> str:
     """The first that has edits, since later ones only repair them. Else the last."""
-    log = read_own(run.folder / "llm-history-file").decode(errors="replace")
+    log = read_untrusted(run.folder / "llm-history-file").decode(errors="replace")
     replies = [re.sub(r"(?m)^ASSISTANT ", "", reply) for reply in _REPLY.findall(log)] or [""]
     return next((reply for reply in replies if _EDIT in reply), replies[-1])

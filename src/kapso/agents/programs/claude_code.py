@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from kapso.agents.programs.run import SERVER, TOKEN_VARIABLE, Command, Failure, Run, json_event
+from kapso.agents.programs.run import SERVER, TOKEN_VARIABLE, Failure, Invocation, Run, json_event
 from kapso.agents.programs.runner import ProgramAgent
-from kapso.agents.programs.sign_in import File, Keychain, SignIn, Store
+from kapso.agents.programs.sign_in import CredentialFile, CredentialStore, Keychain, SignIn
 from kapso.models.usage import Usage
 from kapso.runtime.process import Exit
 
@@ -61,7 +61,7 @@ class ClaudeCodeAgent(ProgramAgent):
         """It prices Anthropic's models itself, and guesses for others."""
         return (self.model or "default").startswith(_ALIASES) or super().priced()
 
-    def command(self, run: Run) -> Command:
+    def command(self, run: Run) -> Invocation:
         arguments = ["--print", "--output-format", "stream-json", "--verbose"]
         arguments += ["--include-partial-messages"]  # Only they count a reply's tokens in time.
         tools = "WebSearch" if run.web else _TOOLS
@@ -79,7 +79,7 @@ class ClaudeCodeAgent(ProgramAgent):
             arguments += ["--max-budget-usd", f"{run.dollars:.6f}"]
         arguments += ["--model", self.model] if self.model else []
         arguments += ["--resume", run.session] if run.session else []
-        return Command(arguments, run.message, self._environment(run))
+        return Invocation(arguments, run.message, self._environment(run))
 
     def _environment(self, run: Run) -> dict[str, str]:
         patience = str(int(self.setup.settings.deadline_minutes * 60_000))
@@ -197,7 +197,7 @@ def _config_folder() -> Path:
 
 
 def _user_settings() -> dict[str, Any]:
-    return File((_config_folder() / "settings.json").resolve()).read()
+    return CredentialFile((_config_folder() / "settings.json").resolve()).read()
 
 
 def _own_variables() -> dict[str, str]:
@@ -215,7 +215,9 @@ def _store_folder() -> str:
 
 def _subscription() -> SignIn:
     folder = _store_folder()
-    store: Store = File(Path(folder or Path.home() / ".claude", _STORE_FILE).resolve())
+    store: CredentialStore = CredentialFile(
+        Path(folder or Path.home() / ".claude", _STORE_FILE).resolve()
+    )
     if sys.platform == "darwin":
         suffix = f"-{hashlib.sha256(folder.encode()).hexdigest()[:8]}" if folder else ""
         keychain = Keychain(f"Claude Code-credentials{suffix}", getpass.getuser())

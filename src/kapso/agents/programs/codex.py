@@ -7,10 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kapso.agents.programs.logs import new_events
-from kapso.agents.programs.run import SERVER, TOKEN_VARIABLE, Command, Failure, Run, json_event
+from kapso.agents.programs.run import (
+    SERVER,
+    TOKEN_VARIABLE,
+    Failure,
+    Invocation,
+    Run,
+    json_event,
+    new_events,
+)
 from kapso.agents.programs.runner import ProgramAgent
-from kapso.agents.programs.sign_in import File, SignIn
+from kapso.agents.programs.sign_in import CredentialFile, SignIn
 from kapso.errors import AgentUnavailable
 from kapso.runtime.process import Exit
 
@@ -55,7 +62,7 @@ class CodexAgent(ProgramAgent):
         usual = models.defaults.get(self.provider) if models and self.setup.cost_budget else None
         return _user_settings().get("model") or usual
 
-    def command(self, run: Run) -> Command:
+    def command(self, run: Run) -> Invocation:
         if not self.signed_in():
             raise AgentUnavailable(f"Codex is not signed in. {self.sign_in_help}")
         env = {"CODEX_HOME": str(run.folder)}
@@ -71,7 +78,7 @@ class CodexAgent(ProgramAgent):
         # Its helper programs lie beside its own folder.
         package = self.path.resolve().parents[1]
         read = [package] if (package / "codex-package.json").exists() else []
-        return Command(arguments, run.prompt, env, read, last)
+        return Invocation(arguments, run.prompt, env, read, last)
 
     def _settings_for(self, run: Run) -> dict[str, Any]:
         settings = {k: value for k, value in _user_settings().items() if k in _KEPT_SETTINGS}
@@ -209,5 +216,5 @@ def _uses_login() -> bool:
 
 def _login() -> SignIn:
     fixed = ["auth_mode", "OPENAI_API_KEY", "personal_access_token"]
-    store = File((_home() / _STORE_FILE).resolve())
+    store = CredentialFile((_home() / _STORE_FILE).resolve())
     return SignIn(store, _STORE_FILE, ["tokens", "last_refresh"], fixed, _HEAD_START_SECONDS)

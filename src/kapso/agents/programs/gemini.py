@@ -10,10 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from kapso.agents.programs import google
-from kapso.agents.programs.logs import new_events
-from kapso.agents.programs.run import SERVER, TOKEN_VARIABLE, Command, Failure, Run, json_event
+from kapso.agents.programs.run import (
+    SERVER,
+    TOKEN_VARIABLE,
+    Failure,
+    Invocation,
+    Run,
+    json_event,
+    new_events,
+)
 from kapso.agents.programs.runner import ProgramAgent
-from kapso.agents.programs.sign_in import Document, File, SignIn, secrets_in
+from kapso.agents.programs.sign_in import CredentialFile, Credentials, SignIn, secrets_in
 from kapso.models.providers import key_variable
 from kapso.runtime.process import Exit
 from kapso.runtime.sandbox import Shell
@@ -53,8 +60,8 @@ class GeminiAgent(ProgramAgent):
     async def lend_sign_in(self, run: Run, shell: Shell) -> AsyncIterator[None]:
         """It keeps its sign-in beside its settings, which are each run's own, so it gets a copy."""
         async with super().lend_sign_in(run, shell) as lent:
-            source = File(lent / _SIGN_IN) if lent else _users_sign_in()
-            copy = File(run.folder / ".gemini" / _SIGN_IN)
+            source = CredentialFile(lent / _SIGN_IN) if lent else _users_sign_in()
+            copy = CredentialFile(run.folder / ".gemini" / _SIGN_IN)
             if not run.state:  # Once the program has run, a path in its folder could lead anywhere.
                 _furnish(run)
                 if self.sign_in:
@@ -66,7 +73,7 @@ class GeminiAgent(ProgramAgent):
                 if self.sign_in and _renews(renewed := copy.read(), source.read()):
                     source.write(renewed)
 
-    def command(self, run: Run) -> Command:
+    def command(self, run: Run) -> Invocation:
         run.state["counted"] = Counter()
         arguments = ["--output-format", "stream-json", "--approval-mode", "yolo", "--skip-trust"]
         arguments += ["--model", self.model] if self.model else []
@@ -79,7 +86,7 @@ class GeminiAgent(ProgramAgent):
             "GEMINI_TELEMETRY_ENABLED": "false",
             "NO_BROWSER": "true",
         }
-        return Command(arguments, run.message, env | (google.key() if _way_in() == _KEY else {}))
+        return Invocation(arguments, run.message, env | (google.key() if _way_in() == _KEY else {}))
 
     def read(self, line: str, run: Run) -> None:
         self._meter(run)
@@ -145,11 +152,11 @@ def _users_folder() -> Path:
     return Path(os.getenv("GEMINI_CLI_HOME") or Path.home(), ".gemini")
 
 
-def _users_sign_in() -> File:
-    return File((_users_folder() / _SIGN_IN).resolve())
+def _users_sign_in() -> CredentialFile:
+    return CredentialFile((_users_folder() / _SIGN_IN).resolve())
 
 
-def _renews(renewed: Document, current: Document) -> bool:
+def _renews(renewed: Credentials, current: Credentials) -> bool:
     """The user may have signed out or in meanwhile, and another worker may have been quicker."""
     match renewed, current:
         case {"expiry_date": int(later)}, {"expiry_date": int(earlier), "refresh_token": token}:

@@ -4,8 +4,8 @@ import json
 import os
 from pathlib import Path
 
-from kapso.agents.programs.any_model import AnyModelAgent
-from kapso.agents.programs.run import SERVER, Command, Run, json_event
+from kapso.agents.programs.litellm_agent import LiteLLMAgent
+from kapso.agents.programs.run import SERVER, Invocation, Run, json_event
 from kapso.config import AgentSettings
 
 _HOME = "~/.local/share/kapso/openhands"
@@ -13,7 +13,7 @@ _SCRIPT = Path(__file__).with_name("openhands_script.py")
 _ENV = {"OPENHANDS_SUPPRESS_BANNER": "1", "FASTMCP_CHECK_FOR_UPDATES": "off", "LOG_LEVEL": "ERROR"}
 
 
-class OpenHandsAgent(AnyModelAgent):
+class OpenHandsAgent(LiteLLMAgent):
     name, title, executable = "openhands", "OpenHands", f"{_HOME}/bin/python"
     install = (
         f"uv venv --python 3.12 {_HOME} && "
@@ -26,7 +26,7 @@ class OpenHandsAgent(AnyModelAgent):
         tools = "lib/python*/site-packages/openhands/tools"
         return python if python and any(python.parent.parent.glob(tools)) else None
 
-    def command(self, run: Run) -> Command:
+    def command(self, run: Run) -> Invocation:
         own_server = self.provider == "openai" and os.getenv("OPENAI_BASE_URL")
         job = {
             "prompt": run.prompt,
@@ -38,7 +38,7 @@ class OpenHandsAgent(AnyModelAgent):
         }
         # Isolated, or the project's modules and the script's neighbours would shadow the SDK's.
         arguments = ["-I", str(_SCRIPT)]
-        return Command(arguments, json.dumps(job), self.litellm_env | _ENV, [_SCRIPT])
+        return Invocation(arguments, json.dumps(job), self.litellm_env | _ENV, [_SCRIPT])
 
     def read(self, line: str, run: Run) -> None:
         match json_event(line):

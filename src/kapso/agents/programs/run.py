@@ -44,7 +44,7 @@ _SILENT = re.compile(
 
 
 @dataclass(frozen=True)
-class Command:
+class Invocation:
     """How to start the program. The user's own arguments go after `arguments`, before `last`."""
 
     arguments: Sequence[str]
@@ -96,7 +96,7 @@ class Failure:
         return self.status or (int(named[1]) if named else 0)
 
 
-class Halt(Exception):
+class StopProgram(Exception):
     """Raised while reading a line, to end the program there and then."""
 
 
@@ -178,7 +178,7 @@ class Run:
     def halt(self, failure: Failure | None) -> NoReturn:
         """Ends the program now: it would retry in vain or, with None, its budget is spent."""
         self.failure = failure
-        raise Halt
+        raise StopProgram
 
 
 def json_event(line: str) -> dict[str, Any]:
@@ -190,10 +190,18 @@ def json_event(line: str) -> dict[str, Any]:
     return event if isinstance(event, dict) else {}
 
 
-def read_own(path: Path, start: int = 0) -> bytes:
+def read_untrusted(path: Path, start: int = 0) -> bytes:
     """A file that confined code may have swapped for a link or a pipe. Empty if it is not there."""
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with suppress(OSError), open(path, "rb", opener=lambda name, _: os.open(name, flags)) as file:
         file.seek(start)
         return file.read(_MOST_BYTES)
     return b""
+
+
+def new_events(path: Path, run: Run) -> list[dict[str, Any]]:
+    """The whole lines of JSON that `path` has gained since this run last asked."""
+    offsets = run.state.setdefault("offsets", {})
+    whole, end, _ = read_untrusted(path, offsets.get(path, 0)).rpartition(b"\n")
+    offsets[path] = offsets.get(path, 0) + len(whole + end)
+    return [json_event(line.decode(errors="replace")) for line in whole.splitlines()]

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from kapso.agents.base import AgentSetup, Report, Task
-from kapso.agents.programs.run import TOKEN_VARIABLE, Command, Failure, Halt, Run
+from kapso.agents.programs.run import TOKEN_VARIABLE, Failure, Invocation, Run, StopProgram
 from kapso.agents.programs.sign_in import SignIn
 from kapso.brief.agent_report import without_closing_lines
 from kapso.config import AgentSettings, ProgramSettings
@@ -102,7 +102,7 @@ class ProgramAgent(ABC):
         return None
 
     @abstractmethod
-    def command(self, run: Run) -> Command:
+    def command(self, run: Run) -> Invocation:
         """Called before each start. It may write files into `run.folder`."""
 
     @abstractmethod
@@ -199,7 +199,7 @@ class ProgramAgent(ABC):
         run.doing("starting", self.title)
         try:
             async with self.lend_sign_in(run, shell) as run.lent:
-                with suppress(Halt):
+                with suppress(StopProgram):
                     ended = await self._execute(run, shell, transcribe)
         except CannotStart as error:
             raise AgentUnavailable(f"{error} Reinstall {self.title}: {self.install}") from None
@@ -221,7 +221,7 @@ class ProgramAgent(ABC):
                 self.read(line, run)
             over = run.finished or run.failure
             if run.usage.model_calls > calls and not over and not _affordable(run):
-                raise Halt
+                raise StopProgram
 
         command = self.command(run)
         shell.sandbox.keep_secret(*(pair[1] for pair in command.env.items() if is_secret(*pair)))

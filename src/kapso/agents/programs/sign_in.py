@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from kapso.agents.programs.run import json_event, read_own
+from kapso.agents.programs.run import json_event, read_untrusted
 from kapso.errors import AgentUnavailable
 from kapso.files import write_atomically
 from kapso.runtime.sandbox import Sandbox
@@ -25,32 +25,32 @@ SECURITY = "/usr/bin/security"
 CHECK_SECONDS = 0.2
 _SECRET_FIELD = re.compile("token|key|secret", re.IGNORECASE)
 
-Document = dict[str, Any]
+Credentials = dict[str, Any]
 
 
-class Store(Protocol):
-    def read(self) -> Document:
+class CredentialStore(Protocol):
+    def read(self) -> Credentials:
         """Empty if there is nothing to read."""
 
-    def write(self, document: Document) -> None:
+    def write(self, document: Credentials) -> None:
         """Raises `OSError`."""
 
 
 @dataclass(frozen=True)
-class File:
+class CredentialFile:
     path: Path
 
-    def read(self) -> Document:
-        return json_event(read_own(self.path).decode("utf-8-sig", errors="replace"))
+    def read(self) -> Credentials:
+        return json_event(read_untrusted(self.path).decode("utf-8-sig", errors="replace"))
 
-    def write(self, document: Document) -> None:
+    def write(self, document: Credentials) -> None:
         """In place, which keeps its owner and mode, and works on a file mounted in a container."""
         flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
         with open(os.open(self.path, flags, 0o600), "w") as file:
             file.write(json.dumps(document))
             file.truncate()
 
-    def replace(self, document: Document) -> None:
+    def replace(self, document: Credentials) -> None:
         """All at once, and whatever confined code has left in its place."""
         write_atomically(self.path, json.dumps(document), mode=0o600)
 
@@ -62,13 +62,13 @@ class Keychain:
     service: str
     account: str
 
-    def read(self) -> Document:
+    def read(self) -> Credentials:
         with suppress(OSError):
             item = ["-a", self.account, "-s", self.service]
             return json_event(self._security(["find-generic-password", "-w", *item]))
         return {}
 
-    def write(self, document: Document) -> None:
+    def write(self, document: Credentials) -> None:
         item = f'-a "{self.account}" -s "{self.service}" -X "{json.dumps(document).encode().hex()}"'
         self._security(["-i"], f"add-generic-password -U {item}\n")  # Arguments are public.
 
@@ -92,7 +92,7 @@ class SignIn:
 
     def __init__(
         self,
-        store: Store,
+        store: CredentialStore,
         file_name: str,
         renewed: Sequence[str],
         fixed: Sequence[str] = (),
@@ -100,8 +100,8 @@ class SignIn:
     ) -> None:
         self._store, self._file_name, self._head_start = store, file_name, head_start
         self._renewed, self._fields = renewed, {*renewed, *fixed}
-        self._copy: File | None = None
-        self._agreed: Document = {}
+        self._copy: CredentialFile | None = None
+        self._agreed: Credentials = {}
         self._borrowers = 0
         self._next_start = 0.0
         self.renewals = 0
@@ -114,7 +114,7 @@ class SignIn:
         """Gives the folder of the copy; without confinement None, as the original is in reach."""
         await self._take_turn()
         if sandbox.settings.enabled and not (self._copy and self._copy.path.parent.exists()):
-            self._copy = File(sandbox.runner.scratch_path() / self._file_name)
+            self._copy = CredentialFile(sandbox.runner.scratch_path() / self._file_name)
             self._copy.path.parent.mkdir()
         self._reconcile(sandbox)
         self._borrowers += 1
@@ -134,7 +134,7 @@ class SignIn:
 
     async def _watch(self, sandbox: Sandbox) -> None:
         # Asking the keychain takes a process, so it is asked less often.
-        checks = 1 if isinstance(self._store, File) else 25
+        checks = 1 if isinstance(self._store, CredentialFile) else 25
         while True:
             for _ in range(checks):
                 await asyncio.sleep(CHECK_SECONDS)
@@ -160,10 +160,10 @@ class SignIn:
                 self._copy.replace(theirs)
         self._agreed = theirs or self._agreed
 
-    def _settled(self, theirs: Document) -> bool:
+    def _settled(self, theirs: Credentials) -> bool:
         return not self._borrowers or theirs != self._agreed
 
-    def _save(self, document: Document) -> None:
+    def _save(self, document: Credentials) -> None:
         try:
             self._store.write(document)
         except OSError as error:
@@ -172,7 +172,7 @@ class SignIn:
                 "sign in again."
             ) from None
 
-    def _lent(self, document: Document) -> Document:
+    def _lent(self, document: Credentials) -> Credentials:
         return {name: value for name, value in document.items() if name in self._fields}
 
 
@@ -184,7 +184,7 @@ def secrets_in(value: object, name: str = "") -> Iterator[str]:
         yield value
 
 
-def _can_replace(old: Document, renewal: Document) -> bool:
+def _can_replace(old: Credentials, renewal: Credentials) -> bool:
     """A program blanks its tokens when a refresh fails, which must not sign the user out."""
     before = sum(map(bool, secrets_in({name: old.get(name) for name in renewal})))
     return 0 < min(before, 2) <= sum(map(bool, secrets_in(renewal)))  # access and refresh

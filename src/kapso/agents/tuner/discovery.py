@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -17,7 +18,7 @@ from kapso.workspace.edit_rules import EditRules
 from kapso.workspace.seeds import is_seed_name
 
 EVERYTHING = "*"
-MOST_KNOBS = 64  # and every declared one
+MOST_PARAMETERS = 64  # and every declared one
 _MOST_PARSED_FILES = 150
 _LARGEST_FILE_BYTES = 300_000
 _LARGEST_SETTINGS_FILE = 40_000  # characters; beyond this, or the next two, it is data
@@ -39,20 +40,21 @@ _NOT_THE_PROGRAM = """
     doc/ docs/ node_modules/ vendor/ third_party/ site-packages/ migrations/
 """
 _DATA_FOLDERS = vocabulary("data dataset datasets fixtures instances results outputs logs")
-_NO_KNOB_WORDS = vocabulary(
+_UNTUNABLE_WORDS = vocabulary(
     "version verbose verbosity debug quiet silent logging loglevel progress print show plot exit "
     "errno dpi figsize inplace keepdim keepdims exist"
 )
-_NO_KNOB_ENDINGS = vocabulary(
+_UNTUNABLE_ENDINGS = vocabulary(
     "id pid port index idx col column axis status code indent pi reverse daemon flush strict check"
 )
-_NO_KNOB_NAMES = re.compile(r"(?i)(?:^|\.)(?:__\w+__|n_jobs|log_(?:level|every|interval)\w*)$")
+_UNTUNABLE_NAMES = re.compile(r"(?i)(?:^|\.)(?:__\w+__|n_jobs|log_(?:level|every|interval)\w*)$")
 _STORED_ROLES = {0: "INLINE", 2: "LOCAL", 3: "ARGUMENT", 4: "SETTING", 5: "NAMED", 100: "DECLARED"}
+_NUMBER = re.compile(r"(?<![\w.])[-+]?\.?\d[\w.]*(?:(?<=[eE])[-+]\d+)?")
 _EVOLVE_BLOCK = re.compile(r"EVOLVE-BLOCK-START[^\n]*\n|EVOLVE-BLOCK-END")
 
 
 @dataclass(frozen=True)
-class Knob:
+class Parameter:
     """A constant that the tuner could change, with the file and line that hold it."""
 
     path: str
@@ -101,21 +103,27 @@ def source_text(path: str, content: bytes) -> str | None:
         return None
 
 
-def find_knobs(
+def find_parameters(
     texts: Mapping[str, str], rules: EditRules, goal: str, tune: Sequence[str]
-) -> list[Knob]:
+) -> list[Parameter]:
     """Find the constants that are declared or match a glob in `tune`, the likeliest first."""
     return permitted(find_candidates(texts, rules, goal, undeclared=bool(tune)), tune)
 
 
-def permitted(candidates: Sequence[Knob], tune: Sequence[str]) -> list[Knob]:
-    knobs = [knob for knob in candidates if knob.is_declared or any(map(knob.matches, tune))]
-    return knobs[: max(sum(knob.is_declared for knob in knobs), MOST_KNOBS)]
+def permitted(candidates: Sequence[Parameter], tune: Sequence[str]) -> list[Parameter]:
+    parameters = [
+        parameter
+        for parameter in candidates
+        if parameter.is_declared or any(map(parameter.matches, tune))
+    ]
+    return parameters[
+        : max(sum(parameter.is_declared for parameter in parameters), MOST_PARAMETERS)
+    ]
 
 
 def find_candidates(
     texts: Mapping[str, str], rules: EditRules, goal: str, *, undeclared: bool = True
-) -> list[Knob]:
+) -> list[Parameter]:
     """Find all that could be permitted, the likeliest first. Offsets skip a byte order mark.
 
     Raises `AgentUnavailable` for a declaration that cannot be followed.
@@ -125,29 +133,48 @@ def find_candidates(
     relevance = _relevance(texts, rules, goal)
     editable = sorted((p for p in texts if not rules.refusal(p)), key=lambda p: -relevance[p])
     found = _undeclared(texts, editable) if undeclared else {}
-    knobs = [k for path in editable for k in _knobs_in(path, texts[path], found.get(path, []))]
+    parameters = [
+        k for path in editable for k in _parameters_in(path, texts[path], found.get(path, []))
+    ]
 
-    def priority(knob: Knob) -> float:
-        name = own_words(knob.constant.name)
+    def priority(parameter: Parameter) -> float:
+        name = own_words(parameter.constant.name)
         named_in_goal = bool(name) and name <= goal_words
-        return knob.constant.role + relevance[knob.path] + 4 * named_in_goal
+        return parameter.constant.role + relevance[parameter.path] + 4 * named_in_goal
 
-    return sorted(knobs, key=priority, reverse=True)
+    return sorted(parameters, key=priority, reverse=True)
 
 
-def fingerprint(knobs: Sequence[Knob]) -> str:
+def stable_names(parameters: Sequence[Parameter], texts: Mapping[str, str]) -> list[str]:
+    """A name for each knob that holds in other versions of the code, and in similar code."""
+    lines = {path: texts[path].split("\n") for path in {parameter.path for parameter in parameters}}
+    names: dict[Parameter, str] = {}
+    seen: Counter[tuple[str, str]] = Counter()
+    for parameter in sorted(parameters, key=lambda parameter: parameter.constant.start):
+        name = parameter.constant.name
+        if parameter.label != name:
+            line = lines[parameter.path][parameter.line - 1].strip("\ufeff \t\r")[:200]
+            name = _NUMBER.sub("_", line)[:60]
+        seen[parameter.path, name] += 1
+        names[parameter] = (
+            name if (count := seen[parameter.path, name]) == 1 else f"{name} ({count})"
+        )
+    return [names[parameter] for parameter in parameters]
+
+
+def fingerprint(parameters: Sequence[Parameter]) -> str:
     """Return a hash that identifies a search space, so that a later study can reuse its trials.
 
     Journals store this hash, so the text that is hashed must never change, even if the classes
     are renamed. A different hash would silently discard the tuning history on resume.
     """
     entries = []
-    for knob in knobs:
-        constant, bounds = knob.constant, knob.constant.bounds
+    for parameter in parameters:
+        constant, bounds = parameter.constant, parameter.constant.bounds
         role = f"<Role.{_STORED_ROLES[constant.role]}: {constant.role.value}>"
         limits = bounds and f"Bounds(low={bounds.low!r}, high={bounds.high!r}, log={bounds.log})"
         entries.append(
-            f"Knob(path={knob.path!r}, line={knob.line}, "
+            f"Knob(path={parameter.path!r}, line={parameter.line}, "
             f"constant=Constant(start={constant.start}, end={constant.end}, "
             f"name={constant.name!r}, value={constant.value!r}, role={role}, "
             f"choices={constant.choices!r}, bounds={limits}))"
@@ -187,7 +214,7 @@ def _undeclared(texts: Mapping[str, str], paths: list[str]) -> dict[str, list[Co
             found[path] = _settings(PurePosixPath(path), texts[path])
         if len(found) == _MOST_PARSED_FILES:
             break
-    return {path: [c for c in found[path] if _is_knob(c.name, seeds)] for path in found}
+    return {path: [c for c in found[path] if _is_tunable(c.name, seeds)] for path in found}
 
 
 def _settings(path: PurePosixPath, text: str) -> list[Constant]:
@@ -203,15 +230,15 @@ def _settings(path: PurePosixPath, text: str) -> list[Constant]:
     return [constant for constant in constants if not constant.name.startswith(("[", *data))]
 
 
-def _is_knob(name: str, seeds: set[str]) -> bool:
+def _is_tunable(name: str, seeds: set[str]) -> bool:
     own_name = name.rpartition(".")[2].partition("[")[0]
-    if own_name in seeds or _NO_KNOB_NAMES.search(name):
+    if own_name in seeds or _UNTUNABLE_NAMES.search(name):
         return False
     parts = words(own_name)
-    return _NO_KNOB_WORDS.isdisjoint(parts) and _NO_KNOB_ENDINGS.isdisjoint(parts[-1:])
+    return _UNTUNABLE_WORDS.isdisjoint(parts) and _UNTUNABLE_ENDINGS.isdisjoint(parts[-1:])
 
 
-def _knobs_in(path: str, text: str, undeclared: list[Constant]) -> Iterator[Knob]:
+def _parameters_in(path: str, text: str, undeclared: list[Constant]) -> Iterator[Parameter]:
     declared = read_declarations(path, text)
     if not (undeclared or declared.constants):
         return
@@ -223,7 +250,7 @@ def _knobs_in(path: str, text: str, undeclared: list[Constant]) -> Iterator[Knob
         if constant.start >= end and not is_seed and not any(constant.start in s for s in closed):
             line += text.count("\n", end, constant.start)
             end = constant.end
-            yield Knob(path, line, constant)
+            yield Parameter(path, line, constant)
 
 
 def _outside_blocks(text: str) -> list[range]:

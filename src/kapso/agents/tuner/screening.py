@@ -4,6 +4,8 @@ Nothing is stored: the answer is read off the trials, so it can stop and go on a
 """
 
 import math
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from statistics import median
 
 import numpy as np
@@ -79,3 +81,31 @@ def _first_groups(count: int) -> list[range]:
         return [range(knob, knob + 1) for knob in range(count)]
     edges = [round(count * (step / _GROUPS) ** 1.4) for step in range(_GROUPS + 1)]
     return [group for group in map(range, edges, edges[1:]) if group]
+
+
+_FACTOR = 10
+_MOST_STEPS = 6  # beyond the best value, without a gain
+_LEAST_STEP = 0.3  # a shorter move is the climb's, and says nothing about the range
+_HARMLESS = 0.05  # of the typical effect
+_TRIALS_FOR_TYPICAL = 64
+
+
+def wider_points(trials: Trials, knobs: Iterable[int]) -> Iterator[Point]:
+    """Yield the next larger value of each knob that has not yet done harm by growing."""
+    best, harmless = trials.positions[trials.best], _HARMLESS * _typical_effect(trials)
+    for knob in knobs:
+        axis = trials.axes[knob]
+        if not axis.is_open:
+            continue
+        step = math.copysign(math.log(_FACTOR) / axis.unit, float(axis.value(best[knob])))
+        moves = (((at - best[knob]) / step, loss) for at, loss in trials.single_moves[knob])
+        ahead = [(steps, loss) for steps, loss in moves if steps > _LEAST_STEP]
+        reached = max((steps for steps, _ in ahead), default=0)
+        if reached < _MOST_STEPS and all(loss <= harmless for _, loss in ahead):
+            value = axis.value(best[knob] + (reached + 1) * step, tolerance=0.05)
+            yield trials.point(dict(trials.best) | {knob: value})
+
+
+def _typical_effect(trials: Trials) -> float:
+    start, early = trials.ranks[START], islice(trials.ranks.values(), _TRIALS_FOR_TYPICAL)
+    return median(abs(rank[2] - start[2]) for rank in early if rank[:2] == start[:2])

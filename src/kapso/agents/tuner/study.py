@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from kapso.agents.tuner.axes import Array
 from kapso.agents.tuner.constants import Value
-from kapso.agents.tuner.screening import Screening, nudge
-from kapso.agents.tuner.surrogate import Surrogate
+from kapso.agents.tuner.gaussian_process import GaussianProcess
+from kapso.agents.tuner.screening import Screening, nudge, wider_points
 from kapso.agents.tuner.trials import FAILED, START, Point, Trials
-from kapso.agents.tuner.widening import wider_points
 
 _WINDOW = 64  # the trials that a model sees, which keeps its cost constant
 _CANDIDATES = 400
@@ -119,7 +118,7 @@ class Study:
         for row in order[:_ATTEMPTS]:
             yield self._rounded(candidates[row], tolerance=min(steps[row] / 30, 0.02))
 
-    def _fit(self, expected_sharpness: Array) -> Surrogate:
+    def _fit(self, expected_sharpness: Array) -> GaussianProcess:
         trials = self.trials
         recent = dict.fromkeys([trials.best, *islice(reversed(trials.ranks), 4 * _WINDOW)])
         points = list(recent)
@@ -127,7 +126,7 @@ class Study:
         distances = np.abs((positions - positions[0]) * expected_sharpness).sum(axis=1)
         nearest = np.argsort(distances, kind="stable")[:_WINDOW]
         heights = trials.heights([points[row] for row in nearest])
-        return Surrogate(positions[nearest], heights, expected_sharpness)
+        return GaussianProcess(positions[nearest], heights, expected_sharpness)
 
     def _leap(self, influence: Array, random: Generator) -> Point | None:
         """Optuna's TPE over the whole ranges, which finds hills that climbing does not reach."""

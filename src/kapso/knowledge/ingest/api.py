@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from posixpath import basename, dirname, splitext
 from textwrap import indent
 
-from kapso.brief.code import languages
+from kapso.brief.file_ranking import languages
 from kapso.knowledge.ingest.checkout import Checkout
 
 SHOWN_WHOLE_LINES = 40

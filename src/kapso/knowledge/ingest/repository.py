@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import filterfalse
 from posixpath import basename, splitext
 
-from kapso.brief.code import languages
+from kapso.brief.file_ranking import languages
 from kapso.knowledge.ingest import prose
 from kapso.knowledge.ingest.api import OWN_PAGE_CHARACTERS, Module, Symbol, public_api
 from kapso.knowledge.ingest.checkout import Checkout

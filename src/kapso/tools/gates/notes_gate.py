@@ -1,7 +1,6 @@
 """A few words between workers, while they work."""
 
-from kapso.brief.agent_report import LONGEST
-from kapso.brief.notes import latest_notes
+from kapso.brief.agent_report import LONGEST, latest_notes
 from kapso.campaign.tool_access import ToolAccess
 from kapso.models.client import Tool
 from kapso.models.signature import as_tools

@@ -33,7 +33,7 @@ _NO_DOWNLOADS = {
 }
 
 
-class AnyModelAgent(ProgramAgent):
+class LiteLLMAgent(ProgramAgent):
     sign_in_help = "Check the name in --model, and its provider's key, such as OPENAI_API_KEY."
 
     def __init__(self, setup: AgentSetup) -> None:

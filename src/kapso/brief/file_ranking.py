@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import chain
 from posixpath import basename, splitext
 
-from kapso.brief.files import Folder
+from kapso.brief.safe_folder import SafeFolder
 from kapso.workspace.edit_rules import EditRules
 from kapso.workspace.layout import DATA_DIR, PRIVATE_DIR
 
@@ -43,7 +43,7 @@ _PYTHON_IMPORT = re.compile(
 _QUOTED_MODULE = re.compile(r"""["']([\w./-]+)["']""")
 
 
-class Kind(IntEnum):
+class FileKind(IntEnum):
     SOURCE = 0
     SETTINGS = 1
     PROSE = 2
@@ -51,27 +51,27 @@ class Kind(IntEnum):
 
 
 _KINDS = {
-    **dict.fromkeys(("json", "yaml", "yml", "toml", "ini", "cfg"), Kind.SETTINGS),
-    **dict.fromkeys(("", "md", "rst", "txt"), Kind.PROSE),
-    **dict.fromkeys(("csv", "tsv", "jsonl", "log", "svg", "ipynb", "dat", "map"), Kind.DATA),
+    **dict.fromkeys(("json", "yaml", "yml", "toml", "ini", "cfg"), FileKind.SETTINGS),
+    **dict.fromkeys(("", "md", "rst", "txt"), FileKind.PROSE),
+    **dict.fromkeys(("csv", "tsv", "jsonl", "log", "svg", "ipynb", "dat", "map"), FileKind.DATA),
 }
 
 
 @lru_cache(maxsize=4096)
-def kind(path: str) -> Kind:
+def file_kind(path: str) -> FileKind:
     if basename(path) in ("requirements.txt", "Makefile", "CMakeLists.txt"):
-        return Kind.SETTINGS
-    return _KINDS.get(_suffix(path), Kind.SOURCE)
+        return FileKind.SETTINGS
+    return _KINDS.get(_suffix(path), FileKind.SOURCE)
 
 
 def languages(path: str) -> tuple[str, ...]:
     return (*_LANGUAGES.get(_suffix(path), ()), _suffix(path))
 
 
-class Ranking:
+class FileRanking:
     """Files by how strongly the texts given to `notice` name or import them."""
 
-    def __init__(self, folder: Folder, files: Sequence[str], rules: EditRules) -> None:
+    def __init__(self, folder: SafeFolder, files: Sequence[str], rules: EditRules) -> None:
         self._folder = folder
         self._rules = rules
         self._weights: Counter[str] = Counter()
@@ -88,7 +88,9 @@ class Ranking:
     def follow_imports(self) -> None:
         followed: set[str] = set()
         while len(followed) < _FOLLOWED_FILES:
-            waiting = [p for p in self.related() if p not in followed and kind(p) is Kind.SOURCE]
+            waiting = [
+                p for p in self.related() if p not in followed and file_kind(p) is FileKind.SOURCE
+            ]
             if not waiting:
                 return
             followed.add(waiting[0])
@@ -96,19 +98,26 @@ class Ranking:
 
     def related(self) -> list[str]:
         weights = self._weights
-        wanted = (path for path in weights if kind(path) is not Kind.DATA)
+        wanted = (path for path in weights if file_kind(path) is not FileKind.DATA)
         return sorted(
-            wanted, key=lambda path: (kind(path) is Kind.PROSE, -weights[path], kind(path))
+            wanted,
+            key=lambda path: (file_kind(path) is FileKind.PROSE, -weights[path], file_kind(path)),
         )
 
     def editable(self) -> Iterator[str]:
         """The related files first, then other code. Prose comes only when the user chose it."""
-        last = Kind.PROSE if self._rules.editable else Kind.SETTINGS
-        others = (path for path in self._files if path not in self._weights and kind(path) <= last)
+        last = FileKind.PROSE if self._rules.editable else FileKind.SETTINGS
+        others = (
+            path for path in self._files if path not in self._weights and file_kind(path) <= last
+        )
         return (path for path in chain(self.related(), others) if not self._rules.refusal(path))
 
     def is_essential(self, path: str) -> bool:
-        return kind(path) is Kind.SOURCE or path in self._weights or bool(self._rules.editable)
+        return (
+            file_kind(path) is FileKind.SOURCE
+            or path in self._weights
+            or bool(self._rules.editable)
+        )
 
     def _credit(self, names: Iterable[str], weight: int) -> None:
         known = (name for name in names if name.rpartition("/")[2] in self._by_ending)
@@ -130,7 +139,7 @@ def _catalogue(files: tuple[str, ...]) -> tuple[list[str], set[str], dict[str, l
     """In order of likely interest, as a set, and by their endings. Most commits have the same."""
     hidden = (f"{PRIVATE_DIR}/", f"{DATA_DIR}/")
     shown = [path for path in files if not path.startswith(hidden) and not _LOCK_FILE.search(path)]
-    shown.sort(key=lambda path: (path.startswith("."), kind(path), path.count("/")))
+    shown.sort(key=lambda path: (path.startswith("."), file_kind(path), path.count("/")))
     by_ending: dict[str, list[str]] = defaultdict(list)
     for path in shown:
         for ending in {basename(path), _last_two(path)}:

@@ -9,7 +9,7 @@ from kapso.errors import InputError
 from kapso.journal.records import BASELINE, Experiment, Operator
 from kapso.search.bandit import FREE_OPERATORS, Bandit
 from kapso.search.base import Proposal, Situation
-from kapso.search.free import FreeOperators
+from kapso.search.free_operators import FreeOperators
 from kapso.text import macros, one_line
 
 OPERATORS = ("debug", "explore", "tune", "merge", "prune")

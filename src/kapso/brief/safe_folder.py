@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 
-class Folder:
+class SafeFolder:
     """Paths are relative to `root`. Every refusal is an `OSError`."""
 
     def __init__(self, root: Path, hidden: Iterable[Path] = ()) -> None:

@@ -12,7 +12,7 @@ _NOISE_PRIOR, _NOISE_SPREAD = math.log(1e-3), 3.0
 _LEAST_NOISE = 1e-7
 
 
-class Surrogate:
+class GaussianProcess:
     """A Matérn 5/2 kernel with a length scale for each knob, fitted to its posterior mode."""
 
     def __init__(self, positions: Array, heights: Array, expected_sharpness: Array) -> None:

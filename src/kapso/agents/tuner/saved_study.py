@@ -10,10 +10,13 @@ from kapso.agents.tuner.trials import Point, Rank, Trials
 from kapso.journal.history import History
 from kapso.record import Record
 
+LESSONS_KEY = "lessons"
+"""In a submission's memo: for each card, the metrics of the trial that ran its values."""
+
 _KEPT_FIRST, _KEPT_BEST = 64, 128  # the first trials are the screening
 
 
-class Edit(Record):
+class ValueEdit(Record):
     path: str
     start: int
     """In the edited text."""
@@ -21,7 +24,7 @@ class Edit(Record):
     after: str
 
 
-class Memo(Record):
+class SavedStudy(Record):
     origin: int
     """The experiment whose constants are searched. The points are relative to its code."""
     space: str
@@ -29,7 +32,7 @@ class Memo(Record):
     trials: tuple[tuple[Point, Rank], ...]
     point: Point
     """What was left in the worktree."""
-    edits: tuple[Edit, ...]
+    edits: tuple[ValueEdit, ...]
     """The same as text, so that a child can get the origin's code back."""
     tune: tuple[str, ...] = (EVERYTHING,)
     """The `--tune` globs at the time. Before they existed, the tuner searched all that it found."""
@@ -40,10 +43,10 @@ class Memo(Record):
         return {"tuner": self.model_dump(mode="json")}
 
 
-def memo_of(history: History, experiment: int) -> Memo | None:
+def load_study(history: History, experiment: int) -> SavedStudy | None:
     submission = history.submissions.get(experiment)
     try:
-        return Memo.model_validate(submission.memo.get("tuner")) if submission else None
+        return SavedStudy.model_validate(submission.memo.get("tuner")) if submission else None
     except ValidationError:  # another agent's, or another version's
         return None
 

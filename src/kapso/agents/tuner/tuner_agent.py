@@ -1,7 +1,7 @@
 """One experiment is one bounded study, which goes on from those before it."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
@@ -9,12 +9,19 @@ import numpy as np
 from pydantic import JsonValue
 
 from kapso.agents.base import AgentSetup, Report, Task
-from kapso.agents.tuner.axes import axis_for
-from kapso.agents.tuner.code import TunedCode
-from kapso.agents.tuner.memo import Memo, memo_of, storable, worth_keeping
+from kapso.agents.tuner.axes import Axis, axis_for
+from kapso.agents.tuner.constants import Value
+from kapso.agents.tuner.saved_study import (
+    LESSONS_KEY,
+    SavedStudy,
+    load_study,
+    storable,
+    worth_keeping,
+)
 from kapso.agents.tuner.study import Study
 from kapso.agents.tuner.trials import FAILED, Point, Rank, Trials
-from kapso.agents.tuner.warm import MEMO_KEY, suggestions
+from kapso.agents.tuner.tuned_code import TunedCode
+from kapso.brief.provider import Reference
 from kapso.errors import AgentUnavailable, OutOfBudget
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
@@ -48,7 +55,7 @@ class TunerAgent:
         if task.objective is None:
             raise AgentUnavailable(_NO_EVALUATOR)
         code = await asyncio.to_thread(TunedCode, task)
-        if not code.knobs:
+        if not code.parameters:
             raise AgentUnavailable(_NO_KNOBS)
         search = _Search(task, task.objective, code, self._study(task, task.objective, code))
         budget = self._evaluations if task.evaluations is None else task.evaluations
@@ -57,11 +64,11 @@ class TunerAgent:
     def _study(self, task: Task, objective: Objective, code: TunedCode) -> Study:
         shared, history = self._latest, task.history
         if not shared or shared.history is not history or shared.code != (code.origin, code.space):
-            axes = [axis_for(knob.constant) for knob in code.knobs]
+            axes = [axis_for(parameter.constant) for parameter in code.parameters]
             trials = Trials(axes, _rank_of(code.origin, history, objective))
             shared = self._latest = _SharedStudy(history, (code.origin, code.space), Study(trials))
         for experiment in sorted(history.submissions.keys() - shared.recalled):
-            memo = memo_of(history, experiment)
+            memo = load_study(history, experiment)
             if memo and (memo.origin, memo.space) == shared.code:
                 _recall(shared.study.trials, memo, experiment, history, objective)
             if experiment in history.results:
@@ -75,7 +82,7 @@ class _Search:
         self._trials = study.trials
         self._random = np.random.default_rng([abs(task.seed), task.id])
         self._tried: list[Point] = []
-        self._lessons = suggestions(task.brief.references, code.names(), self._trials)
+        self._lessons = lesson_points(task.brief.references, code.names(), self._trials)
         self._lessons_tried: dict[str, JsonValue] = {}
         study.suggest(self._lessons)
 
@@ -127,7 +134,7 @@ class _Search:
 
     def _leave(self, point: Point, summary: str) -> Report:
         self._trials.submitted.add(point)
-        memo = Memo(
+        memo = SavedStudy(
             origin=self._code.origin,
             space=self._code.space,
             trials=worth_keeping(self._tried, self._trials),
@@ -137,12 +144,12 @@ class _Search:
             exhausted=self._code.is_finite and self._study.ask(self._random) is None,
         )
         tried = self._lessons_tried
-        stored = memo.stored() | ({MEMO_KEY: tried} if tried else {})
+        stored = memo.stored() | ({LESSONS_KEY: tried} if tried else {})
         return Report(summary, stored, used=tuple(tried))
 
 
 def _recall(
-    trials: Trials, memo: Memo, experiment: int, history: History, objective: Objective
+    trials: Trials, memo: SavedStudy, experiment: int, history: History, objective: Objective
 ) -> None:
     for point, rank in memo.trials:
         trials.add(point, rank)
@@ -158,3 +165,41 @@ def _rank_of(experiment: int, history: History, objective: Objective) -> Rank:
     result = history.results.get(experiment)
     scored = result is not None and result.score is not None
     return storable(objective.rank(result.metrics)) if result and scored else FAILED
+
+
+def lesson_points(
+    references: Sequence[Reference], names: Sequence[str], trials: Trials
+) -> dict[str, list[Point]]:
+    """By card: the point that it stands for, then others that are worth a trial if that one is."""
+    numbers = {name: number for number, name in reversed(list(enumerate(names)))}
+    found = {}
+    for reference in references:
+        given = reference.details.get("values")
+        listed = (
+            [each for each in given if isinstance(each, dict)] if isinstance(given, list) else []
+        )
+        points = [_point(values, numbers, trials) for values in listed]
+        if points and points[0]:
+            found[reference.id] = points
+    return found
+
+
+def _point(values: Mapping[str, JsonValue], numbers: Mapping[str, int], trials: Trials) -> Point:
+    known = {numbers[name]: value for name, value in values.items() if name in numbers}
+    fitted = {
+        parameter: _fitted(value, trials.axes[parameter]) for parameter, value in known.items()
+    }
+    return trials.point(
+        {parameter: value for parameter, value in fitted.items() if value is not None}
+    )
+
+
+def _fitted(value: JsonValue, axis: Axis) -> Value | None:
+    """Only a number in the range or one of the choices, so a card can put no text into the code."""
+    if axis.choices:
+        spelled = str(value).strip("\"'").lower()
+        return next((each for each in axis.choices if each.strip("\"'").lower() == spelled), None)
+    if not isinstance(value, int | float):
+        return None
+    inside = min(max(value, axis.low), axis.high)
+    return round(inside) if axis.whole else float(inside)

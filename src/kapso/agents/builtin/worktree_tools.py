@@ -4,17 +4,16 @@ import os
 from pathlib import Path
 
 from kapso.agents.base import Task
-from kapso.agents.builtin.draft import Draft, relative
-from kapso.agents.builtin.edits import check_complete, replace_once
+from kapso.agents.builtin.edits import PendingChanges, check_complete, relative_path, replace_once
 from kapso.agents.builtin.reply import UnusableReply
-from kapso.brief.files import Folder
+from kapso.brief.safe_folder import SafeFolder
 from kapso.text import printable
 from kapso.workspace.layout import DATA_DIR, PRIVATE_DIR
 
 _READ_BYTES = 2_000_000
 
 
-class Toolbox:
+class WorktreeTools:
     """A tool refuses with `UnusableReply`, whose message goes back to the model."""
 
     def __init__(self, task: Task, output_limit: int) -> None:
@@ -40,13 +39,13 @@ class Toolbox:
 
     async def edit(self, path: str, old: str, new: str) -> str:
         """Replace the one place in a file that has the text `old`."""
-        draft, path = Draft(self._folder), self._editable(path)
+        draft, path = PendingChanges(self._folder), self._editable(path)
         old, new = (text.replace("\r\n", "\n") for text in (old, new))
         return self._save(draft, path, replace_once(path, draft.read(path), old, new))
 
     async def write(self, path: str, content: str) -> str:
         """Create a file, or replace all of it."""
-        draft, path = Draft(self._folder), self._editable(path)
+        draft, path = PendingChanges(self._folder), self._editable(path)
         old = draft.read(path)
         if self._task.brief.redact(old) != old:
             raise UnusableReply(f"A part of {path} is hidden from you and would be lost. Use edit.")
@@ -61,9 +60,9 @@ class Toolbox:
         outcome = "Timed out" if ended.timed_out else ended.overrun or f"Exit status {ended.status}"
         return printable(f"{outcome}\n{ended.stdout}{ended.stderr}")
 
-    def _locate(self, path: str) -> tuple[Folder, str]:
+    def _locate(self, path: str) -> tuple[SafeFolder, str]:
         """Data is read where the user keeps it, since the link to it can be swapped."""
-        folder, name = self._folder, relative(path, self._folder)
+        folder, name = self._folder, relative_path(path, self._folder)
         data = self._task.brief.data
         if data is not None and name.startswith(f"{DATA_DIR}/"):
             folder, name = data, name.removeprefix(f"{DATA_DIR}/")
@@ -75,12 +74,12 @@ class Toolbox:
         return folder, str(real.relative_to(folder.root))
 
     def _editable(self, path: str) -> str:
-        path = relative(path, self._folder)
+        path = relative_path(path, self._folder)
         if refusal := self._task.rules.refusal(path):
             raise UnusableReply(f"{refusal}.")
         return path
 
-    def _save(self, draft: Draft, path: str, text: str) -> str:
+    def _save(self, draft: PendingChanges, path: str, text: str) -> str:
         if breach := self._task.rules.breach(path, draft.read(path), text):
             raise UnusableReply(f"{breach}.")
         draft.write(path, text)

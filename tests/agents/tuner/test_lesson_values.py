@@ -1,7 +1,7 @@
 from kapso.agents.tuner.axes import axis_for
-from kapso.agents.tuner.discovery import find_knobs
+from kapso.agents.tuner.discovery import find_parameters, stable_names
 from kapso.agents.tuner.trials import FAILED, Trials
-from kapso.agents.tuner.warm import lasting_names, suggestions
+from kapso.agents.tuner.tuner_agent import lesson_points
 from kapso.brief.provider import Reference
 from kapso.workspace.edit_rules import EditRules
 
@@ -14,11 +14,11 @@ SHUFFLE = False
 
 def suggested(values):
     texts = {"model.py": CODE}
-    knobs = find_knobs(texts, EditRules(texts), "", ["*"])
-    names = lasting_names(knobs, texts)
-    trials = Trials([axis_for(knob.constant) for knob in knobs], FAILED)
-    found = suggestions([Reference("card", "id", "", "", {"values": [values]})], names, trials)
-    return {names[knob]: repr(value) for knob, value in found.get("id", [()])[0]}
+    parameters = find_parameters(texts, EditRules(texts), "", ["*"])
+    names = stable_names(parameters, texts)
+    trials = Trials([axis_for(parameter.constant) for parameter in parameters], FAILED)
+    found = lesson_points([Reference("card", "id", "", "", {"values": [values]})], names, trials)
+    return {names[parameter]: repr(value) for parameter, value in found.get("id", [()])[0]}
 
 
 def test_a_lessons_values_take_the_range_type_and_spelling_of_this_code():
