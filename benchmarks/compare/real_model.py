@@ -29,7 +29,7 @@ async def serving(name: str, url: str | None) -> AsyncIterator[tuple[str, str]]:
         yield url, os.environ.get("BENCHMARK_MODEL_KEY", "none")
         return
     from kapso.config import load_config
-    from kapso.models.embedded.server import LocalServer
+    from kapso.models.embedded.local_server import LocalServer
     from kapso.models.providers import find_endpoint
     from kapso.runtime.process import ProcessRunner
 

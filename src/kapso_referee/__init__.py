@@ -35,6 +35,6 @@ def candidate(
     cannot read the evaluator's files or `hide`, and writes only to its own copy of the working
     folder and to the folders in `write`. Raises CandidateError if the module does not load.
     """
-    from kapso_referee.launch import load
+    from kapso_referee.launcher import load
 
     return load(str(module), [str(path) for path in hide], [str(path) for path in write])

@@ -11,7 +11,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 
 from kapso_referee import CandidateError
 from kapso_referee.confine import confine
-from kapso_referee.link import Link, call
+from kapso_referee.rpc import Link, call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kapso_referee
-from kapso_referee import wire
+from kapso_referee import serialization
 from tests.support.evaluations import PYTHON, evaluation_setup, score_of, write
 
 START = """\
@@ -48,7 +48,7 @@ plain_data = st.recursive(
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(plain_data)
 def test_plain_data_crosses_unchanged(value):
-    copy = wire.decode(wire.encode(value, refer=None), resolve=None)
+    copy = serialization.decode(serialization.encode(value, refer=None), resolve=None)
     assert (copy, type(copy)) == (value, type(value))
 
 
@@ -62,7 +62,7 @@ def test_plain_data_crosses_unchanged(value):
 )
 def test_a_forged_message_makes_no_calls_and_no_pointers(forged):
     with pytest.raises(ValueError, match=r"plain data|OBJECT"):
-        wire.decode(forged, resolve=None)
+        serialization.decode(forged, resolve=None)
 
 
 def test_numpy_crosses_with_its_types():
@@ -80,7 +80,7 @@ def test_numpy_crosses_with_its_types():
         np.datetime64("2020-01-01"),
     ]
     for value in values:
-        copy = wire.decode(wire.encode(value, refer=None), resolve=None)
+        copy = serialization.decode(serialization.encode(value, refer=None), resolve=None)
         assert (type(copy), copy.dtype, copy.shape) == (type(value), value.dtype, value.shape)
         assert copy.tolist() == value.tolist()
 
@@ -92,7 +92,9 @@ def test_pandas_crosses_with_its_labels():
         index=pd.Index([7, 7], name="id"),
     )
     frame["kind"] = frame["a"].astype("category")
-    pd.testing.assert_frame_equal(wire.decode(wire.encode(frame, None), None), frame)
+    pd.testing.assert_frame_equal(
+        serialization.decode(serialization.encode(frame, None), None), frame
+    )
 
 
 def test_objects_stay_behind_stand_ins(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 from kapso.config import load_config
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError
-from kapso.models.client import PromptTooLong
+from kapso.models.exceptions import PromptTooLong
 from kapso.runtime.process import ProcessRunner
 from tests.support.model_client import CountingMeter, model_client
 

@@ -14,7 +14,9 @@ import pytest
 from kapso.config import load_config
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError, OutOfBudget
 from kapso.models import connection, failures, providers
-from kapso.models.client import ModelClient, PromptTooLong, Reply, Tool, ToolsUnsupported
+from kapso.models.client import ModelClient, Reply
+from kapso.models.exceptions import PromptTooLong, ToolsUnsupported
+from kapso.models.tool import Tool
 from tests.support import model_client as support
 from tests.support.model_client import CountingMeter, model_client
 from tests.support.model_server import KEY, Answer, Call

@@ -10,7 +10,8 @@ import pytest
 
 from kapso.agents.auto import ollama_models
 from kapso.errors import AgentUnavailable
-from kapso.models.client import Tool, ToolsUnsupported
+from kapso.models.exceptions import ToolsUnsupported
+from kapso.models.tool import Tool
 from tests.support.model_client import CountingMeter, model_client
 from tests.support.projects import wait_until
 

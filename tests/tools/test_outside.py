@@ -7,7 +7,7 @@ import pytest
 from kapso.agents.builtin import BuiltinAgent
 from kapso.config import load_config
 from kapso.errors import InputError
-from kapso.models.signature import as_tools
+from kapso.models.tool import as_tools
 from kapso.runtime.process import ProcessRunner
 from kapso.tools import outside
 from kapso.tools.mcp_server import serve

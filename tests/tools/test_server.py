@@ -9,7 +9,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
 from kapso.errors import IterationEvaluationError, OutOfBudget
-from kapso.models.signature import as_tools
+from kapso.models.tool import as_tools
 from kapso.tools.mcp_server import Listener, serve
 from tests.support.mcp_client import call, connect
 
@@ -126,7 +126,7 @@ QUIET = """
 import asyncio, sys
 from urllib.parse import urlsplit
 from kapso.runtime.blocking import run_blocking
-from kapso.models.signature import as_tools
+from kapso.models.tool import as_tools
 from kapso.tools.mcp_server import serve
 import kapso.tools.toolkit
 
@@ -159,7 +159,7 @@ async def test_the_sdk_loads_only_for_a_client_and_bad_requests_print_nothing():
 STDIO = """
 import asyncio
 from kapso.errors import InputError
-from kapso.models.signature import as_tools
+from kapso.models.tool import as_tools
 from kapso.tools.mcp_server import serve_stdio
 
 async def divide(a: int, b: int) -> str:

@@ -13,7 +13,9 @@ from kapso.config import AgentSettings, ModelSettings
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import Measurement
-from kapso.models.client import Meter, ModelClient, Tool
+from kapso.models.client import ModelClient
+from kapso.models.tool import Tool
+from kapso.models.usage import Meter
 from kapso.runtime.registry import Registry
 from kapso.runtime.sandbox import Shell
 from kapso.workspace.edit_rules import EditRules

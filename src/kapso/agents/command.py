@@ -5,7 +5,7 @@ import re
 from kapso.agents.base import AgentSetup, Report, Task
 from kapso.brief.agent_report import without_closing_lines
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError
-from kapso.runtime.commands import named_paths
+from kapso.runtime.policy import named_paths
 from kapso.runtime.process import CannotStart, Exit
 from kapso.text import one_line, printable
 

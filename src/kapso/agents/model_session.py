@@ -16,7 +16,8 @@ from kapso.agents.auto import choose_agent
 from kapso.agents.base import AgentSetup, CodingAgentFactory, SupportsAsk
 from kapso.config import Config
 from kapso.errors import AgentFailed, InputError
-from kapso.models.client import Meter, ModelClient
+from kapso.models.client import ModelClient
+from kapso.models.usage import Meter
 from kapso.runtime.process import ProcessRunner
 from kapso.runtime.redaction import engine_secrets
 from kapso.runtime.sandbox import Sandbox, Shell

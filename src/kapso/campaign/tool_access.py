@@ -13,7 +13,7 @@ from kapso.config import Config, ToolSettings
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import Experiment, Measurement, ReferenceKind
-from kapso.models.client import Tool
+from kapso.models.tool import Tool
 from kapso.runtime.process import ProcessRunner
 
 

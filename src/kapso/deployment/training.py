@@ -21,7 +21,7 @@ from kapso.deployment.project_spec import SOLUTION_DIR, ProjectSpec
 from kapso.deployment.solution import Solution
 from kapso.errors import KapsoError
 from kapso.operation import Operation
-from kapso.runtime.commands import named_paths
+from kapso.runtime.policy import named_paths
 from kapso.text import macros, one_line
 from kapso.workspace.layout import PRIVATE_DIR
 from kapso.workspace.python import install_library

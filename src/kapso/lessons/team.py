@@ -114,6 +114,6 @@ class Team:
         except TimeoutError:
             raise Unreachable(f"git {arguments[0]} had no answer in {_SECONDS} s.") from None
         if done.status:
-            said = " ".join(without_credentials(done.complaint).split())[:400].rstrip(".")
+            said = " ".join(without_credentials(done.stderr).split())[:400].rstrip(".")
             raise Unreachable(f"git {arguments[0]} failed: {said}.")
         return done.output.decode(errors="replace")

@@ -1,18 +1,18 @@
 """The one way to call a model. Cheap to import: pydantic-ai is loaded at the first call."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import TYPE_CHECKING, Self
 
 from kapso.config import ModelSettings
-from kapso.models.embedded.server import LocalServer
-from kapso.models.errors import PromptTooLong, RuntimeGone, ToolsUnsupported
-from kapso.models.prices import Tariff
+from kapso.models.embedded.local_server import LocalServer
+from kapso.models.exceptions import PromptTooLong, RuntimeGone, ToolsUnsupported
+from kapso.models.prices import Pricing
 from kapso.models.providers import find_endpoint
-from kapso.models.usage import Usage
+from kapso.models.tool import Tool
+from kapso.models.usage import Meter
 
 if TYPE_CHECKING:
     from pydantic_ai import ModelMessage, ModelResponse, ToolDefinition
@@ -20,32 +20,9 @@ if TYPE_CHECKING:
     from kapso.models.connection import Connection
     from kapso.runtime.process import ProcessRunner
 
-__all__ = [
-    "Meter",
-    "ModelClient",
-    "PromptTooLong",
-    "Reply",
-    "Tool",
-    "ToolsUnsupported",
-    "WebSearch",
-]
 
 CONTEXT_FOR_TOOLS = 16_384
 SMALLEST_CONTEXT = 1024
-
-
-class Meter(Protocol):
-    def approve(self) -> None:
-        """Called before every request. Raises `OutOfBudget` to refuse it."""
-
-    def record(self, usage: Usage) -> None:
-        """Called as soon as a request is answered."""
-
-    def waiting(self, reason: str) -> None:
-        """Tells the user of a delay, such as a model that is loading."""
-
-    def resting(self, reason: str) -> AbstractContextManager[object]:
-        """Open while an outage or a limit is waited out. The agent's deadline stands still."""
 
 
 @dataclass(frozen=True)
@@ -65,14 +42,6 @@ class WebSearch:
     """The results, as far as they are disclosed. None if it did not search."""
 
 
-@dataclass(frozen=True)
-class Tool:
-    name: str
-    description: str
-    function: Callable[..., Awaitable[str]]
-    """Its typed parameters give the schema. What it raises ends the conversation."""
-
-
 class ModelClient:
     """One model, named `provider:name`, for any number of tasks at once.
 
@@ -82,7 +51,7 @@ class ModelClient:
 
     def __init__(self, name: str, settings: ModelSettings, runner: "ProcessRunner") -> None:
         self._endpoint = find_endpoint(name)
-        self._tariff = Tariff(self._endpoint, settings)
+        self._tariff = Pricing(self._endpoint, settings)
         self.name = self._endpoint.name
         self.priced = self._tariff.priced
         self.context_tokens = self._tariff.context_tokens

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 from itertools import count
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import httpx2
 from pydantic_ai import ModelMessage, ModelRequest, ModelResponse, TextPart, ToolDefinition
@@ -25,12 +25,9 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
 
 from kapso.models.failures import explain, status_of, worth_waiting
-from kapso.models.prices import Tariff
+from kapso.models.prices import Pricing
 from kapso.models.providers import Endpoint, is_own_machine
-from kapso.models.usage import Usage
-
-if TYPE_CHECKING:
-    from kapso.models.client import Meter
+from kapso.models.usage import Meter, Usage
 
 FIRST_WAIT, LONGEST_WAIT = 0.5, 60.0
 CONNECT_SECONDS, READ_SECONDS = 5.0, 3600.0
@@ -39,7 +36,7 @@ LEADING_THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
 
 class Connection:
-    def __init__(self, endpoint: Endpoint, tariff: Tariff) -> None:
+    def __init__(self, endpoint: Endpoint, tariff: Pricing) -> None:
         self.endpoint = endpoint
         self._tariff = tariff
         self._reached = False
@@ -55,7 +52,7 @@ class Connection:
     async def send(
         self,
         messages: Sequence[ModelMessage],
-        meter: "Meter",
+        meter: Meter,
         *,
         seed: int | None,
         max_tokens: int | None = None,
@@ -108,7 +105,7 @@ class Connection:
         except (AttributeError, TypeError) as error:  # Some libraries do not check a reply's shape.
             raise UnexpectedModelBehavior(f"Its reply cannot be read ({error})") from error
 
-    async def _wait(self, error: ModelAPIError, failures: int, meter: "Meter") -> None:
+    async def _wait(self, error: ModelAPIError, failures: int, meter: Meter) -> None:
         backoff = min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(failures - 1, 10))
         # "Retry-After: 0" must not make a busy loop.
         seconds = max(

@@ -5,7 +5,7 @@ import re
 from pydantic_ai import exceptions as api
 
 from kapso.errors import AgentCrashed, AgentUnavailable, KapsoError
-from kapso.models.errors import PromptTooLong, RuntimeGone, ToolsUnsupported
+from kapso.models.exceptions import PromptTooLong, RuntimeGone, ToolsUnsupported
 from kapso.models.providers import Endpoint
 
 TRIES_AT_A_SILENT_ADDRESS = 3

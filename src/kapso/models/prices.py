@@ -19,7 +19,7 @@ OLLAMA_CONTEXT = 4096
 OPEN_WEIGHTS = ("gpt-oss", "gemma")
 
 
-class Tariff:
+class Pricing:
     """Prices and limits of one model. Nothing here uses the network."""
 
     def __init__(self, endpoint: Endpoint, settings: ModelSettings | None) -> None:

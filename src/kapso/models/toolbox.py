@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from pydantic_ai import ModelRequest, ToolCallPart, ToolDefinition, ToolReturnPart
 
-from kapso.models.client import Tool
-from kapso.models.signature import Signature, WrongArguments
+from kapso.models.tool import Signature, Tool, WrongArguments
 
 
 class Toolbox:

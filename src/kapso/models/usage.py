@@ -1,5 +1,8 @@
 """What model calls consumed."""
 
+from contextlib import AbstractContextManager
+from typing import Protocol
+
 from kapso.record import Record
 
 
@@ -18,3 +21,17 @@ class Usage(Record):
             output_tokens=self.output_tokens + other.output_tokens,
             cost_usd=None if mine is None or theirs is None else mine + theirs,
         )
+
+
+class Meter(Protocol):
+    def approve(self) -> None:
+        """Called before every request. Raises `OutOfBudget` to refuse it."""
+
+    def record(self, usage: Usage) -> None:
+        """Called as soon as a request is answered."""
+
+    def waiting(self, reason: str) -> None:
+        """Tells the user of a delay, such as a model that is loading."""
+
+    def resting(self, reason: str) -> AbstractContextManager[object]:
+        """Open while an outage or a limit is waited out. The agent's deadline stands still."""

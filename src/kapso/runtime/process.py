@@ -22,14 +22,14 @@ import kapso_referee
 from kapso.config import LimitSettings
 from kapso.errors import KapsoError
 from kapso.runtime.confinement import Confinement
-from kapso.runtime.keeper import HUSH, RESUME, Report, Request
+from kapso.runtime.monitor import HUSH, RESUME, Report, Request
 from kapso.runtime.scratch import Scratch
 from kapso.runtime.streams import Capture, Feed, Lines
 
 TEMPORARY_PREFIX = "kapso-tmp-"
 _WARDEN = (
     "import sys; sys.path += sys.argv[2:]; "
-    "from kapso.runtime.warden import serve; serve(sys.argv[1])"
+    "from kapso.runtime.supervisor import serve; serve(sys.argv[1])"
 )
 
 

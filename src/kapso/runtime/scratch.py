@@ -22,7 +22,7 @@ def furnish(scratch: Scratch) -> None:
         os.symlink(target, link)
 
 
-def remove(folder: str) -> None:
+def remove_folder(folder: str) -> None:
     try:
         shutil.rmtree(folder)
     except (OSError, RecursionError):  # The command left locked or very deep folders.
@@ -50,7 +50,9 @@ class Snapshot:
         (_, (mode, _)), *inside = self._entries.items()
         os.chmod(self._folder, mode)
         for entry in os.scandir(self._folder):
-            remove(entry.path) if entry.is_dir(follow_symlinks=False) else os.unlink(entry.path)
+            remove_folder(entry.path) if entry.is_dir(follow_symlinks=False) else os.unlink(
+                entry.path
+            )
         for path, (mode, content) in inside:
             _make(path, mode, content)
 

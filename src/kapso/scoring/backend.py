@@ -16,7 +16,7 @@ from kapso.contract.reader import reports_the_score
 from kapso.errors import InputError
 from kapso.journal.records import BASELINE, EvaluatorSpec, Experiment
 from kapso.record import Record
-from kapso.runtime.commands import named_paths
+from kapso.runtime.policy import named_paths
 from kapso.scoring.callback import IterationEvaluationContext, IterationEvaluator
 from kapso.scoring.evaluator import Evaluator, Job
 from kapso.scoring.evaluator_discovery import SCRIPT_NAMES

@@ -21,7 +21,7 @@ from kapso.scoring.static_analysis import ImportScan, WarmStartHazard
 # Libraries read these from the working folder as they are imported.
 _SETTINGS_FILE = re.compile(r"\.(?!git)[^/]*|[^/.]*rc|[^/]*\.(?:dist|egg)-info/.*")
 _NEEDED_FOR_OPENEVOLVE = ("runpy", "importlib.util", "json")
-_NEEDED_FOR_CANDIDATES = "kapso_referee.launch"
+_NEEDED_FOR_CANDIDATES = "kapso_referee.launcher"
 _START_SECONDS = 120
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from kapso.campaign.commands import external
-from kapso.models.client import Tool
+from kapso.models.tool import Tool
 from kapso.tools.context_sources import open_sources
 from kapso.tools.mcp_server import serve_stdio
 

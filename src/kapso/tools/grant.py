@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Sequence
 from functools import cached_property
 
 from kapso.errors import OutOfBudget
-from kapso.models.client import Tool
-from kapso.models.signature import Signature
+from kapso.models.tool import Signature, Tool
 
 
 class Grant:

@@ -11,8 +11,7 @@ from typing import Self
 
 from kapso.agents.base import ToolEndpoint
 from kapso.errors import KapsoError
-from kapso.models.client import Tool
-from kapso.models.signature import Signature
+from kapso.models.tool import Signature, Tool
 from kapso.tools.grant import Grant
 
 

@@ -15,8 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from kapso.config import VARIABLE, ToolServer, with_variables
 from kapso.errors import InputError
-from kapso.models.client import Tool
-from kapso.models.signature import SchemaTool
+from kapso.models.tool import SchemaTool, Tool
 from kapso.runtime.process import ProcessRunner
 from kapso.runtime.redaction import Redactor
 from kapso.text import one_line

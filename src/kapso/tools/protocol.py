@@ -9,7 +9,7 @@ from typing import Any
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 
-from kapso.models.signature import Signature, WrongArguments
+from kapso.models.tool import Signature, WrongArguments
 
 Context = ServerRequestContext[Any]
 

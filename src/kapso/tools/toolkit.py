@@ -12,7 +12,7 @@ from kapso.agents.base import ToolEndpoint
 from kapso.campaign.tool_access import ToolAccess, Toolkit
 from kapso.config import ToolSettings
 from kapso.errors import InputError
-from kapso.models.client import Tool
+from kapso.models.tool import Tool
 from kapso.runtime.process import ProcessRunner
 from kapso.text import clip, printable
 from kapso.tools.gates import (

@@ -15,10 +15,10 @@ _SETTINGS = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "core.splitInde
 _THROUGH_FILES = 'exec "$@" < "$0.in" > "$0.out"'
 
 
-class Answer(NamedTuple):
+class GitResult(NamedTuple):
     status: int
     output: bytes
-    complaint: str
+    stderr: str
 
 
 class Item(NamedTuple):
@@ -34,7 +34,7 @@ class Git:
     folder: Path
     env: Mapping[str, str] = field(default_factory=dict)
 
-    async def attempt(self, *arguments: str, stdin: bytes = b"") -> Answer:
+    async def attempt(self, *arguments: str, stdin: bytes = b"") -> GitResult:
         env = {key: value for key, value in os.environ.items() if key not in _REPOSITORY_VARIABLES}
         env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **self.env}
         stem = self.runner.scratch_path()
@@ -44,7 +44,7 @@ class Git:
         done = await self.runner.run(
             ["sh", "-c", _THROUGH_FILES, stem, *git], cwd=self.folder, env=env
         )
-        answer = Answer(done.status, sink.read_bytes(), done.stderr.strip())
+        answer = GitResult(done.status, sink.read_bytes(), done.stderr.strip())
         source.unlink()
         sink.unlink()
         return answer
@@ -52,7 +52,7 @@ class Git:
     async def output(self, *arguments: str, stdin: bytes = b"") -> bytes:
         answer = await self.attempt(*arguments, stdin=stdin)
         if answer.status:
-            raise KapsoError(f"git {arguments[0]} failed in {self.folder}: {answer.complaint}")
+            raise KapsoError(f"git {arguments[0]} failed in {self.folder}: {answer.stderr}")
         return answer.output
 
     async def line(self, *arguments: str, stdin: bytes = b"") -> str:

@@ -113,7 +113,7 @@ class Patcher:
         if merged.status not in (0, 1) or not merged.output:
             raise KapsoError(
                 "The winner's files have changed in your repository, and merging them needs git "
-                f"2.38 or later. This one says: {one_line(merged.complaint)}"
+                f"2.38 or later. This one says: {one_line(merged.stderr)}"
             )
         tree, *conflicts = os.fsdecode(merged.output).removesuffix("\0").split("\0")
         if merged.status:

@@ -96,7 +96,7 @@ class RepositorySnapshot:
             skipped = [f"--exclude=/{_escaped(path)}" for path in self._never_walked(root)]
             done = await git.attempt(*options, *arguments, *skipped)
         if done.status:
-            raise InputError(f"git cannot list the files of {root}: {done.complaint}")
+            raise InputError(f"git cannot list the files of {root}: {done.stderr}")
         lines = os.fsdecode(done.output).split("\0")[:-1]
         if len(lines) > MAX_FILES:
             raise InputError(
@@ -148,7 +148,7 @@ async def clone(runner: ProcessRunner, url: str, into: Path, *, submodules: bool
         "-c", "core.autocrlf=false", "clone", *options, "--", url, str(into)
     )
     if done.status:
-        message = f"Cannot clone {url}: {done.complaint}\nCheck the address and your access."
+        message = f"Cannot clone {url}: {done.stderr}\nCheck the address and your access."
         raise InputError(without_credentials(message))
 
 

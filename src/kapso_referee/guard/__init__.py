@@ -10,8 +10,8 @@ import os
 import sys
 from _frozen_importlib_external import PathFinder
 
-from kapso_referee.guard.scene import Scene
-from kapso_referee.guard.watch import Watch
+from kapso_referee.guard.guard_state import Scene
+from kapso_referee.guard.process_guard import Watch
 
 
 def install(startup: str) -> None:
@@ -29,7 +29,7 @@ def install(startup: str) -> None:
 
         protect(scene)
     if "KAPSO_GUARD_PRELOAD" in os.environ:
-        from kapso_referee.warm import stand_by
+        from kapso_referee.forkserver import stand_by
 
         stand_by(scene, watch.equip)
     elif "learn" in scene.modes and os.getpid() == os.getsid(0):

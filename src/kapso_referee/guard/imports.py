@@ -6,7 +6,7 @@ import os
 import sys
 from _frozen_importlib_external import PathFinder
 
-from kapso_referee.guard.scene import CANDIDATE, LIBRARY, Scene, frames, instruction, setting
+from kapso_referee.guard.guard_state import CANDIDATE, LIBRARY, Scene, frames, instruction, setting
 
 _GUARD = os.path.dirname(__file__)
 _EVALUATION_DIR = "kapso_evaluation"

@@ -6,13 +6,13 @@ import os
 import sys
 from _frozen_importlib_external import FileFinder
 
-from kapso_referee.guard.scene import LIBRARY, frames, instruction
+from kapso_referee.guard.guard_state import LIBRARY, frames, instruction
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from kapso_referee.guard.scene import Scene
+    from kapso_referee.guard.guard_state import Scene
 
 TRACED = "KAPSO_TRACED"
 MESSAGE = "/dev/null/kapso/"

@@ -6,14 +6,14 @@ import builtins
 import sys
 import time
 
-from kapso_referee.guard.scene import CANDIDATE, EVALUATOR, frames
+from kapso_referee.guard.guard_state import CANDIDATE, EVALUATOR, frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType, FunctionType, ModuleType
     from typing import Any
 
-    from kapso_referee.guard.scene import Scene
+    from kapso_referee.guard.guard_state import Scene
 else:
     ModuleType, FunctionType = type(sys), type(frames)
     CodeType = type(frames.__code__)

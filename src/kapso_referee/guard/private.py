@@ -7,13 +7,13 @@ import os
 import sys
 import threading
 
-from kapso_referee.guard.scene import CANDIDATE, LIBRARY
+from kapso_referee.guard.guard_state import CANDIDATE, LIBRARY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from kapso_referee.guard.scene import Scene
+    from kapso_referee.guard.guard_state import Scene
 
 _STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec")
 _EVENTS = frozenset(("open", "os.link", "sqlite3.connect", *_STARTS_A_PROGRAM))

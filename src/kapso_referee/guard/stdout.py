@@ -6,13 +6,13 @@ import io
 import os
 import sys
 
-from kapso_referee.guard.scene import log_descriptor
+from kapso_referee.guard.guard_state import log_descriptor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from kapso_referee.guard.scene import Scene
+    from kapso_referee.guard.guard_state import Scene
 
 
 class Stdout:

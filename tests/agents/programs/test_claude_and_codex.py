@@ -12,7 +12,7 @@ import pytest
 
 from kapso.agents.base import ToolEndpoint
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError
-from kapso.models.client import Tool
+from kapso.models.tool import Tool
 from kapso.tools.mcp_server import serve
 from tests.support.model_server import KEY, Answer, Call
 from tests.support.programs import harness, open_rig

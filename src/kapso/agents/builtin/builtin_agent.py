@@ -11,8 +11,9 @@ from kapso.agents.builtin.reply import CodeBlock, UnusableReply, parse
 from kapso.agents.builtin.worktree_tools import WorktreeTools
 from kapso.brief.brief import DEFAULT_LIMIT, RenderedBrief
 from kapso.errors import AgentFailed, AgentUnavailable, InputError, OutOfBudget
-from kapso.models.client import ModelClient, PromptTooLong, Reply, Tool, ToolsUnsupported
-from kapso.models.signature import as_tools
+from kapso.models.client import ModelClient, Reply
+from kapso.models.exceptions import PromptTooLong, ToolsUnsupported
+from kapso.models.tool import Tool, as_tools
 from kapso.text import clip, macros, one_line
 
 _CHARACTERS_PER_TOKEN = 3

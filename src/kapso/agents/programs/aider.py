@@ -10,8 +10,8 @@ from kapso.agents.base import AgentSetup, Report, Task
 from kapso.agents.programs.litellm_agent import LiteLLMAgent
 from kapso.agents.programs.run import Failure, Invocation, Run, new_events, read_untrusted
 from kapso.errors import InputError
-from kapso.runtime import keeper
 from kapso.runtime.process import Exit
+from kapso.runtime.scratch import remove_folder
 from kapso.text import macros
 
 _FLAGS = (
@@ -97,7 +97,7 @@ class AiderAgent(LiteLLMAgent):
         self._meter(run)
         run.text = _reply(run)
         for cache in run.worktree.glob(".aider.tags.cache.v*"):
-            keeper.remove(str(cache))
+            remove_folder(str(cache))
         if ended and run.state["error"]:  # It exits with 0 all the same.
             run.failure = self._error(run)
         elif ended:

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from kapso.agents.base import ToolEndpoint
-from kapso.models.client import Meter
-from kapso.models.usage import Usage
+from kapso.models.usage import Meter, Usage
 from kapso.text import one_line
 
 SERVER = "kapso"

@@ -24,14 +24,14 @@ from kapso.agents.programs.sign_in import SignIn
 from kapso.brief.agent_report import without_closing_lines
 from kapso.config import AgentSettings, ProgramSettings
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError, OutOfBudget
-from kapso.models.client import Meter, WebSearch
-from kapso.models.prices import Tariff
+from kapso.models.client import WebSearch
+from kapso.models.prices import Pricing
 from kapso.models.providers import HOSTED, Endpoint
-from kapso.models.usage import Usage
-from kapso.runtime import keeper
+from kapso.models.usage import Meter, Usage
 from kapso.runtime.process import CannotStart, Exit
 from kapso.runtime.redaction import is_secret
 from kapso.runtime.sandbox import Shell
+from kapso.runtime.scratch import remove_folder
 from kapso.text import macros, one_line
 
 FIRST_WAIT, LONGEST_WAIT = 2.0, 300.0
@@ -266,10 +266,10 @@ class ProgramAgent(ABC):
         with run.meter.resting(f"{self.title} {cause} ({words}); trying again {until}"):
             await asyncio.sleep(seconds)
 
-    def _find_tariff(self, model: str) -> Tariff:
+    def _find_tariff(self, model: str) -> Pricing:
         service = HOSTED.get(self.provider)
         endpoint = Endpoint(self.provider, model, url=service.url if service else "")
-        return Tariff(endpoint, self.setup.models)
+        return Pricing(endpoint, self.setup.models)
 
     @classmethod
     def _settings(cls, settings: AgentSettings) -> ProgramSettings:
@@ -283,7 +283,7 @@ async def _private_folder(shell: Shell) -> AsyncIterator[Path]:
     try:
         yield folder
     finally:
-        keeper.remove(str(folder))
+        remove_folder(str(folder))
 
 
 def _environment(run: Run) -> dict[str, str]:

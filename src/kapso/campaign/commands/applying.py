@@ -123,7 +123,7 @@ async def _destination(campaign: Git, launch: Launch, repo: str | None) -> tuple
     git = replace(campaign, folder=folder)
     found = await git.attempt("rev-parse", "--show-toplevel")
     if found.status or (not (folder / ".git").exists() and await git.find("check-ignore", ".")):
-        why = one_line(found.complaint) or "git ignores it"
+        why = one_line(found.stderr) or "git ignores it"
         raise InputError(
             f"{folder} is not in a git repository ({why}). "
             "Run `git init` there, name another with --repo, or change its files with "

@@ -10,7 +10,7 @@ import psutil
 import xllamacpp
 
 from kapso.errors import InputError
-from kapso.models.embedded.server import MARK
+from kapso.models.embedded.local_server import MARK
 from kapso.models.embedded.weights import find_weights
 
 TEMPERATURE = 0.8

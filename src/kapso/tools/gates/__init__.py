@@ -3,6 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from kapso.campaign.tool_access import ToolAccess
-from kapso.models.client import Tool
+from kapso.models.tool import Tool
 
 Gate = Callable[[ToolAccess], Sequence[Tool]]

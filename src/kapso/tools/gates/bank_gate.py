@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING, cast
 
 from kapso.campaign.tool_access import ToolAccess
-from kapso.models.client import Tool
-from kapso.models.signature import as_tools
+from kapso.models.tool import Tool, as_tools
 
 if TYPE_CHECKING:
     from kapso.lessons.card_provider import CardProvider

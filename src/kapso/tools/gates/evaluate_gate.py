@@ -2,8 +2,7 @@
 
 from kapso.campaign.tool_access import ToolAccess
 from kapso.errors import OutOfBudget
-from kapso.models.client import Tool
-from kapso.models.signature import as_tools
+from kapso.models.tool import Tool, as_tools
 from kapso.tools.gates.history_gate import describe_score
 
 

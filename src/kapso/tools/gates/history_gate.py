@@ -8,8 +8,7 @@ from kapso.campaign.tool_access import ToolAccess
 from kapso.journal.history import History
 from kapso.journal.objective import Metrics, Objective
 from kapso.journal.records import BASELINE, Result
-from kapso.models.client import Tool
-from kapso.models.signature import as_tools
+from kapso.models.tool import Tool, as_tools
 from kapso.runtime.text_index import Document, TextIndex
 from kapso.text import clip, one_line, printable
 

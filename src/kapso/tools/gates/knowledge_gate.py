@@ -4,8 +4,7 @@ import asyncio
 
 from kapso.campaign.tool_access import ToolAccess
 from kapso.errors import KapsoError
-from kapso.models.client import Tool
-from kapso.models.signature import as_tools
+from kapso.models.tool import Tool, as_tools
 from kapso.text import one_line, printable
 
 _HITS = 6

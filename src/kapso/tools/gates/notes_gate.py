@@ -2,8 +2,7 @@
 
 from kapso.brief.agent_report import LONGEST, latest_notes
 from kapso.campaign.tool_access import ToolAccess
-from kapso.models.client import Tool
-from kapso.models.signature import as_tools
+from kapso.models.tool import Tool, as_tools
 from kapso.text import one_line
 
 _MOST_IN_A_RUN = 10

@@ -4,8 +4,7 @@ from functools import cache
 
 from kapso.brief.repo_memory import ARCHITECTURE, RepoMemory
 from kapso.campaign.tool_access import ToolAccess
-from kapso.models.client import Tool
-from kapso.models.signature import as_tools
+from kapso.models.tool import Tool, as_tools
 
 
 def tools(access: ToolAccess) -> list[Tool]:

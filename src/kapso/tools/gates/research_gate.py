@@ -5,8 +5,7 @@ from importlib import import_module
 
 from kapso.campaign.tool_access import ToolAccess
 from kapso.errors import InputError, KapsoError, OutOfBudget
-from kapso.models.client import Tool
-from kapso.models.signature import as_tools
+from kapso.models.tool import Tool, as_tools
 from kapso.research.asking import Desk
 from kapso.research.choice import ways_to_search
 from kapso.research.findings import ResearchDepth, ResearchMode

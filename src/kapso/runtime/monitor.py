@@ -14,10 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn, TypedDict
 
-from kapso.runtime import confinement, tree
-from kapso.runtime.scratch import Scratch as Scratch
-from kapso.runtime.scratch import furnish
-from kapso.runtime.scratch import remove as remove
+from kapso.runtime import confinement, process_tree
+from kapso.runtime.scratch import Scratch, furnish, remove_folder
 
 HUSH, RESUME = b"h", b"r"
 _POLL_SECONDS = 0.1
@@ -52,7 +50,7 @@ class Child:
         """Further descriptors that become readable when `status` may have changed."""
 
     def status(self) -> int | None:
-        return tree.reap().get(self.pid)
+        return process_tree.reap().get(self.pid)
 
 
 def keep(link: socket.socket, streams: list[int]) -> None:
@@ -65,13 +63,13 @@ def keep(link: socket.socket, streams: list[int]) -> None:
 @contextmanager
 def custody(request: Request) -> Iterator[int]:
     """Leaves nothing of the command. Yields a descriptor that tells when a child finishes."""
-    tree.adopt_orphans()
+    process_tree.adopt_orphans()
     try:
-        yield tree.watch_children()
+        yield process_tree.watch_children()
     finally:
-        tree.end()
+        process_tree.end()
         if request["scratch"]:
-            remove(request["scratch"]["path"])
+            remove_folder(request["scratch"]["path"])
 
 
 def send(link: socket.socket, report: Report) -> None:
@@ -98,7 +96,9 @@ def _run(request: Request, link: socket.socket, streams: list[int], finished: in
     try:
         return Watch(request, child).until_the_end(link, finished)
     finally:
-        tree.send([-child.pid], signal.SIGKILL)  # Without a subreaper, orphans are only there.
+        process_tree.send(
+            [-child.pid], signal.SIGKILL
+        )  # Without a subreaper, orphans are only there.
 
 
 def start(request: Request, streams: list[int]) -> tuple[int, float]:
@@ -184,11 +184,14 @@ class Watch:
         interval = time.monotonic() - self._polled_at
         if interval < _POLL_SECONDS:
             return None
-        pids = tree.descendants()
+        pids = process_tree.descendants()
         if len(pids) > self._request["processes"]:
             return f"it ran more than its limit of {self._request['processes']} processes"
-        load, megabytes = tree.measure(pids), self._request["memory_mb"]
-        if load.memory > megabytes << 20 and sum(map(tree.own_memory, pids)) > megabytes << 20:
+        load, megabytes = process_tree.measure(pids), self._request["memory_mb"]
+        if (
+            load.memory > megabytes << 20
+            and sum(map(process_tree.own_memory, pids)) > megabytes << 20
+        ):
             return f"it used more than its limit of {megabytes} MB of memory"
         self._busy = abs(load.cpu_seconds - self._cpu_seconds) > _BUSY_SHARE * interval
         self._polled_at, self._cpu_seconds = time.monotonic(), load.cpu_seconds
@@ -200,15 +203,15 @@ class Watch:
         order = link.recv(1)
         self._hushed = order == HUSH
         if self._hushed:
-            if self._busy or tree.measure(tree.descendants()).running:
+            if self._busy or process_tree.measure(process_tree.descendants()).running:
                 self._pause()
             link.sendall(HUSH)
         elif order == RESUME and self._paused_at:
             self._started += time.monotonic() - self._paused_at
             self._paused_at = None
-            tree.send([*reversed(tree.descendants()), -self._pid], signal.SIGCONT)
+            process_tree.send([*reversed(process_tree.descendants()), -self._pid], signal.SIGCONT)
         return bool(order)
 
     def _pause(self) -> None:
         self._paused_at = self._paused_at or time.monotonic()
-        tree.send([-self._pid, *tree.descendants()], signal.SIGSTOP)
+        process_tree.send([-self._pid, *process_tree.descendants()], signal.SIGSTOP)

@@ -13,8 +13,15 @@ from _frozen_importlib_external import (
     SourcelessFileLoader,
 )
 
+from kapso_referee.guard.guard_state import (
+    CANDIDATE,
+    EVALUATOR,
+    LIBRARY,
+    Scene,
+    frames,
+    instruction,
+)
 from kapso_referee.guard.imports import Imports
-from kapso_referee.guard.scene import CANDIDATE, EVALUATOR, LIBRARY, Scene, frames, instruction
 from kapso_referee.guard.stdout import Stdout
 
 TYPE_CHECKING = False

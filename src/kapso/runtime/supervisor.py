@@ -13,7 +13,7 @@ import time
 import traceback
 from contextlib import suppress
 
-from kapso.runtime import forkserver, keeper, mounts, scratch, tree
+from kapso.runtime import fork_monitor, monitor, mounts, process_tree, scratch
 
 _GRACE_SECONDS = 2
 _LAST_COMMAND_SECONDS = 120
@@ -26,16 +26,16 @@ def serve(temporary: str) -> None:
         # A `pkill python` must leave someone to clean up. Unlike SIG_IGN, this is not inherited.
         signal.signal(number, lambda *_: None)
     mounts.available()  # Found out once, for all keepers.
-    tree.adopt_orphans()
-    finished = tree.watch_children()
+    process_tree.adopt_orphans()
+    finished = process_tree.watch_children()
     keepers: set[int] = set()
     last_commands: list[bytes] = []
     try:
         while True:
             if finished in select.select([control.fileno(), finished], [], [])[0]:
                 os.read(finished, 4096)
-                keepers -= tree.reap().keys()
-                keepers -= tree.end(spared=keepers)  # what a killed keeper left behind
+                keepers -= process_tree.reap().keys()
+                keepers -= process_tree.end(spared=keepers)  # what a killed keeper left behind
             elif not (descriptors := socket.recv_fds(control, 1, 5)[1]):
                 break
             elif len(descriptors) == 1:
@@ -45,8 +45,8 @@ def serve(temporary: str) -> None:
                 keepers.add(_fork_keeper(descriptors))
     finally:
         _wait_for(keepers)
-        tree.end()
-        scratch.remove(temporary)
+        process_tree.end()
+        scratch.remove_folder(temporary)
         for command in last_commands:
             _run_last(command)
 
@@ -58,7 +58,7 @@ def _run_last(command: bytes) -> None:
         argv, env = json.loads(command)
         quiet = subprocess.DEVNULL
         subprocess.run(argv, env=env, stdin=quiet, stderr=quiet, timeout=_LAST_COMMAND_SECONDS)
-    tree.end()
+    process_tree.end()
 
 
 def _fork_keeper(descriptors: list[int]) -> int:
@@ -68,9 +68,9 @@ def _fork_keeper(descriptors: list[int]) -> int:
             link, *streams = descriptors
             os.dup2(streams[0], 0)  # Lets go of the engine's socket.
             if len(streams) == 3:
-                keeper.keep(socket.socket(fileno=link), streams)
+                monitor.keep(socket.socket(fileno=link), streams)
             else:
-                forkserver.keep(
+                fork_monitor.keep(
                     socket.socket(fileno=link), streams[:3], socket.socket(fileno=streams[3])
                 )
         except ConnectionError:
@@ -87,5 +87,5 @@ def _fork_keeper(descriptors: list[int]) -> int:
 def _wait_for(keepers: set[int]) -> None:
     """Keepers end their own trees, which they know best, when their links close."""
     deadline = time.monotonic() + _GRACE_SECONDS
-    while (keepers := keepers - tree.reap().keys()) and time.monotonic() < deadline:
+    while (keepers := keepers - process_tree.reap().keys()) and time.monotonic() < deadline:
         time.sleep(0.002)

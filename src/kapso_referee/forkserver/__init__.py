@@ -1,7 +1,7 @@
 """A warm start: Python imports libraries as it starts, and then forks for each evaluation.
 
 Each fork goes on with that same start, so its arguments, main module, tracebacks and exit are the
-interpreter's own. The other end of the conversation is `kapso.runtime.forkserver`.
+interpreter's own. The other end of the conversation is `kapso.runtime.fork_monitor`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from kapso_referee.guard.scene import Scene
+    from kapso_referee.guard.guard_state import Scene
 
 
 class _Lookups:
@@ -42,7 +42,7 @@ def _stand_by(scene: Scene, equip: Callable[[], None]) -> None:
     equip()  # Libraries keep what they find in `sys` when they are imported.
     lookups = _Lookups()
     sys.meta_path.insert(0, lookups)
-    from kapso_referee.warm.origin import Origin
+    from kapso_referee.forkserver.preloaded_interpreter import Origin
 
     origin = Origin(scene)
     sys.meta_path.remove(lookups)

@@ -2,7 +2,7 @@
 
 The command's standard input is a socket. It says "ready" there. For each run it gets three streams
 and the variables to change, and answers with its fork's process id and then with the exit status.
-`kapso_referee.warm` is such a command. Forks inherit its confinement and its scratch folder.
+`kapso_referee.forkserver` is such a command. Forks inherit its confinement and its scratch folder.
 """
 
 import os
@@ -11,8 +11,8 @@ import signal
 import socket
 import time
 
-from kapso.runtime import keeper, tree
-from kapso.runtime.keeper import Child, Report, Request
+from kapso.runtime import monitor, process_tree
+from kapso.runtime.monitor import Child, Report, Request
 from kapso.runtime.scratch import Snapshot
 
 _PATIENCE_SECONDS = 10
@@ -20,18 +20,18 @@ _PATIENCE_SECONDS = 10
 
 def keep(link: socket.socket, streams: list[int], control: socket.socket) -> None:
     """Reports on the start to `link`, and then serves `control` as the warden serves the engine."""
-    request = keeper.receive(link)
-    with keeper.custody(request) as finished:
+    request = monitor.receive(link)
+    with monitor.custody(request) as finished:
         origin, report = _start(request, link, streams, finished)
         while origin:
-            keeper.send(link, report)
+            monitor.send(link, report)
             if not (descriptors := socket.recv_fds(control, 1, 4)[1]):
                 return
             link = socket.socket(fileno=descriptors[0])
-            report = origin.run(keeper.receive(link), link, descriptors[1:], finished)
+            report = origin.run(monitor.receive(link), link, descriptors[1:], finished)
             if "error" in report or not origin.clear_up():
                 break
-    keeper.send(link, report)
+    monitor.send(link, report)
 
 
 def _start(
@@ -41,8 +41,8 @@ def _start(
     channel.settimeout(_PATIENCE_SECONDS)
     os.close(streams[0])
     try:
-        origin = _Origin(*keeper.start(request, [far_end.detach(), *streams[1:]]), channel)
-        report = keeper.Watch(request, origin).until_the_end(link, finished)
+        origin = _Origin(*monitor.start(request, [far_end.detach(), *streams[1:]]), channel)
+        report = monitor.Watch(request, origin).until_the_end(link, finished)
         if report["status"] or not origin.is_alone():
             return None, report | {"status": report["status"] or 1}
         origin.scratch = request["scratch"] and Snapshot(request["scratch"]["path"])
@@ -78,22 +78,22 @@ class _Origin(Child):
             for stream in streams:
                 os.close(stream)
         request["processes"] += 1  # this one
-        report = keeper.Watch(request, fork).until_the_end(link, finished)
-        tree.send([-fork.pid], signal.SIGKILL)
-        tree.send([self.pid], signal.SIGCONT)  # A run can end while it is paused.
+        report = monitor.Watch(request, fork).until_the_end(link, finished)
+        process_tree.send([-fork.pid], signal.SIGKILL)
+        process_tree.send([self.pid], signal.SIGCONT)  # A run can end while it is paused.
         if "overrun" in report:
-            tree.send([fork.pid], signal.SIGKILL)
+            process_tree.send([fork.pid], signal.SIGKILL)
             select.select(fork.news, [], [], _PATIENCE_SECONDS)
             fork.status()
         return report
 
     def is_alone(self) -> bool:
-        return tree.descendants() == [self.pid]
+        return process_tree.descendants() == [self.pid]
 
     def clear_up(self) -> bool:
         """Removes what a run left behind. False if that takes ending this process too."""
         if not self.is_alone():
-            tree.end(spared=[self.pid])
+            process_tree.end(spared=[self.pid])
             if not self.is_alone():
                 return False
         if self.scratch:
@@ -113,7 +113,7 @@ class _Fork(Child):
                 return os.waitstatus_to_exitcode(int(told))
             self.news = []  # Its parent has died, which makes it our own child.
         status = super().status()
-        is_lost = status is None and not self.news and self.pid not in tree.descendants()
+        is_lost = status is None and not self.news and self.pid not in process_tree.descendants()
         return -signal.SIGKILL if is_lost else status
 
 

@@ -9,7 +9,7 @@ from _thread import RLock
 from array import array
 
 from kapso_referee import CandidateError
-from kapso_referee.wire import decode, encode
+from kapso_referee.serialization import decode, encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

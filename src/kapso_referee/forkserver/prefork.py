@@ -17,13 +17,13 @@ import tempfile
 import time
 from contextlib import suppress
 
-from kapso_referee import host, launch
+from kapso_referee import host, launcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from kapso_referee.guard.scene import Scene
+    from kapso_referee.guard.guard_state import Scene
 
 _DESCRIPTORS = struct.Struct("3i")
 _MAX_REQUEST_BYTES = 1 << 18
@@ -38,7 +38,7 @@ def fork(scene: Scene, reseed: Callable[[], None]) -> None:
         reseed()
         _wait(theirs)
     theirs.close()
-    launch.spares[os.getpid()] = Spare(pid, ours)
+    launcher.spares[os.getpid()] = Spare(pid, ours)
 
 
 class Spare:
@@ -63,7 +63,7 @@ class Spare:
         with suppress(ChildProcessError):
             while not os.waitpid(self.pid, os.WNOHANG)[0]:
                 if time.monotonic() > deadline:
-                    raise subprocess.TimeoutExpired(launch.HOST, seconds)
+                    raise subprocess.TimeoutExpired(launcher.HOST, seconds)
                 time.sleep(0.001)
 
     def kill(self) -> None:
@@ -99,5 +99,5 @@ def _settle(env: dict[str, str], folder: str) -> None:
     os.environ.update(env)
     os.chdir(folder)
     tempfile.tempdir = None
-    sys.argv[:] = [launch.HOST]
+    sys.argv[:] = [launcher.HOST]
     sys.stdout = sys.__stdout__

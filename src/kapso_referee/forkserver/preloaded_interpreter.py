@@ -12,11 +12,11 @@ from posix import _exit  # The guard wraps the one in `os`.
 
 import kapso_referee.guard.patches  # noqa: F401 - Each fork needs it.
 from kapso_referee import confine
-from kapso_referee.warm.libraries import Libraries
+from kapso_referee.forkserver.libraries import Libraries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from kapso_referee.guard.scene import Scene
+    from kapso_referee.guard.guard_state import Scene
 
 _STREAMS = struct.Struct("3i")
 _MAX_REQUEST_BYTES = 1 << 17
@@ -52,9 +52,9 @@ class Origin:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         names = os.environ.pop("KAPSO_GUARD_PRELOAD").split()
-        self._hosts_candidates = "kapso_referee.launch" in names
+        self._hosts_candidates = "kapso_referee.launcher" in names
         if self._hosts_candidates:
-            names.append("kapso_referee.warm.spare")
+            names.append("kapso_referee.forkserver.prefork")
         self._libraries = Libraries(names)
         scene.note("drawing", *self._libraries.drawing)
         self._fence = None if "unconfined" in scene.modes else confine.fence()
@@ -102,5 +102,7 @@ class Origin:
             name, _, value = change.partition(b"=")
             os.environb[name] = value
         if self._hosts_candidates:
-            sys.modules["kapso_referee.warm.spare"].fork(self._scene, self._libraries.reseed)
+            sys.modules["kapso_referee.forkserver.prefork"].fork(
+                self._scene, self._libraries.reseed
+            )
         self._libraries.reseed()

@@ -12,15 +12,15 @@ import tempfile
 import weakref
 
 from kapso_referee import CandidateError, mirror
-from kapso_referee.guard.scene import log_descriptor, note, setting
-from kapso_referee.link import Link, Proxy, call
+from kapso_referee.guard.guard_state import log_descriptor, note, setting
+from kapso_referee.rpc import Link, Proxy, call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from kapso_referee.warm.spare import Spare
+    from kapso_referee.forkserver.prefork import Spare
 
     Process = subprocess.Popen[bytes] | Spare
 

@@ -8,7 +8,13 @@ from typing import Any, cast
 from pydantic import TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
-from kapso.models.client import Tool
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    function: Callable[..., Awaitable[str]]
+    """Its typed parameters give the schema. What it raises ends the conversation."""
 
 
 @dataclass(frozen=True)
