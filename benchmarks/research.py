@@ -12,8 +12,8 @@ import httpx2
 
 from kapso import Kapso
 from kapso.research.addresses import Unreadable
-from kapso.research.pages import extract
 from kapso.research.passages import split
+from kapso.research.web_page import extract
 from tests.support.model_server import Answer, ScriptedServer
 from tests.support.web import BAD, OBJECTIVE, Served, Site, article
 

@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from kapso.knowledge.base import KnowledgeSearchFactory as KnowledgeSearchFactory
     from kapso.knowledge.base import Query as Query
     from kapso.knowledge.base import register_knowledge_search as register_knowledge_search
-    from kapso.knowledge.ingest.results import MergeResult as MergeResult
-    from kapso.knowledge.ingest.results import PipelineResult as PipelineResult
+    from kapso.knowledge.ingest.pipeline_result import MergeResult as MergeResult
+    from kapso.knowledge.ingest.pipeline_result import PipelineResult as PipelineResult
     from kapso.knowledge.pages import WikiPage as WikiPage
     from kapso.lessons.results import LessonResult as LessonResult
     from kapso.lessons.results import MemoryStatus as MemoryStatus
@@ -70,7 +70,7 @@ _NAMES_BY_MODULE = {
     "knowledge.base": (
         "KnowledgeHit KnowledgeSearch KnowledgeSearchFactory Query register_knowledge_search"
     ),
-    "knowledge.ingest.results": "MergeResult PipelineResult",
+    "knowledge.ingest.pipeline_result": "MergeResult PipelineResult",
     "knowledge.pages": "WikiPage",
     "lessons.results": "LessonResult MemoryStatus",
     "brief.brief": "ContextManager",

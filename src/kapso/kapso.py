@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from kapso.deployment.software import Software
     from kapso.journal.records import Request
     from kapso.knowledge.base import KnowledgeHit
-    from kapso.knowledge.ingest.results import PipelineResult
-    from kapso.knowledge.reader import Knowledge
+    from kapso.knowledge.ingest.pipeline_result import PipelineResult
+    from kapso.knowledge.knowledge_base import KnowledgeBase
     from kapso.lessons.results import LessonResult, MemoryStatus
     from kapso.operation import Operation
     from kapso.research.findings import ResearchDepth, ResearchFindings, ResearchMode
@@ -50,7 +50,7 @@ class Kapso:
         self._bank = _absolute(bank)
         if self._kg_index and not self._kg_index.is_file():
             raise InputError(f"There is no index at {kg_index}. Make one with index_kg.")
-        self._knowledge: Knowledge | None = None
+        self._knowledge: KnowledgeBase | None = None
         self._clients = ExitStack()
         weakref.finalize(self, self._clients.close)
 
@@ -225,12 +225,12 @@ class Kapso:
         rerank: bool | None = None,
     ) -> list[KnowledgeHit]:
         """The pages of `kg_index` that best answer `query`, best first."""
-        from kapso.knowledge.reader import Knowledge
+        from kapso.knowledge.knowledge_base import KnowledgeBase
 
         if self._kg_index is None:
             raise InputError("Knowledge search is off. Pass kg_index to Kapso (--kg-index).")
         if self._knowledge is None:
-            self._knowledge = Knowledge(self._kg_index, self._config)
+            self._knowledge = KnowledgeBase(self._kg_index, self._config)
             self._clients.callback(self._knowledge.close)
         return self._knowledge.search(
             query, top_k, page_types=page_types, domains=domains, rerank=rerank

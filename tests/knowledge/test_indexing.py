@@ -12,8 +12,8 @@ import pytest
 
 from kapso import InputError, Kapso
 from kapso.knowledge.indexing import upsert_pages
-from kapso.knowledge.pages import Link, parse_page
-from kapso.knowledge.reader import Knowledge
+from kapso.knowledge.knowledge_base import KnowledgeBase
+from kapso.knowledge.pages import PageLink, parse_page
 from kapso.knowledge.stores import embedded
 from kapso.models import embeddings
 from kapso.operation import operate
@@ -29,7 +29,7 @@ def counts(report):
 
 
 def found(folder, query, **options):
-    with Knowledge(folder / "kg.index", settings()) as knowledge:
+    with KnowledgeBase(folder / "kg.index", settings()) as knowledge:
         return ids(knowledge.search(query, **options))
 
 
@@ -65,14 +65,14 @@ def test_indexing_again_embeds_only_what_changed(tmp_path):
 
 def test_links_follow_pages_that_come_and_move(tmp_path):
     def target():
-        with Knowledge(tmp_path / "kg.index", settings()) as knowledge:
+        with KnowledgeBase(tmp_path / "kg.index", settings()) as knowledge:
             return knowledge.page("Note/a").links
 
     assert len(index(tmp_path, {"a.md": "See [[B]]."}).dangling) == 1
     assert index(tmp_path, {"x/b.md": "B"}).embedded == 1
-    assert target() == (Link("related", "Note/x/b"),)
+    assert target() == (PageLink("related", "Note/x/b"),)
     assert index(tmp_path, {"x/b.md": None, "y/b.md": "B"}).dangling == ()
-    assert target() == (Link("related", "Note/y/b"),)
+    assert target() == (PageLink("related", "Note/y/b"),)
 
 
 def test_a_moved_folder_is_still_the_same_source(tmp_path):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from kapso import InputError, WikiPage
 from kapso.knowledge.corpus import read_wiki, scan_graph, scan_wiki
-from kapso.knowledge.pages import Citation, Link, parse_page
+from kapso.knowledge.pages import Citation, PageLink, parse_page
 from tests.support.projects import write
 
 PAGE = """# Workflow: Train_Model
@@ -50,10 +50,10 @@ def test_a_wiki_page_gives_its_facts_and_reads_back_equal():
     assert page.sources == (Citation("Repo", "Trainer", "https://example.org/trainer#L1-L9"),)
     assert page.repository == "https://github.com/example/start"
     assert page.links == (
-        Link("uses_heuristic", "Heuristic/Rank"),
-        Link("step", "Principle/Load"),
-        Link("related", "Environment/CUDA"),
-        Link("step", "Principle/Save"),
+        PageLink("uses_heuristic", "Heuristic/Rank"),
+        PageLink("step", "Principle/Load"),
+        PageLink("related", "Environment/CUDA"),
+        PageLink("step", "Principle/Save"),
     )
     assert "trainer#L1-L9" in page.render()
     assert parse_page(page.id, page.render()) == page
@@ -172,7 +172,7 @@ def test_no_field_can_break_out_of_its_place(title, overview, domain, cited, ste
         "=== Description ===\nText.",
         domains=(domain,),
         sources=(Citation("Doc", cited, cited),),
-        links=(Link("uses", f"Heuristic/{stem}"),),
+        links=(PageLink("uses", f"Heuristic/{stem}"),),
     )
     assert parse_page(page.id, page.render()) == page
 

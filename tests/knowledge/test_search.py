@@ -7,7 +7,7 @@ import pytest
 
 from kapso import InputError, Kapso, KnowledgeSearchFactory, register_knowledge_search
 from kapso.knowledge.fusion import fuse, fuse_words
-from kapso.knowledge.reader import Knowledge
+from kapso.knowledge.knowledge_base import KnowledgeBase
 from kapso.knowledge.searches import MOST_STEPS
 from kapso.models.embeddings import unit
 from tests.support.model_server import Answer
@@ -120,7 +120,7 @@ def test_reranking_prefers_the_page_that_covers_the_whole_query(tmp_path, capsys
     index(tmp_path, files)
 
     def lead(knowledge):
-        with Knowledge(tmp_path / "kg.index", settings(knowledge)) as opened:
+        with KnowledgeBase(tmp_path / "kg.index", settings(knowledge)) as opened:
             scores = {hit.id: hit.score for hit in opened.search("Berlin train")}
         return scores["Note/whole"] - scores["Note/part"]
 
@@ -152,7 +152,7 @@ def test_threads_share_it_and_it_reopens_after_close(path):
 @pytest.mark.parametrize("options", [[], ["--force"]])
 def test_it_sees_what_another_process_indexes(tmp_path, options):
     path = index(tmp_path, WIKI).path
-    with Knowledge(path, settings()) as knowledge:
+    with KnowledgeBase(path, settings()) as knowledge:
         assert knowledge.search("sailing", page_types="Environment") == []
         wiki = write(tmp_path / "wiki", {"environments/Boat.md": "Yachts and dinghies."})
         assert kapso("index_kg", "--wiki-dir", wiki, "-o", path, *options).returncode == 0
@@ -183,7 +183,7 @@ def navigate(tmp_path):
     path = index(tmp_path, None, TEXT_ALONE, data_path=data, search_type="kg_llm_navigation").path
 
     def run(model="openai:scripted", **options):
-        with Knowledge(path, settings(TEXT_ALONE | {"model": model})) as knowledge:
+        with KnowledgeBase(path, settings(TEXT_ALONE | {"model": model})) as knowledge:
             return ids(knowledge.search("kites", **options))
 
     return run

@@ -16,8 +16,8 @@ import pytest
 
 from kapso import InputError, Kapso, KapsoError, Source
 from kapso.config import load_config
-from kapso.knowledge.pages import Citation, Link, WikiPage
-from kapso.knowledge.stores.base import Entry, IndexInfo, Stamp, StoreFactory, label
+from kapso.knowledge.pages import Citation, PageLink, WikiPage
+from kapso.knowledge.stores.base import IndexEntry, IndexInfo, PageVersion, StoreFactory, label
 from kapso.knowledge.stores.embedded import EmbeddedStore
 from tests.support.postgres import Postgres, missing_postgres
 from tests.support.projects import write
@@ -42,7 +42,9 @@ def unit(*numbers):
 
 def entry(id_, text="", vector=(1, 0, 0), **fields):
     page = WikiPage(id_, id_.partition("/")[0], fields.pop("title", "Page"), "", text, **fields)
-    return Entry(page, f"print of {text[:20]!r}", "here", None if vector is None else unit(*vector))
+    return IndexEntry(
+        page, f"print of {text[:20]!r}", "here", None if vector is None else unit(*vector)
+    )
 
 
 CACHE = entry(
@@ -50,7 +52,10 @@ CACHE = entry(
     "Caching results avoids repeated queries.",
     (1, 0, 0),
     domains=("Data_Bases",),
-    links=(Link("implemented_by", "Implementation/lru"), Link("related", "Principle/absent")),
+    links=(
+        PageLink("implemented_by", "Implementation/lru"),
+        PageLink("related", "Principle/absent"),
+    ),
 )
 LRU = entry(
     "Implementation/lru",
@@ -63,7 +68,7 @@ SORT = entry(
     "Sorting results before a merge join at the café.",
     (0, 0, 1),
     domains=("Memory", "Data_Bases"),
-    links=(Link("uses", "Implementation/lru"),),
+    links=(PageLink("uses", "Implementation/lru"),),
 )
 
 
@@ -139,7 +144,7 @@ def test_what_is_written_comes_back_over_another_connection(store, connect):
     assert other.pages([CACHE.page.id, cited.page.id, "absent"]) == {
         e.page.id: e.page for e in (CACHE, cited)
     }
-    assert other.stamps()[CACHE.page.id] == Stamp(CACHE.fingerprint, "here", CACHE.page.links)
+    assert other.stamps()[CACHE.page.id] == PageVersion(CACHE.fingerprint, "here", CACHE.page.links)
     assert len(other.stamps()) == 4
     (vector,) = other.vectors({LRU.page.id, "absent"}).values()
     assert vector.dtype == np.float32
@@ -291,7 +296,7 @@ def test_an_index_may_have_no_vectors(connect):
 
 @pytest.mark.parametrize("text", AWKWARD)
 def test_text_is_never_read_as_a_query_language(store, text):
-    odd = entry(f"Note/{text}", f"quokka {text}", domains=(text,), links=(Link(text, text),))
+    odd = entry(f"Note/{text}", f"quokka {text}", domains=(text,), links=(PageLink(text, text),))
     store.write(INFO, [odd], [text], clear=False)
     assert store.pages([odd.page.id, text]) == {odd.page.id: odd.page}
     assert store.linking_to(text, 5) == [(odd.page.id, text)]

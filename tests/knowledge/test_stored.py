@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kapso import Kapso
-from kapso.knowledge.reader import Knowledge
+from kapso.knowledge.knowledge_base import KnowledgeBase
 from tests.support.wikis import STARTER, TEXT_ALONE, ids, index, settings
 
 STORED = Path(__file__).parents[1] / "stored/knowledge-v1.index"
@@ -26,7 +26,7 @@ def path(tmp_path):
 
 
 def test_it_opens_whole_and_reading_changes_nothing(path):
-    with Knowledge(path, settings(TEXT_ALONE)) as knowledge:
+    with KnowledgeBase(path, settings(TEXT_ALONE)) as knowledge:
         hits = {id_: knowledge.search(word, 1)[0] for id_, word in WORDS.items()}
         filtered = knowledge.search("primes", page_types="principle", domains="number theory")
 

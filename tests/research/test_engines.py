@@ -7,7 +7,7 @@ from kapso import InputError, KapsoError
 from kapso.agents.programs.claude_code import ClaudeCodeAgent
 from kapso.agents.programs.codex import CodexAgent
 from kapso.models import providers
-from kapso.research import choice
+from kapso.research import base
 from tests.support.model_client import CountingMeter, model_client
 from tests.support.model_server import Answer, Call, ScriptedServer
 from tests.support.programs import harness, open_rig
@@ -157,7 +157,7 @@ def test_the_configured_server_may_have_a_password(site, research, monkeypatch, 
 def test_with_no_way_to_search_the_model_is_not_asked(
     research, serve, monkeypatch, settings, message
 ):
-    monkeypatch.setattr(choice, "installed", lambda module: False)
+    monkeypatch.setattr(base, "installed", lambda module: False)
     server = serve(["From memory."])
     with pytest.raises(InputError, match=message):
         research(model="openai:scripted", settings=settings)

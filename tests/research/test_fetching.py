@@ -10,14 +10,14 @@ from kapso import KapsoError
 from kapso.config import load_config
 from kapso.research import addresses, fetching
 from kapso.research.addresses import Unreadable, is_listed, is_public
-from kapso.research.fetching import Lead, read_page
+from kapso.research.fetching import PageRequest, read_page
 from tests.support.web import BAD, CODE, GOOD, Served, Site, article, redirect
 
 pytestmark = pytest.mark.anyio
 
 
 async def read(url, home=None, **settings):
-    return await read_page(Lead(url, home), load_config({"research": settings}).research)
+    return await read_page(PageRequest(url, home), load_config({"research": settings}).research)
 
 
 @pytest.fixture

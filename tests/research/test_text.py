@@ -2,13 +2,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kapso import Source
-from kapso.research.citations import Citations
+from kapso.research.citations import CitationChecker
 from kapso.research.markup import blocks, is_code, urls_in
-from kapso.research.pages import Page
 from kapso.research.passages import CODE_CHARACTERS, promising_links, rank, select, split
+from kapso.research.web_page import WebPage
 
 READ = "https://read.test/a_(b)"
-PAGE = Page(READ, "Title", "```\npip install -i https://index.test/simple x\n```", asked_as="http://short.test/1")  # fmt: skip
+PAGE = WebPage(READ, "Title", "```\npip install -i https://index.test/simple x\n```", asked_as="http://short.test/1")  # fmt: skip
 PIECES = ["```", "~~~", "\n", "\n\n", "## ", " ", "`", "[", "]", "(", ")", "<", ">", "!", "[S1]", "[S7]", "word", "\\", ".",
           READ, "https://", "other.test/x", "https://other.test/x", "www.other.test", "\u2028", "\r"]  # fmt: skip
 markdown = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
@@ -16,7 +16,7 @@ seeded = settings(derandomize=True, max_examples=400, deadline=None)
 
 
 def check(text):
-    return Citations([PAGE], [PAGE]).check(text, lambda page: "[1]")
+    return CitationChecker([PAGE], [PAGE]).check(text, lambda page: "[1]")
 
 
 @seeded
@@ -56,20 +56,20 @@ def test_code_keeps_its_indices_and_the_pages_own_addresses():
 
 def test_long_code_is_cut_into_whole_fenced_lines():
     lines = [f"    step({n})" for n in range(1000)]
-    parts = [each.text for each in split(Page(READ, "", "\n".join(["```py", *lines, "```"])))]
+    parts = [each.text for each in split(WebPage(READ, "", "\n".join(["```py", *lines, "```"])))]
     assert all(is_code(part) and len(part) < CODE_CHARACTERS + 20 for part in parts)
     assert [line for part in parts for line in part.split("\n")[1:-1]] == lines
 
 
 def test_a_fact_deep_in_a_long_page_is_picked():
     filler = [f"Paragraph {n} is about the weather. " * 20 for n in range(300)]
-    page = Page(READ, "", "\n\n".join([*filler, "# Cache", "Tiling cuts cache misses.", "# End", *filler]))  # fmt: skip
+    page = WebPage(READ, "", "\n\n".join([*filler, "# Cache", "Tiling cuts cache misses.", "# End", *filler]))  # fmt: skip
     chosen = select(rank(split(page), "how to cut the cache misses"), 1000)
     assert [each.text for each in chosen[page]] == ["Tiling cuts cache misses."]
 
 
 def test_one_word_in_common_is_no_reason_to_follow_a_link():
-    page = Page(
+    page = WebPage(
         READ, "", "", {"/install": "Install Rust", "/arc": "Sharing between Rust's threads"}
     )
     leads = promising_links([page], "share a counter between threads in Rust")

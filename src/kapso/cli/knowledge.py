@@ -11,7 +11,7 @@ from kapso.errors import InputError
 
 if TYPE_CHECKING:
     from kapso.knowledge.base import KnowledgeHit
-    from kapso.knowledge.reader import Knowledge
+    from kapso.knowledge.knowledge_base import KnowledgeBase
 
 app = typer.Typer(no_args_is_help=True, help="Search an index, and read its pages.")
 
@@ -69,13 +69,15 @@ def show_page(
 
 def _opened(
     index: Path, config: str | None, quiet: bool, search_type: str | None = None
-) -> "Knowledge":
+) -> "KnowledgeBase":
     from kapso.config import load_config, read_config
-    from kapso.knowledge.reader import Knowledge, to_stderr
+    from kapso.knowledge.knowledge_base import KnowledgeBase, to_stderr
 
     settings = load_config(read_config(config) if config else {})
     say = (lambda line: None) if quiet else to_stderr
-    return Knowledge(Path(os.path.expanduser(index)), settings, search_type=search_type, say=say)
+    return KnowledgeBase(
+        Path(os.path.expanduser(index)), settings, search_type=search_type, say=say
+    )
 
 
 def _described(hit: "KnowledgeHit") -> str:

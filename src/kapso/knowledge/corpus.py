@@ -18,7 +18,7 @@ from kapso.knowledge.pages import (
     NOTE,
     RELATED,
     SUFFIXES,
-    Link,
+    PageLink,
     WikiPage,
     folded,
     opening,
@@ -37,7 +37,7 @@ _DEEPEST_NAME = 16
 T = TypeVar("T")
 
 
-class Draft(NamedTuple):
+class LazyPage(NamedTuple):
     """A page that is parsed only if its fingerprint shows that it changed."""
 
     fingerprint: str
@@ -46,29 +46,29 @@ class Draft(NamedTuple):
 
 @dataclass
 class Corpus:
-    drafts: dict[str, Draft] = field(default_factory=dict)
+    drafts: dict[str, LazyPage] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)
     """Why, by the id that the page would have."""
-    loose_ends: list[tuple[str, Link]] = field(default_factory=list)
+    loose_ends: list[tuple[str, PageLink]] = field(default_factory=list)
     """Edges that start at no page."""
 
     @classmethod
     def of(cls, pages: Iterable[WikiPage]) -> "Corpus":
-        return cls({p.id: Draft(fingerprint(p.render()), partial(replace, p)) for p in pages})
+        return cls({p.id: LazyPage(fingerprint(p.render()), partial(replace, p)) for p in pages})
 
     def pages(self) -> list[WikiPage]:
-        names = Names(self.drafts)
+        names = LinkResolver(self.drafts)
         return [names.resolve(draft.read()) for draft in self.drafts.values()]
 
 
-class Names:
+class LinkResolver:
     """Finds the page that a link means: by id, by relative path, or by the end of its path."""
 
     def __init__(self, ids: Iterable[str]) -> None:
         self._ids = set(ids)
 
     def resolve(self, page: WikiPage) -> WikiPage:
-        links = (Link(edge, self._find(target, page)) for edge, target in page.links)
+        links = (PageLink(edge, self._find(target, page)) for edge, target in page.links)
         return replace(page, links=tuple(dict.fromkeys(links)))
 
     def _find(self, target: str, page: WikiPage) -> str:
@@ -121,7 +121,7 @@ def scan_wiki(folder: Path) -> Corpus:
             continue
         try:
             mark = fingerprint(_read_inside(entry, root))
-            corpus.drafts[id_] = Draft(mark, partial(_parse, id_, entry.path))
+            corpus.drafts[id_] = LazyPage(mark, partial(_parse, id_, entry.path))
         except (InputError, OSError) as error:
             corpus.unreadable[id_] = storable(str(error))
         if len(corpus.drafts) > MOST_PAGES:
@@ -149,22 +149,24 @@ def _graph(graph: object) -> Corpus:
     if not isinstance(nodes, dict):
         raise ValueError("it has no nodes with ids")
     pages = [_node(_text(id_), node, links.pop(_text(id_), [])) for id_, node in nodes.items()]
-    drafts = [(page.id, Draft(fingerprint(repr(page)), partial(replace, page))) for page in pages]
+    drafts = [
+        (page.id, LazyPage(fingerprint(repr(page)), partial(replace, page))) for page in pages
+    ]
     loose_ends = [(source, link) for source in links for link in links[source]]
     return Corpus(_without_repeats(drafts), loose_ends=loose_ends)
 
 
-def _edges(edges: object) -> dict[str, list[Link]]:
+def _edges(edges: object) -> dict[str, list[PageLink]]:
     links = defaultdict(list)
     for number, edge in enumerate(edges if isinstance(edges, list) else [None], 1):
         if not isinstance(edge, dict) or None in (edge.get("source"), edge.get("target")):
             raise ValueError(f"edge {number} lacks a source or a target")
-        link = Link(_text(edge.get("relationship")) or RELATED, _text(edge["target"]))
+        link = PageLink(_text(edge.get("relationship")) or RELATED, _text(edge["target"]))
         links[_text(edge["source"])].append(link)
     return links
 
 
-def _node(id_: str, node: object, links: list[Link]) -> WikiPage:
+def _node(id_: str, node: object, links: list[PageLink]) -> WikiPage:
     if not isinstance(node, dict):
         raise ValueError(f"node {id_} is not an object")
     content, domains = _text(node.get("content") or node.get("text")), node.get("domains") or []

@@ -16,14 +16,20 @@ from kapso.files import write_atomically
 from kapso.knowledge.base import KnowledgeSearchFactory
 from kapso.knowledge.corpus import (
     Corpus,
-    Names,
+    LinkResolver,
     fingerprint,
     scan_graph,
     scan_wiki,
     short_name,
 )
-from kapso.knowledge.pages import Link, WikiPage
-from kapso.knowledge.stores.base import Entry, IndexInfo, Stamp, Store, store_to_write
+from kapso.knowledge.pages import PageLink, WikiPage
+from kapso.knowledge.stores.base import (
+    IndexEntry,
+    IndexInfo,
+    KnowledgeStore,
+    PageVersion,
+    store_to_write,
+)
 from kapso.models.embeddings import Embedder, Vector, embedder
 from kapso.operation import Operation
 from kapso.text import one_line
@@ -130,7 +136,7 @@ class _Update:
         return report
 
     def _update(
-        self, store: Store, old: IndexInfo | None, search_type: str, path: str, force: bool
+        self, store: KnowledgeStore, old: IndexInfo | None, search_type: str, path: str, force: bool
     ) -> IndexReport:
         stamps = store.stamps() if old else {}
         gone = self._gone(stamps)
@@ -145,7 +151,7 @@ class _Update:
         vectors |= fresh
         self._on_loop(self._operation.enter, "writing")
         if pages or gone or info != old:
-            entries = (Entry(page, *marks[page.id], vectors.get(page.id)) for page in pages)
+            entries = (IndexEntry(page, *marks[page.id], vectors.get(page.id)) for page in pages)
             # A new index is not cleared: another process may have made it in the meantime.
             clear = afresh if old else force
             store.write(info, self._until_cancelled(entries), gone, clear=clear)
@@ -165,7 +171,7 @@ class _Update:
             embedding_model=info.embedding_model,
         )
 
-    def _gone(self, stamps: dict[str, Stamp]) -> set[str]:
+    def _gone(self, stamps: dict[str, PageVersion]) -> set[str]:
         """The pages that this source no longer has. It tells of those that it takes from others."""
         ours, drafts = self._own_origins(stamps), self._corpus.drafts
         theirs = {id_ for id_, stamp in stamps.items() if stamp.origin not in ours}
@@ -176,7 +182,7 @@ class _Update:
         absent = stamps.keys() - drafts.keys() - self._corpus.unreadable.keys()
         return absent - theirs if self._is_whole else set()
 
-    def _own_origins(self, stamps: dict[str, Stamp]) -> set[str]:
+    def _own_origins(self, stamps: dict[str, PageVersion]) -> set[str]:
         """A source most of whose pages are here unchanged is this one, before it was moved."""
         drafts = self._corpus.drafts
         sizes = Counter(stamp.origin for stamp in stamps.values())
@@ -212,7 +218,12 @@ class _Update:
         self._on_loop(self._operation.event, line)
 
     def _pages_to_write(
-        self, store: Store, stamps: dict[str, Stamp], gone: set[str], *, everything: bool
+        self,
+        store: KnowledgeStore,
+        stamps: dict[str, PageVersion],
+        gone: set[str],
+        *,
+        everything: bool,
     ) -> list[WikiPage]:
         """Those that changed, and those with a link that may now lead elsewhere."""
         drafts, kept = self._corpus.drafts, stamps.keys() - gone
@@ -221,12 +232,12 @@ class _Update:
             stale |= kept
         elif shifted := {short_name(id_) for id_ in gone | (drafts.keys() - kept)}:
             stale |= {i for i in kept if any(short_name(t) in shifted for _, t in stamps[i].links)}
-        names = Names(kept | drafts.keys())
+        names = LinkResolver(kept | drafts.keys())
         others = store.pages(stale - drafts.keys()) if stamps else {}
         read = (drafts[id_].read() for id_ in sorted(stale & drafts.keys()))
         return [names.resolve(page) for page in (*self._until_cancelled(read), *others.values())]
 
-    def _mark(self, id_: str, kept: dict[str, Stamp]) -> tuple[str, str]:
+    def _mark(self, id_: str, kept: dict[str, PageVersion]) -> tuple[str, str]:
         """The fingerprint and the origin that the page is to have."""
         draft = self._corpus.drafts.get(id_)
         return (draft.fingerprint, self._origin) if draft else kept[id_][:2]
@@ -272,7 +283,7 @@ def _origin(source: Path) -> str:
     return fingerprint(str(source.resolve()))
 
 
-def _dangling(links: dict[str, tuple[Link, ...]]) -> list[DanglingLink]:
+def _dangling(links: dict[str, tuple[PageLink, ...]]) -> list[DanglingLink]:
     return sorted(
         DanglingLink(source, *link)
         for source, own in links.items()

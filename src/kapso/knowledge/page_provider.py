@@ -11,8 +11,8 @@ from typing import NamedTuple
 from kapso.brief.provider import Reference, Topic
 from kapso.config import Config
 from kapso.knowledge.base import Ask, KnowledgeHit
+from kapso.knowledge.knowledge_base import KnowledgeBase, to_stderr
 from kapso.knowledge.pages import WikiPage
-from kapso.knowledge.reader import Knowledge, to_stderr
 from kapso.runtime.text_index import GOAL_WORDS, Document, TextIndex, query_words
 from kapso.text import one_line, printable
 from kapso.workspace.snapshot import without_credentials
@@ -41,7 +41,7 @@ class PageProvider:
     """Everything is chosen once, for the goal."""
 
     def __init__(
-        self, knowledge: Knowledge, pages: Sequence[WikiPage], workflow: WikiPage | None
+        self, knowledge: KnowledgeBase, pages: Sequence[WikiPage], workflow: WikiPage | None
     ) -> None:
         self.knowledge = knowledge
         self._references = [_reference(page) for page in pages]
@@ -75,7 +75,9 @@ async def open_provider(
     ask: Ask | None = None,
     say: Callable[[str], None] = to_stderr,
 ) -> PageProvider:
-    knowledge = await asyncio.to_thread(Knowledge, path, config, search_type=search_type, say=say)
+    knowledge = await asyncio.to_thread(
+        KnowledgeBase, path, config, search_type=search_type, say=say
+    )
     try:
         most = config.knowledge.pages_in_brief
         query = knowledge.query(goal, max(most, _CANDIDATES))

@@ -45,10 +45,14 @@ _MARKUP_IN_LINK = re.compile(f"{_MARKUP_IN_TAG.pattern}|#")
 _ESCAPED = re.compile(r"&#(32|35|38|60|61|91|93|96|124);")
 
 
-class Link(NamedTuple):
+class PageLink(NamedTuple):
     edge: str
     target: str
     """A page's id. If the link dangles, what it names."""
+
+    def __repr__(self) -> str:
+        # Indexes store a hash of this text for each page of a JSON graph, so it must not change.
+        return f"Link(edge={self.edge!r}, target={self.target!r})"
 
 
 class Citation(NamedTuple):
@@ -69,7 +73,7 @@ class WikiPage:
     """In a wiki page, what follows the overview. In a note, the whole body."""
     domains: tuple[str, ...] = ()
     sources: tuple[Citation, ...] = ()
-    links: tuple[Link, ...] = ()
+    links: tuple[PageLink, ...] = ()
     """Those in `content` too."""
     repository: str | None = None
     """The starter repository, as the page names it. Anyone may have written it."""
@@ -137,7 +141,7 @@ class WikiPage:
         lists: dict[str, Any] = {
             "domains": tuple(fields["domains"]),
             "sources": tuple(Citation(**source) for source in fields["sources"]),
-            "links": tuple(Link(**link) for link in fields["links"]),
+            "links": tuple(PageLink(**link) for link in fields["links"]),
         }
         return cls(**fields | lists)
 
@@ -260,9 +264,9 @@ def _tags(text: str) -> list[tuple[str, str]]:
     return tags
 
 
-def _links(tags: Iterable[tuple[str, str]]) -> tuple[Link, ...]:
+def _links(tags: Iterable[tuple[str, str]]) -> tuple[PageLink, ...]:
     facts = ("source", "domain", "last_updated", *_REPOSITORY_TAGS)
-    links = (Link(name or RELATED, _target(value)) for name, value in tags if name not in facts)
+    links = (PageLink(name or RELATED, _target(value)) for name, value in tags if name not in facts)
     return tuple(dict.fromkeys(link for link in links if link.target))
 
 

@@ -12,7 +12,14 @@ from kapso.errors import InputError
 from kapso.knowledge.base import KnowledgeHit, LinkedPage, Query
 from kapso.knowledge.fusion import fuse, fuse_words
 from kapso.knowledge.pages import WikiPage, folded, storable, type_name
-from kapso.knowledge.stores.base import Filters, IndexInfo, Store, label, labels, open_store
+from kapso.knowledge.stores.base import (
+    Filters,
+    IndexInfo,
+    KnowledgeStore,
+    label,
+    labels,
+    open_store,
+)
 from kapso.models.embeddings import Embedder, Vector, embedder
 from kapso.runtime.text_index import query_words
 
@@ -30,7 +37,7 @@ class Retriever:
         self._lock = threading.RLock()
         self._said: set[str] = set()
         self._unavailable: set[str | None] = set()
-        self._opened: Store | None = None
+        self._opened: KnowledgeStore | None = None
         self._file = _identity(path)
 
     def info(self) -> IndexInfo:
@@ -84,7 +91,7 @@ class Retriever:
             self._opened = None
 
     @property
-    def _store(self) -> Store:
+    def _store(self) -> KnowledgeStore:
         self._opened = self._opened or open_store(self._path, self._settings)
         return self._opened
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from urllib.parse import unquote
 
 from kapso.research.markup import URL_PATTERN, blocks, is_code, urls_in
-from kapso.research.pages import Page
+from kapso.research.web_page import WebPage
 
 REMOVED = "[link removed]"
 _REFERENCE = re.compile(
@@ -25,17 +25,17 @@ def page_key(url: str) -> str:
     return f"{host.lower()}{slash}{unquote(rest)}".rstrip("/")
 
 
-class Citations:
+class CitationChecker:
     """`numbered` are the pages that the writer was shown as S1, S2 and so on."""
 
-    def __init__(self, pages: Iterable[Page], numbered: Sequence[Page] = ()) -> None:
+    def __init__(self, pages: Iterable[WebPage], numbered: Sequence[WebPage] = ()) -> None:
         self._pages = {page_key(url): page for page in pages for url in (page.asked_as, page.url)}
         self._numbered = dict(enumerate(numbered, 1))
         self._bare_numbers_cite = True
-        self.cited: list[Page] = []
+        self.cited: list[WebPage] = []
         """In the order of their first mention."""
 
-    def check(self, text: str, mark: Callable[[Page], str] = lambda page: "") -> str:
+    def check(self, text: str, mark: Callable[[WebPage], str] = lambda page: "") -> str:
         """`text` with `mark` for each citation, and with no address of a page that was not read."""
         if "[S" in text:  # Then a bare number is a page's own footnote, and no citation of ours.
             self._bare_numbers_cite = False
@@ -44,7 +44,7 @@ class Citations:
             for block in blocks(text)
         ).strip()
 
-    def _prose(self, block: str, mark: Callable[[Page], str]) -> str:
+    def _prose(self, block: str, mark: Callable[[WebPage], str]) -> str:
         lines = (line for line in block.split("\n") if not self._rests_on_nothing(line))
         return "\n".join(_REFERENCE.sub(lambda found: self._mend(found, mark), it) for it in lines)
 
@@ -52,7 +52,7 @@ class Citations:
         numbers = [n for found in _REFERENCE.finditer(line) for n in self._numbers(found)]
         return bool(self._numbered and numbers) and not self._numbered.keys() & numbers
 
-    def _mend(self, found: re.Match[str], mark: Callable[[Page], str]) -> str:
+    def _mend(self, found: re.Match[str], mark: Callable[[WebPage], str]) -> str:
         if found["code"]:
             return self._code(found["code"])
         if found["marks"] or found["number"]:
@@ -75,7 +75,7 @@ class Citations:
         code = (b for page in pages if url in page.text for b in blocks(page.text) if is_code(b))
         return any(url == page.url for page in pages) or any(url in urls_in(b) for b in code)
 
-    def _cite(self, page: Page) -> Page:
+    def _cite(self, page: WebPage) -> WebPage:
         if page not in self.cited:
             self.cited.append(page)
         return page

@@ -16,8 +16,8 @@ from kapso.config import ResearchSettings
 from kapso.errors import AgentFailed, InputError, KapsoError
 from kapso.models.client import ModelClient, WebSearch
 from kapso.research.addresses import Unreadable, same_host
-from kapso.research.asking import prompts
-from kapso.research.fetching import Lead, download, within_limits
+from kapso.research.base import prompts
+from kapso.research.fetching import PageRequest, download, within_limits
 from kapso.research.findings import ResearchMode
 from kapso.research.markup import urls_in
 from kapso.text import one_line
@@ -32,18 +32,22 @@ class SearchFailed(KapsoError):
     """The search itself did not work, as opposed to finding nothing."""
 
 
-class Engine(ABC):
+class SearchEngine(ABC):
     name: str
     plans_queries = False
     """It is given questions, and thinks of its own keywords."""
 
     @abstractmethod
-    async def search(self, queries: Sequence[str], modes: Sequence[ResearchMode]) -> list[Lead]:
+    async def search(
+        self, queries: Sequence[str], modes: Sequence[ResearchMode]
+    ) -> list[PageRequest]:
         """The best first. Raises `SearchFailed`."""
 
 
-class KeywordEngine(Engine):
-    async def search(self, queries: Sequence[str], modes: Sequence[ResearchMode]) -> list[Lead]:
+class KeywordEngine(SearchEngine):
+    async def search(
+        self, queries: Sequence[str], modes: Sequence[ResearchMode]
+    ) -> list[PageRequest]:
         """The queries take turns to give a result. One that fails does not lose the others."""
         outcomes = await asyncio.gather(*map(self._look_up, queries), return_exceptions=True)
         lists = [each[:RESULTS_PER_QUERY] for each in outcomes if isinstance(each, list)]
@@ -53,7 +57,7 @@ class KeywordEngine(Engine):
         return [lead for row in zip_longest(*lists) for lead in row if lead]
 
     @abstractmethod
-    async def _look_up(self, query: str) -> list[Lead]: ...
+    async def _look_up(self, query: str) -> list[PageRequest]: ...
 
 
 class Searxng(KeywordEngine):
@@ -66,7 +70,7 @@ class Searxng(KeywordEngine):
         self._settings = settings
         self.name = f"SearXNG at {url.netloc.decode()}"
 
-    async def _look_up(self, query: str) -> list[Lead]:
+    async def _look_up(self, query: str) -> list[PageRequest]:
         url = self._url.copy_merge_params({"q": _SEARXNG_SYNTAX.sub("", query), "format": "json"})
         try:
             async with within_limits(self._settings):
@@ -84,12 +88,12 @@ class Searxng(KeywordEngine):
                     return [self._lead(url) for url in urls if isinstance(url, str)]
         raise self._failure(f"HTTP {response.status_code} without results", "Check its address")
 
-    def _lead(self, url: str) -> Lead:
+    def _lead(self, url: str) -> PageRequest:
         """The user's own server vouches for the results on its own host."""
         with suppress(InvalidURL, ValueError):
             if same_host(URL(url), self._url):
-                return Lead(url, home=url)
-        return Lead(url)
+                return PageRequest(url, home=url)
+        return PageRequest(url)
 
     def _failure(self, cause: str, remedy: str) -> SearchFailed:
         return SearchFailed(f"{self.name} failed ({one_line(cause)}). {remedy}.")
@@ -101,7 +105,7 @@ class Keyless(KeywordEngine):
     def __init__(self) -> None:
         self._turns = asyncio.Semaphore(2)  # They turn away a burst of queries.
 
-    async def _look_up(self, query: str) -> list[Lead]:
+    async def _look_up(self, query: str) -> list[PageRequest]:
         from ddgs import DDGS
         from ddgs.exceptions import DDGSException
 
@@ -114,10 +118,10 @@ class Keyless(KeywordEngine):
                 "network, or search another way: set SEARXNG_URL, pass --model with a model of "
                 "Anthropic, OpenAI or Google, or sign in to Claude Code or Codex."
             ) from None
-        return [Lead(each["href"]) for each in results if each.get("href")]
+        return [PageRequest(each["href"]) for each in results if each.get("href")]
 
 
-class ModelSearch(Engine):
+class ModelSearch(SearchEngine):
     """The search tool of a provider or of an agent program."""
 
     plans_queries = True
@@ -126,7 +130,9 @@ class ModelSearch(Engine):
         self._session = session
         self.name = f"the web search of {session.name}"
 
-    async def search(self, queries: Sequence[str], modes: Sequence[ResearchMode]) -> list[Lead]:
+    async def search(
+        self, queries: Sequence[str], modes: Sequence[ResearchMode]
+    ) -> list[PageRequest]:
         remedy = "Set SEARXNG_URL, or research.search: keyless."
         try:
             found = await self._ask(prompts().search(queries, modes))
@@ -138,7 +144,7 @@ class ModelSearch(Engine):
         picks = [url for url in urls_in(found.text) if url in found.urls or not found.urls]
         if not (picks or found.urls):
             raise SearchFailed(f"Nothing was found with {self.name}. {remedy}")
-        return [Lead(url) for url in dict.fromkeys([*picks, *found.urls])]
+        return [PageRequest(url) for url in dict.fromkeys([*picks, *found.urls])]
 
     async def _ask(self, prompt: str) -> WebSearch:
         source = self._session.source

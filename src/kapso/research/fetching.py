@@ -15,7 +15,7 @@ from httpx2 import URL
 from kapso.config import ResearchSettings
 from kapso.research import addresses
 from kapso.research.addresses import Unreadable
-from kapso.research.pages import Page, extract
+from kapso.research.web_page import WebPage, extract
 from kapso.text import one_line
 
 MOST_REDIRECTS = 5
@@ -26,7 +26,7 @@ _ARXIV_PDF = re.compile(r"^(https?://arxiv\.org)/pdf/(.+?)(\.pdf)?$")
 
 
 @dataclass(frozen=True)
-class Lead:
+class PageRequest:
     """An address worth reading."""
 
     url: str
@@ -34,7 +34,7 @@ class Lead:
     """An address on the one private site that it and its redirects may go to."""
 
 
-async def read_page(lead: Lead, settings: ResearchSettings) -> Page:
+async def read_page(lead: PageRequest, settings: ResearchSettings) -> WebPage:
     """Raises `Unreadable`."""
     async with within_limits(settings):
         url = URL(_ARXIV_PDF.sub(r"\1/abs/\2", lead.url))  # The abstract is there as text.
@@ -108,7 +108,7 @@ async def _body(response: httpx2.Response, most_mb: float) -> bytes:
     return bytes(body)
 
 
-async def _page(response: httpx2.Response, url: str) -> Page:
+async def _page(response: httpx2.Response, url: str) -> WebPage:
     if not response.is_success:
         raise Unreadable(f"HTTP {response.status_code}")
     return await to_thread.run_sync(extract, response, url, abandon_on_cancel=True)

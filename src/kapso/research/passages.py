@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urldefrag, urljoin
 
-from kapso.research.fetching import Lead
+from kapso.research.fetching import PageRequest
 from kapso.research.markup import blocks, heading, is_code
-from kapso.research.pages import Page
+from kapso.research.web_page import WebPage
 from kapso.runtime.text_index import Document, TextIndex
 from kapso.text import fence
 
@@ -25,18 +25,18 @@ _FILLER = re.compile(
 
 @dataclass(frozen=True)
 class Passage:
-    page: Page
+    page: WebPage
     place: int
     heading: str
     text: str
     has_code: bool
 
 
-Selection = dict[Page, list[Passage]]
+Selection = dict[WebPage, list[Passage]]
 """The most relevant page first, and each page's passages in their own order."""
 
 
-def split(page: Page) -> list[Passage]:
+def split(page: WebPage) -> list[Passage]:
     return [
         Passage(page, place, title, "\n\n".join(group), any(map(_is_program, group)))
         for place, (title, group) in enumerate(_groups(page.text))
@@ -47,7 +47,7 @@ def rank(passages: Sequence[Passage], question: str, *, code: bool = False) -> l
     """Those that bear on `question`, best first. Each further one from a page counts for less."""
     distinct = list({each.text: each for each in reversed(passages)}.values())
     texts = [(each.heading, f"{each.page.title}\n{each.text}") for each in distinct]
-    taken: Counter[Page] = Counter()
+    taken: Counter[WebPage] = Counter()
     weights = {}
     for at, score in _matches(texts, question):
         passage = distinct[at]
@@ -71,13 +71,13 @@ def select(ranked: Sequence[Passage], characters: int) -> Selection:
     return {page: sorted(own, key=lambda each: each.place) for page, own in chosen.items()}
 
 
-def promising_links(pages: Sequence[Page], question: str) -> list[Lead]:
+def promising_links(pages: Sequence[WebPage], question: str) -> list[PageRequest]:
     """Code picks them, so no page can talk a model into visiting an address."""
     words = {}
     for page in pages:
         for address, label in page.links.items():
             with suppress(ValueError):
-                words[Lead(urldefrag(urljoin(page.url, address)).url, page.home)] = label
+                words[PageRequest(urldefrag(urljoin(page.url, address)).url, page.home)] = label
     leads = [lead for lead in words if lead.url.startswith(("http://", "https://"))]
     asked = _stems(question)
     # One word in common is often just the field's name, which half of a page's links have.

@@ -7,8 +7,7 @@ from typing import get_args
 
 from kapso.errors import InputError
 from kapso.operation import Operation
-from kapso.research.asking import Desk
-from kapso.research.choice import require_extra
+from kapso.research.base import ResearchContext, require_extra
 from kapso.research.findings import ResearchDepth, ResearchFindings, ResearchMode
 from kapso.runtime.redaction import Redactor
 
@@ -24,9 +23,9 @@ async def research(
     model: str | None,
 ) -> ResearchFindings:
     """Raises `InputError` if there is no way to search, and `KapsoError` if nothing is found."""
-    modes = checked(objective, mode, depth)
+    modes = check_request(objective, mode, depth)
     require_extra()
-    from kapso.research.inquiry import Inquiry
+    from kapso.research.research_run import ResearchRun
 
     settings = operation.config.research
     model = model or settings.model
@@ -35,13 +34,13 @@ async def research(
         searcher = await operation.open_model(None)
     if writer is None:
         operation.event("No model: the findings will be extracts from the pages.")
-    desk = Desk(writer, operation.notice, operation.enter)
+    context = ResearchContext(writer, operation.notice, operation.enter)
     question = Redactor(os.environ)(objective)  # It is about to leave the machine.
-    findings = await Inquiry(settings, desk, searcher, question, modes, depth).run()
+    findings = await ResearchRun(settings, context, searcher, question, modes, depth).run()
     return replace(findings, query=objective)
 
 
-def checked(objective: object, mode: object, depth: object) -> list[ResearchMode]:
+def check_request(objective: object, mode: object, depth: object) -> list[ResearchMode]:
     """The modes, each once."""
     if not isinstance(objective, str) or not any(map(str.isalnum, objective)):
         raise InputError("The objective is empty. Say in words what to research.")

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
-from kapso.research.asking import Desk, prompts
-from kapso.research.citations import Citations
+from kapso.research.base import ResearchContext, prompts
+from kapso.research.citations import CitationChecker
 from kapso.research.findings import ResearchMode, Source
 from kapso.research.markup import blocks, heading, is_code
-from kapso.research.pages import Page
 from kapso.research.passages import Passage, select
+from kapso.research.web_page import WebPage
 from kapso.text import one_line, printable
 
 EXTRACT = "Extract, in the page's own words:"
@@ -23,24 +23,29 @@ _NOTHING = re.compile(r"\W*NOTHING\W*")
 
 
 @dataclass(frozen=True)
-class Entry:
-    page: Page
+class WrittenFinding:
+    page: WebPage
     title: str
     text: str
 
 
-class Writer:
+class FindingsWriter:
     """A capable model writes, a small one sums up page by page, and with none pages are quoted."""
 
     def __init__(
-        self, desk: Desk, objective: str, pages: Sequence[Page], count: int, characters: int
+        self,
+        context: ResearchContext,
+        objective: str,
+        pages: Sequence[WebPage],
+        count: int,
+        characters: int,
     ) -> None:
-        self._desk, self._objective, self._pages = desk, objective, pages
+        self._context, self._objective, self._pages = context, objective, pages
         self._count, self._characters = count, characters
-        self._summaries: dict[Page, asyncio.Task[str]] = {}
+        self._summaries: dict[WebPage, asyncio.Task[str]] = {}
         self.used_model = False
 
-    async def entries(self, mode: ResearchMode, ranked: Sequence[Passage]) -> list[Entry]:
+    async def entries(self, mode: ResearchMode, ranked: Sequence[Passage]) -> list[WrittenFinding]:
         answer, shown = await self._draft(mode, ranked)
         if _NOTHING.fullmatch(answer):
             return []
@@ -52,7 +57,7 @@ class Writer:
         answer, shown = await self._draft("study", ranked)
         if _NOTHING.fullmatch(answer):
             return None
-        citations = Citations(self._pages, shown)
+        citations = CitationChecker(self._pages, shown)
         text = citations.check(answer, lambda page: f"[{citations.cited.index(page) + 1}]")
         self._judge("study", answer, usable=bool(cited := citations.cited))
         if not cited:
@@ -61,15 +66,17 @@ class Writer:
             text = "\n\n".join(f"### {e.title} [{n}]\n\n{e.text}" for n, e in enumerate(entries, 1))
         return Source.ResearchReport(self._objective, text, [page.url for page in cited])
 
-    async def _draft(self, mode: ResearchMode, ranked: Sequence[Passage]) -> tuple[str, list[Page]]:
-        model = self._desk.session
+    async def _draft(
+        self, mode: ResearchMode, ranked: Sequence[Passage]
+    ) -> tuple[str, list[WebPage]]:
+        model = self._context.session
         if model is None or model.is_small:
             return "", []
         for _ in range(2):
             room = min(self._characters, model.room)
             selection = select(ranked, room)
             prompt = prompts().write(self._objective, mode, selection, self._count)
-            answer = await self._desk.ask(prompt)
+            answer = await self._context.ask(prompt)
             if answer or model.room >= room:  # A server that refuses the size lowers `room`.
                 break
         return _unwrapped(printable(answer)), list(selection)
@@ -77,44 +84,46 @@ class Writer:
     def _judge(self, mode: ResearchMode, answer: str, usable: bool) -> None:
         self.used_model |= usable
         if answer and not usable:
-            self._desk.say(
+            self._context.say(
                 f"The model cited no page that was read, so for {mode} pages are quoted."
             )
 
-    def _entry(self, title: str, body: str, shown: Sequence[Page]) -> Entry | None:
-        citations = Citations(self._pages, shown)
+    def _entry(self, title: str, body: str, shown: Sequence[WebPage]) -> WrittenFinding | None:
+        citations = CitationChecker(self._pages, shown)
         title = one_line(citations.check(title))
         text = citations.check(body, lambda p: "" if p is citations.cited[0] else f"({p.url})")
         if not (citations.cited and text):
             return None
         page = citations.cited[0]
-        return Entry(page, title or self._title(page), _flag_new_code(text, citations.cited))
+        return WrittenFinding(
+            page, title or self._title(page), _flag_new_code(text, citations.cited)
+        )
 
-    async def _by_page(self, mode: ResearchMode, ranked: Sequence[Passage]) -> list[Entry]:
+    async def _by_page(self, mode: ResearchMode, ranked: Sequence[Passage]) -> list[WrittenFinding]:
         if mode == "implementation":
             ranked = [each for each in ranked if each.has_code] or ranked
-        small = self._desk.session is not None and self._desk.session.is_small
+        small = self._context.session is not None and self._context.session.is_small
         best = dict.fromkeys(each.page for each in ranked)
         entries = []
         for page in islice(best, _SMALL_MODELS_PAGES if small else self._count):
             own = select([each for each in ranked if each.page is page], _EXTRACT_CHARACTERS[mode])
-            quote = Citations(self._pages).check(_joined(own[page]))
+            quote = CitationChecker(self._pages).check(_joined(own[page]))
             summary = await self._summary(page, quote) if small else ""
             text = f"{summary}\n\n{EXTRACT}\n\n{quote}".strip()
-            entries.append(Entry(page, self._title(page), text))
+            entries.append(WrittenFinding(page, self._title(page), text))
         return entries
 
-    async def _summary(self, page: Page, quote: str) -> str:
+    async def _summary(self, page: WebPage, quote: str) -> str:
         """A small model cannot be trusted to cite, so it sees one page, and the quote stays."""
         if page not in self._summaries:
             prompt = prompts().summarise(self._objective, quote)
-            self._summaries[page] = asyncio.create_task(self._desk.ask(prompt))
-        summary = Citations(self._pages).check(printable(await self._summaries[page]))
+            self._summaries[page] = asyncio.create_task(self._context.ask(prompt))
+        summary = CitationChecker(self._pages).check(printable(await self._summaries[page]))
         self.used_model |= bool(summary)
         return summary
 
-    def _title(self, page: Page) -> str:
-        return one_line(Citations(self._pages).check(page.title)) or page.url
+    def _title(self, page: WebPage) -> str:
+        return one_line(CitationChecker(self._pages).check(page.title)) or page.url
 
 
 def _joined(passages: Sequence[Passage]) -> str:
@@ -144,7 +153,7 @@ def _sections(answer: str) -> list[tuple[str, str]]:
     return [(title, "\n\n".join(body)) for title, body in sections]
 
 
-def _flag_new_code(text: str, pages: Sequence[Page]) -> str:
+def _flag_new_code(text: str, pages: Sequence[WebPage]) -> str:
     known = "".join("".join(page.text.split()) for page in pages)
 
     def is_new(code: str) -> bool:

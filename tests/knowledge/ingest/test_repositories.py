@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kapso import InputError, Kapso, Source
-from kapso.knowledge.ingest import prose, repository
-from kapso.knowledge.ingest.drafts import Block, Drafts
-from kapso.knowledge.pages import Citation, Link, parse_page
+from kapso.knowledge.ingest import prose, repository_pages
+from kapso.knowledge.ingest.drafts import Drafts, PageBlock
+from kapso.knowledge.pages import Citation, PageLink, parse_page
 from tests.support.libraries import LIBRARY, everything_in, learn, pages
 from tests.support.model_server import Answer
 from tests.support.projects import PROJECT, committed, fingerprint, git, write
@@ -46,8 +46,8 @@ def test_a_library_yields_typed_and_linked_pages_with_no_model(library, wiki, mo
     )
     assert "As the crow flies." in found["Implementation/tourist_maps"].content
     assert "Python >=3.10, numpy>=2" in found["Environment/tourist_Environment"].overview
-    assert Link("implemented_by", TWO_OPT) in found["Principle/tourist_Usage"].links
-    assert Link("uses_heuristic", "Heuristic/tourist_Performance_tips") in found[TWO_OPT].links
+    assert PageLink("implemented_by", TWO_OPT) in found["Principle/tourist_Usage"].links
+    assert PageLink("uses_heuristic", "Heuristic/tourist_Performance_tips") in found[TWO_OPT].links
     assert all(link.target in found for page in found.values() for link in page.links)
     assert not re.search(
         "badge|internal|_cache|hidden-entry|Permission|symmetric|mended", everything_in(wiki)
@@ -117,7 +117,7 @@ def test_a_submodule_is_not_fetched(tmp_path, wiki):
 
 def test_a_repository_past_its_limits_is_cut_or_refused(library, wiki, monkeypatch):
     write(library, {"docs/long.md": "Quokkas hop. " * 160_000})
-    monkeypatch.setattr(repository, "MOST_PAGES", {"documents": 9, "examples": 0, "API": 1})
+    monkeypatch.setattr(repository_pages, "MOST_PAGES", {"documents": 9, "examples": 0, "API": 1})
     assert sum(p.page_type == "Implementation" for p in learn(wiki, library).extracted_pages) == 1
     assert "Quokkas" not in everything_in(wiki)
 
@@ -240,7 +240,8 @@ MARKUP = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 @given(
     MARKUP,
     st.lists(
-        st.builds(Block, MARKUP, st.sampled_from(["prose", "heading", "code"]), MARKUP), max_size=4
+        st.builds(PageBlock, MARKUP, st.sampled_from(["prose", "heading", "code"]), MARKUP),
+        max_size=4,
     ),
     MARKUP,
     st.booleans(),
@@ -252,7 +253,7 @@ def test_no_text_at_all_changes_the_links_or_tags_of_its_page(line, body, docume
     drafts.link(id_, ["Heuristic/real"])
     read = parse_page(id_, drafts.pages[id_].render())
     assert (read.links, read.domains, len(read.sources)) == (
-        (Link("uses_heuristic", "Heuristic/real"),),
+        (PageLink("uses_heuristic", "Heuristic/real"),),
         (),
         1,
     )
@@ -349,7 +350,7 @@ def test_a_model_adds_pages_and_what_it_invents_is_dropped(library, wiki, serve)
     page = pages(wiki)["Heuristic/tourist_Neighbour_lists"]
     assert (result.created, result.errors, len(server.requests)) == (8, [], 2)
     assert [cited.title for cited in page.sources] == ["tourist", "src/tourist/_search.py:6-6"]
-    assert page.links == (Link("used_by", TWO_OPT),)
+    assert page.links == (PageLink("used_by", TWO_OPT),)
     assert "Combinatorial_Optimisation" in page.domains
     assert "INVENTED" not in everything_in(wiki)
 

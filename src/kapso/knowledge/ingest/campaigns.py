@@ -15,7 +15,7 @@ from kapso.journal.launch import Launch, Outcome
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
 from kapso.knowledge.ingest.checkout import masker
-from kapso.knowledge.ingest.drafts import Block, Drafts
+from kapso.knowledge.ingest.drafts import Drafts, PageBlock
 from kapso.knowledge.pages import Citation
 from kapso.text import one_line
 from kapso.workspace.layout import EVALUATION_DIR, JOURNAL_FILE, STATE_DIR
@@ -57,8 +57,10 @@ class CampaignPages:
             doubt = "" if verdict.improved else " That was not confirmed as an improvement."
             told = f"{objective.metric} ({objective.direction}) went {moved}.{doubt}"
             told += f" The last step: {self._summary(steps[-1])}"
-        body = [Block("Goal", "heading"), Block(self._goal)]
-        body += [Block("What worked, in order", "heading"), self._listed(steps)] if steps else []
+        body = [PageBlock("Goal", "heading"), PageBlock(self._goal)]
+        body += (
+            [PageBlock("What worked, in order", "heading"), self._listed(steps)] if steps else []
+        )
         overview = f"A campaign for: {self._topic.rstrip('.')}. {told}"
         return self.drafts.add("Workflow", "Result", self._topic, overview, body, [self._home])
 
@@ -75,7 +77,7 @@ class CampaignPages:
         for patch in shown[:MOST_FILES]:
             path = patch.delta.new_file.path
             hunks = self._mask("".join(patch.data.decode(errors="replace").partition("@@")[1:]))
-            body += [Block(path, "heading"), Block(hunks, "code", "diff")] if hunks else []
+            body += [PageBlock(path, "heading"), PageBlock(hunks, "code", "diff")] if hunks else []
             cited.append(Citation("Commit", f"{path} at {new[:12]}", self._root.as_uri()))
         if not body:
             return []
@@ -95,8 +97,8 @@ class CampaignPages:
         body = [self._listed(sorted(others))]
         return [self.drafts.add("Heuristic", "Not Kept", title, overview, body, [self._home])]
 
-    def _listed(self, experiments: list[int]) -> Block:
-        return Block("\n".join(map(self._line, experiments[-MOST_LISTED:])))
+    def _listed(self, experiments: list[int]) -> PageBlock:
+        return PageBlock("\n".join(map(self._line, experiments[-MOST_LISTED:])))
 
     def _line(self, id_: int) -> str:
         results, parent = self._history.results, self._history.experiments[id_].parent

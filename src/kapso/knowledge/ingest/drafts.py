@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Literal
 
-from kapso.knowledge.pages import RELATED, Citation, Link, WikiPage
+from kapso.knowledge.pages import RELATED, Citation, PageLink, WikiPage
 from kapso.text import fence, one_line, printable
 
 MOST_BLOCK_CHARACTERS = 30_000
@@ -32,7 +32,7 @@ _EDGES_TO = {"Environment": "requires_env", "Heuristic": "uses_heuristic"}
 
 
 @dataclass(frozen=True)
-class Block:
+class PageBlock:
     text: str
     kind: Literal["prose", "heading", "code"] = "prose"
     language: str = ""
@@ -64,7 +64,7 @@ class Drafts:
         name: str,
         title: str,
         overview: str,
-        body: Iterable[Block],
+        body: Iterable[PageBlock],
         sources: Iterable[Citation],
         repository: str | None = None,
     ) -> str:
@@ -101,7 +101,7 @@ class Drafts:
         for target in targets:
             kind = target.partition("/")[0]
             edge = _EDGES.get((page.page_type, kind)) or _EDGES_TO.get(kind, RELATED)
-            links += [Link(edge, target)] if target != id_ else []
+            links += [PageLink(edge, target)] if target != id_ else []
         self.pages[id_] = replace(page, links=tuple(dict.fromkeys([*page.links, *links])))
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from kapso.agents.model_session import ModelSession
 from kapso.errors import AgentFailed, AgentUnavailable
-from kapso.knowledge.ingest.drafts import Block, stem
-from kapso.knowledge.ingest.repository import RepositoryPages
+from kapso.knowledge.ingest.drafts import PageBlock, stem
+from kapso.knowledge.ingest.repository_pages import RepositoryPages
 from kapso.knowledge.pages import Citation
 from kapso.operation import Operation
 from kapso.text import json_object, macros, one_line
@@ -98,7 +98,7 @@ class Insights:
             overview = checked[0][0]
         body = []
         for text, quote, cited in checked:
-            body += [Block(f"{text} ({cited.title})"), Block(quote, "code")]
+            body += [PageBlock(f"{text} ({cited.title})"), PageBlock(quote, "code")]
         kind = page["type"] if page.get("type") in _TYPES else "Principle"
         sources = [repository.home, *citations]
         starter = repository.starter if kind == "Workflow" else None

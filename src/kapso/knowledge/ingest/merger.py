@@ -2,15 +2,16 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import NamedTuple
 
 from kapso.knowledge.corpus import fingerprint
-from kapso.knowledge.ingest.revision import ADDITION, extended, revised
-from kapso.knowledge.ingest.wiki import Learned, Wiki
-from kapso.knowledge.pages import Link, WikiPage
+from kapso.knowledge.ingest.drafts import PageBlock
+from kapso.knowledge.ingest.wiki import SourceRecord, WikiFolder
+from kapso.knowledge.pages import PageLink, WikiPage, parse_page
 from kapso.runtime.text_index import rough_stems
 
 SAME = 0.7
@@ -32,17 +33,17 @@ class Extraction:
     model: str | None = None
 
 
-class Pair(NamedTuple):
+class PagePair(NamedTuple):
     new: WikiPage
     old: WikiPage
     likeness: float
 
 
 @dataclass
-class Merger:
+class WikiMerger:
     """Without `folds`, a page is never added to another."""
 
-    wiki: Wiki
+    wiki: WikiFolder
     folds: bool = True
     created: list[str] = field(default_factory=list)
     edited: list[str] = field(default_factory=list)
@@ -52,14 +53,14 @@ class Merger:
     held: list[str] = field(default_factory=list)
     """Every page that holds something of the sources."""
 
-    def doubtful(self, source: Extraction) -> list[Pair]:
+    def doubtful(self, source: Extraction) -> list[PagePair]:
         """Too alike to pass over, and not alike enough to merge on their words alone."""
         if not (self.folds and source.is_general) or self._earlier(source).pages:
             return []
         nearest = filter(None, (self._nearest(page, source) for page in source.pages))
         return [pair for pair in nearest if MAYBE_SAME <= pair.likeness < SAME]
 
-    def merge(self, source: Extraction, judged_same: Collection[Pair] = ()) -> list[WikiPage]:
+    def merge(self, source: Extraction, judged_same: Collection[PagePair] = ()) -> list[WikiPage]:
         """Returns the extracted pages, under the ids that they have in the wiki."""
         earlier = self._earlier(source)
         own = dict(earlier.own)
@@ -81,7 +82,7 @@ class Merger:
             was = _moved(before[page.id], old_ids) if page.id in before else None
             self._write(_moved(page, ids), was, source, is_own=page.id in own)
         self.stale += sorted(own[id_] for id_ in gone if self.wiki.has_file(own[id_]))
-        learned = Learned(
+        learned = SourceRecord(
             digest=source.digest,
             model=source.model,
             pages=source.pages,
@@ -92,11 +93,11 @@ class Merger:
         self.wiki.remember(source.origin, learned)
         return [_moved(page, ids) for page in source.pages]
 
-    def _earlier(self, source: Extraction) -> Learned:
+    def _earlier(self, source: Extraction) -> SourceRecord:
         """Deleting all of a source's pages is the way to start afresh."""
         learned = self.wiki.learned(source.origin)
         ids = (learned.own or learned.added_to).values()
-        return learned if any(map(self.wiki.has_file, ids)) else Learned()
+        return learned if any(map(self.wiki.has_file, ids)) else SourceRecord()
 
     def _place(
         self,
@@ -120,12 +121,14 @@ class Merger:
             if source.is_general:
                 self.wiki.expect(replace(page, id=id_))
 
-    def _nearest(self, page: WikiPage, source: Extraction) -> Pair | None:
+    def _nearest(self, page: WikiPage, source: Extraction) -> PagePair | None:
         """A project's page is compared only with its namesakes: two projects can read alike."""
         others = self.wiki.resembling(page) if source.is_general else self.wiki.titled(page.title)
         found = filter(None, map(self.wiki.page, dict.fromkeys([page.id, *others])))
         pairs = (
-            Pair(page, old, likeness(page, old)) for old in found if old.page_type == page.page_type
+            PagePair(page, old, likeness(page, old))
+            for old in found
+            if old.page_type == page.page_type
         )
         return max(pairs, key=lambda pair: pair.likeness, default=None)
 
@@ -175,5 +178,69 @@ def _words(text: str) -> set[str]:
 
 def _moved(page: WikiPage, ids: dict[str, str]) -> WikiPage:
     id_ = ids.get(page.id, page.id)
-    links = dict.fromkeys(Link(edge, ids.get(target, target)) for edge, target in page.links)
+    links = dict.fromkeys(PageLink(edge, ids.get(target, target)) for edge, target in page.links)
     return replace(page, id=id_, links=tuple(link for link in links if link.target != id_))
+
+
+ADDITION = "== Also learned =="
+
+_COMMIT = re.compile(r"(?<=/blob/)[0-9a-f]{40,64}(?=/)")
+_PARAGRAPH = re.compile(r"(?ms)^(`{3,}+).*?^\1$|^(?:[^\n]++\n?)++")
+
+
+def revised(current: str, earlier: str, latest: str) -> str:
+    """`current` with the changes from `earlier` to `latest`, where no one else made any."""
+    if _COMMIT.sub("", earlier) == _COMMIT.sub("", latest):  # its citations still hold
+        return current
+    if cited := _COMMIT.search(current):  # so it may cite an older commit than `earlier`
+        earlier = _COMMIT.sub(cited[0], earlier)
+    if current.strip() == earlier.strip():
+        return latest
+    base = _lines(earlier)
+    theirs, ours = _changes(base, _lines(current)), _changes(base, _lines(latest))
+    touched = {place for change in theirs for place in _places(*change[:2])}
+    free = [change for change in ours if touched.isdisjoint(_places(*change[:2]))]
+    for start, end, lines in sorted([*theirs, *free], key=lambda change: change[:2], reverse=True):
+        base[start:end] = lines
+    return "".join(base) if free else current
+
+
+def extended(current: str, page: WikiPage, earlier: WikiPage | None, *, cites: bool) -> str:
+    """`current` with what `page` adds to it. What `earlier` said is not offered a second time.
+
+    `cites` is whether a further source is worth adding even with nothing new to say.
+    """
+    text = current + (f"\n\n{earlier.render()}" if earlier else "")
+    known, said = parse_page(page.id, text), _squeezed(text)
+    overview = PageBlock(page.overview.removesuffix("...")).markup()
+    parts = [found[0].strip() for found in _PARAGRAPH.finditer(page.content)]
+    parts = parts if _squeezed(overview) in _squeezed(page.content) else [overview, *parts]
+    said += _squeezed(PageBlock(known.overview).markup())
+    new = [part for part in parts if _squeezed(part) not in said]
+    cited = {_COMMIT.sub("", each.url) or each.title for each in known.sources}
+    sources = [s for s in page.sources if (_COMMIT.sub("", s.url) or s.title) not in cited]
+    if not (new or (cites and sources)):
+        return current
+    links = [link for link in page.links if link not in known.links and link.target != page.id]
+    addition = replace(page, content="", sources=tuple(sources or page.sources), links=tuple(links))
+    rendered = replace(addition, domains=(), repository=None).render()
+    tags = [f"* {tag}" for tag in re.findall(r"\[\[\w+::[^\[\]]*\]\]", rendered)]
+    return "\n\n".join([current.rstrip(), ADDITION, *new, *filter(None, ["\n".join(tags)])]) + "\n"
+
+
+def _squeezed(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _lines(text: str) -> list[str]:
+    return f"{text.rstrip()}\n".splitlines(keepends=True)
+
+
+def _changes(old: list[str], new: list[str]) -> list[tuple[int, int, list[str]]]:
+    steps = SequenceMatcher(None, old, new).get_opcodes()
+    return [(a, b, new[c:d]) for step, a, b, c, d in steps if step != "equal"]
+
+
+def _places(start: int, end: int) -> Iterator[int]:
+    """Lines are odd and the gaps between them even, so that insertions can collide too."""
+    return iter(range(2 * start + 1, 2 * end) if end > start else [2 * start])

@@ -1,25 +1,39 @@
 """`learn_knowledge`: read the sources side by side, merge their pages in, index, and publish."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from kapso.agents.model_session import ModelSession
 from kapso.errors import InputError, KapsoError
+from kapso.formatting import number
+from kapso.knowledge.corpus import fingerprint
 from kapso.knowledge.indexing import upsert_pages
-from kapso.knowledge.ingest.ingestors import AnySource, Ingestor, checked, name_of
-from kapso.knowledge.ingest.merger import Extraction, Merger, Pair
-from kapso.knowledge.ingest.publishing import Staging
-from kapso.knowledge.ingest.results import MergeResult, PipelineResult
-from kapso.knowledge.ingest.wiki import Wiki
-from kapso.knowledge.pages import WikiPage
+from kapso.knowledge.ingest.campaigns import CampaignPages, is_campaign, topic
+from kapso.knowledge.ingest.checkout import check_out, masker, public_address
+from kapso.knowledge.ingest.drafts import Drafts, PageBlock
+from kapso.knowledge.ingest.finding_pages import Finding, findings_pages
+from kapso.knowledge.ingest.insights import Insights
+from kapso.knowledge.ingest.merger import Extraction, PagePair, WikiMerger
+from kapso.knowledge.ingest.pipeline_result import MergeResult, PipelineResult
+from kapso.knowledge.ingest.publishing import GitHubPublisher
+from kapso.knowledge.ingest.repository_pages import RepositoryPages
+from kapso.knowledge.ingest.wiki import WikiFolder
+from kapso.knowledge.pages import Citation, WikiPage
 from kapso.knowledge.stores.base import open_store
 from kapso.operation import Operation
+from kapso.research.findings import ResearchFindings, Source
 from kapso.text import clip, json_object, macros, one_line
+from kapso.workspace.snapshot import is_url
 
 SOURCES_AT_ONCE = 4
 MOST_JUDGED = 20
+
+AnySource = Source.Repo | Source.Solution | Finding | ResearchFindings
 
 
 async def learn_knowledge(
@@ -42,29 +56,31 @@ async def learn_knowledge(
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give wiki_dir a folder for the pages.")
     private = settings.is_private if is_private is None else is_private
-    staging = Staging.at(github_org, private) if github_org else None
+    staging = GitHubPublisher.at(github_org, private) if github_org else None
     index = None if skip_merge else kg_index
     store = None
     if index and index.exists():
         store = operation.resources.enter_context(closing(open_store(index, settings)))
         store.info()  # an index that cannot be used is refused before any work
-    wiki = operation.resources.enter_context(closing(Wiki(folder, store)))
+    wiki = operation.resources.enter_context(closing(WikiFolder(folder, store)))
     session = await operation.open_model(model or settings.model)
     with wiki.locked():
-        return await _Pipeline(operation, session, Merger(wiki, not skip_merge)).run(
+        return await _Pipeline(operation, session, WikiMerger(wiki, not skip_merge)).run(
             wanted, index, staging
         )
 
 
 class _Pipeline:
-    def __init__(self, operation: Operation, session: ModelSession | None, merger: Merger) -> None:
+    def __init__(
+        self, operation: Operation, session: ModelSession | None, merger: WikiMerger
+    ) -> None:
         self._operation, self._session, self._merger = operation, session, merger
         self._wiki = merger.wiki
         self._errors: list[str] = []
         self._turns = asyncio.Semaphore(SOURCES_AT_ONCE)
 
     async def run(
-        self, sources: Sequence[AnySource], index: Path | None, staging: Staging | None
+        self, sources: Sequence[AnySource], index: Path | None, staging: GitHubPublisher | None
     ) -> PipelineResult:
         self._operation.enter("reading")
         reading = [asyncio.create_task(self._extract(source)) for source in sources]
@@ -112,7 +128,7 @@ class _Pipeline:
             merger.deleted.clear()
         return pages
 
-    async def _judge(self, session: ModelSession, pairs: list[Pair]) -> list[Pair]:
+    async def _judge(self, session: ModelSession, pairs: list[PagePair]) -> list[PagePair]:
         """Embeddings cannot: they put 3-opt nearer to 2-opt than a rewording of it."""
         room = min(1500, session.room // (2 * len(pairs)))
         texts = [(clip(pair.new.titled, room), clip(pair.old.titled, room)) for pair in pairs]
@@ -153,3 +169,98 @@ class _Pipeline:
         if (error := f"{name}: {why}") not in self._errors:
             self._errors.append(error)
             self._operation.event(one_line(error, 400))
+
+
+def checked(source: object) -> AnySource:
+    if hasattr(source, "code_path"):
+        source = Source.Solution(source)
+    if isinstance(source, Source.Solution) and not (
+        _is_path(getattr(source.obj, "code_path", None)) and hasattr(source.obj, "goal")
+    ):
+        raise InputError("Source.Solution takes a SolutionResult, with its code_path.")
+    if isinstance(source, Source.Repo) and not _is_path(source.url):
+        raise InputError("Source.Repo takes the URL or the path of a repository.")
+    if not isinstance(source, AnySource):
+        raise InputError(
+            f"Cannot learn from a {type(source).__name__}. Give Source.Repo(url_or_path), "
+            "Source.Solution(result), another Source variant, or ResearchFindings."
+        )
+    return source
+
+
+def _is_path(given: object) -> bool:
+    return (
+        isinstance(given, str | os.PathLike) and str(given).strip() != "" and "\0" not in str(given)
+    )
+
+
+def name_of(source: AnySource) -> str:
+    if isinstance(source, Source.Repo):
+        return public_address(source.url) if is_url(source.url) else source.url
+    if isinstance(source, Source.Solution):
+        return str(source.obj.code_path)
+    return f"{type(source).__name__} on {one_line(masker()(str(source.query)), 80)!r}"
+
+
+@dataclass(frozen=True)
+class Ingestor:
+    operation: Operation
+    session: ModelSession | None
+    wiki: WikiFolder
+    complain: Callable[[str], None]
+    """Takes a failure that costs only some of the pages."""
+
+    async def extract(self, source: AnySource) -> Extraction:
+        if isinstance(source, Source.Repo):
+            extraction = await self._repository(source.url)
+        elif isinstance(source, Source.Solution):
+            extraction = await self._solution(source.obj)
+        else:
+            pages = list(findings_pages(source, self.complain).pages.values())
+            extraction = Extraction("".join(map(WikiPage.render, pages)), pages, is_general=True)
+        if not extraction.pages:
+            raise InputError("There is nothing in it to make a page of.")
+        return extraction
+
+    async def _repository(self, url: str) -> Extraction:
+        checkout = await check_out(url, self.operation.runner, self.wiki.folder)
+        earlier, digest = self.wiki.learned(checkout.address), fingerprint(repr(checkout.files))
+        model = self.session.name if self.session else None
+        if earlier.digest == digest and model in (earlier.model, None):  # paid for already
+            return Extraction(checkout.address, earlier.pages, digest=digest, model=earlier.model)
+        repository = await asyncio.to_thread(RepositoryPages, checkout)
+        for kind, count in repository.left_out.items():
+            self.operation.event(
+                f"{repository.name} is large: {count} pages of {kind} are left out"
+            )
+        is_read = self.session is not None and await Insights(repository).add(
+            self.operation, self.session, self.complain
+        )
+        extraction = Extraction(checkout.address, list(repository.drafts.pages.values()))
+        return replace(extraction, digest=digest, model=model) if is_read else extraction
+
+    async def _solution(self, solution: Any) -> Extraction:
+        root = Path(public_address(os.fspath(solution.code_path)))
+        if is_campaign(root):
+            drafts = (await asyncio.to_thread(CampaignPages, root)).drafts
+        else:
+            checkout = await check_out(str(root), self.operation.runner, self.wiki.folder)
+            repository = await asyncio.to_thread(RepositoryPages, checkout)
+            drafts = repository.drafts
+            account = _account(drafts, solution, repository.home)
+            drafts.link(account, [*repository.page_of.values()][:12])
+            drafts.link(account, filter(None, [repository.workflow]))
+        return Extraction(f"solution {root}", list(drafts.pages.values()))
+
+
+def _account(drafts: Drafts, solution: Any, home: Citation) -> str:
+    """Of a solution with no journal, all that is known is what its maker says."""
+    mask, score = masker(), getattr(solution, "final_score", None)
+    goal, logs = mask(str(solution.goal)), getattr(solution, "experiment_logs", [])
+    scored = f" Its reported score is {number(score)}." if isinstance(score, int | float) else ""
+    body = [PageBlock("Goal", "heading"), PageBlock(goal)]
+    if logs:
+        listed = "\n".join(f"* {one_line(mask(str(log)), 400)}" for log in logs[-40:])
+        body += [PageBlock("Experiments", "heading"), PageBlock(listed)]
+    overview = f"A solution for: {topic(goal).rstrip('.')}.{scored}"
+    return drafts.add("Workflow", "Solution", topic(goal) or "A solution", overview, body, [home])

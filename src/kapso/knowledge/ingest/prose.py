@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from textwrap import dedent
 
-from kapso.knowledge.ingest.drafts import Block
+from kapso.knowledge.ingest.drafts import PageBlock
 
 _FENCE = re.compile(r"\s*(`{3,}+|~{3,}+) *+(\{?)([\w+-]*+)([^`]*)")
 _HEADING = re.compile(r"(#{1,6}) (.*)")
@@ -35,7 +35,7 @@ class Section:
     """0 for what precedes the first heading."""
     first: int
     last: int
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[PageBlock] = field(default_factory=list)
     ends: list[int] = field(default_factory=list)
     """The last line of each block."""
 
@@ -69,16 +69,16 @@ def divided(section: Section, most: int) -> Iterator[Section]:
     yield part
 
 
-def blocks(text: str, *, is_rst: bool = False) -> list[Block]:
+def blocks(text: str, *, is_rst: bool = False) -> list[PageBlock]:
     return flattened(sections(text, is_rst=is_rst))
 
 
-def flattened(parts: list[Section]) -> list[Block]:
-    headed = ([Block(part.title, "heading"), *part.blocks] for part in parts if part.blocks)
+def flattened(parts: list[Section]) -> list[PageBlock]:
+    headed = ([PageBlock(part.title, "heading"), *part.blocks] for part in parts if part.blocks)
     return [block for part in headed for block in part if block.text]
 
 
-def summary(body: list[Block]) -> str:
+def summary(body: list[PageBlock]) -> str:
     """The first paragraph that says something, up to the end of a sentence."""
     paragraphs = [" ".join(block.text.split()) for block in body if block.kind == "prose"]
     sentences = (text for text in paragraphs if text.count(" ") > 3 and text[0] not in "|+*->:")
@@ -96,7 +96,7 @@ class _Scanner:
         self._lines, self._is_rst, self._at = text.split("\n"), is_rst, 0
         self._underlines = [] if is_rst else ["=", "-"]
 
-    def __iter__(self) -> Iterator[tuple[Block, int, int, int]]:
+    def __iter__(self) -> Iterator[tuple[PageBlock, int, int, int]]:
         lines = self._lines
         if not self._is_rst and lines[0] == "---" and "---" in lines[1:40]:
             self._at = lines.index("---", 1) + 1
@@ -105,7 +105,7 @@ class _Scanner:
             self._at += 1
             if heading := self._heading(line):
                 yield (
-                    Block(self._clean(heading[0]).replace("`", "").strip("#* "), "heading"),
+                    PageBlock(self._clean(heading[0]).replace("`", "").strip("#* "), "heading"),
                     heading[1],
                     first + 1,
                     self._at,
@@ -129,7 +129,7 @@ class _Scanner:
         self._at += 1
         return line.strip(), self._underlines.index(rule[1]) + 1
 
-    def _blocks(self, line: str) -> list[Block]:
+    def _blocks(self, line: str) -> list[PageBlock]:
         if (fence := _FENCE.fullmatch(line)) and not (self._is_rst and fence[1][0] == "~"):
             code = self._until(lambda line: line.strip().startswith(fence[1]))
             self._at = min(self._at + 1, len(self._lines))
@@ -143,33 +143,36 @@ class _Scanner:
             return self._directive(directive[1] or "", directive[2].strip(), self._indented(line))
         return self._paragraph(line)
 
-    def _fenced(self, body: str, name: str, rest: str, *, is_directive: bool) -> list[Block]:
+    def _fenced(self, body: str, name: str, rest: str, *, is_directive: bool) -> list[PageBlock]:
         """MyST writes Sphinx's directives as fences."""
         if not is_directive or self._is_rst or name in ("python", "r"):
-            return [Block(body, "code", name)]
+            return [PageBlock(body, "code", name)]
         if name == "eval-rst":
             return blocks(body, is_rst=True)
         return self._directive(name, rest.strip("} "), body)
 
-    def _paragraph(self, line: str) -> list[Block]:
+    def _paragraph(self, line: str) -> list[PageBlock]:
         rest = self._until(self._ends_paragraph)
         text = f"{line}\n{rest}".rstrip()
         if text.lstrip().startswith(">>>"):
-            return [Block(dedent(text), "code", "python")]
+            return [PageBlock(dedent(text), "code", "python")]
         if self._is_rst and text.endswith("::"):
-            return [Block(self._clean(text[:-1]).lstrip(":")), Block(self._indented(line), "code")]
+            return [
+                PageBlock(self._clean(text[:-1]).lstrip(":")),
+                PageBlock(self._indented(line), "code"),
+            ]
         if not self._is_rst and line.startswith("    "):
-            return [Block(dedent(text), "code")]
-        return [Block(self._clean(dedent(text)))]
+            return [PageBlock(dedent(text), "code")]
+        return [PageBlock(self._clean(dedent(text)))]
 
-    def _directive(self, name: str, argument: str, body: str) -> list[Block]:
+    def _directive(self, name: str, argument: str, body: str) -> list[PageBlock]:
         body = re.sub(r"\A(:[\w-]+:.*\n?)+", "", body).strip("\n")
         if _CODE_DIRECTIVES.fullmatch(name):
-            return [Block(body, "code", argument)]
+            return [PageBlock(body, "code", argument)]
         if _HIDDEN_DIRECTIVES.fullmatch(name):
             return []
         label = f"{name.capitalize()}: " if name in _CAUTIONS or "version" in name else ""
-        return [Block(self._clean(f"{label}{argument} {body}"))]
+        return [PageBlock(self._clean(f"{label}{argument} {body}"))]
 
     def _ends_paragraph(self, line: str) -> bool:
         marked = _SUMMARY.fullmatch(line) or (not self._is_rst and _HEADING.fullmatch(line))

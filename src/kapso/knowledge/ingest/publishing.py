@@ -32,7 +32,7 @@ _SETTINGS = {
 
 
 @dataclass(frozen=True)
-class Staging:
+class GitHubPublisher:
     organisation: str
     is_private: bool
     token: str = field(repr=False)

@@ -11,7 +11,7 @@ from kapso.errors import InputError
 from kapso.files import locked, write_atomically
 from kapso.knowledge.corpus import fingerprint, read_wiki
 from kapso.knowledge.pages import FOLDERS, WikiPage, page_id, parse_page
-from kapso.knowledge.stores.base import Store, label
+from kapso.knowledge.stores.base import KnowledgeStore, label
 from kapso.record import Record
 from kapso.runtime.text_index import Document, TextIndex
 from kapso.user_files import read_user_text
@@ -21,7 +21,7 @@ VERSION = 1
 _CANDIDATES = 5
 
 
-class Learned(Record):
+class SourceRecord(Record):
     """What a source gave last time, which tells its changes from those that people made."""
 
     version: int = VERSION
@@ -37,10 +37,10 @@ class Learned(Record):
     """Or the page that it was added to."""
 
 
-class Wiki:
+class WikiFolder:
     """A page that only `store` has, from another folder, counts as one of this wiki's."""
 
-    def __init__(self, folder: Path, store: Store | None = None) -> None:
+    def __init__(self, folder: Path, store: KnowledgeStore | None = None) -> None:
         self.folder, self._store = folder, store
         self._index: TextIndex | None = None
         self._expected: dict[str, WikiPage] = {}
@@ -52,19 +52,19 @@ class Wiki:
         with locked(self.folder / RECORDS / "lock", busy=busy):
             yield
 
-    def learned(self, origin: str) -> Learned:
+    def learned(self, origin: str) -> SourceRecord:
         file = self.record_file(origin)
         try:
             fields = json.loads(file.read_bytes())
             if fields["version"] <= VERSION:
-                return Learned.model_validate(fields)
+                return SourceRecord.model_validate(fields)
         except FileNotFoundError:
-            return Learned()
+            return SourceRecord()
         except (ValueError, LookupError, TypeError, RecursionError):
             raise InputError(f"{file} is damaged. Delete it, and learn the source again.") from None
         raise InputError(f"{file} was written by a newer Kapso. Upgrade Kapso.")
 
-    def remember(self, origin: str, learned: Learned) -> None:
+    def remember(self, origin: str, learned: SourceRecord) -> None:
         write_atomically(self.record_file(origin), learned.model_dump_json(indent=1))
 
     def record_file(self, origin: str) -> Path:

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from kapso.config import KnowledgeSettings
 from kapso.errors import InputError
-from kapso.knowledge.pages import Link, WikiPage, folded
+from kapso.knowledge.pages import PageLink, WikiPage, folded
 from kapso.record import Record
 from kapso.runtime.registry import Registry
 
@@ -41,17 +41,17 @@ class IndexInfo(Record):
             raise InputError("Another process gave this index another model. Index again.")
 
 
-class Stamp(NamedTuple):
+class PageVersion(NamedTuple):
     """What indexing again needs to know of a page."""
 
     fingerprint: str
     origin: str
     """Which folder or graph it came from."""
-    links: tuple[Link, ...]
+    links: tuple[PageLink, ...]
 
 
 @dataclass(frozen=True)
-class Entry:
+class IndexEntry:
     """Keep `page.to_dict()`, index `page.headline` and `page.text`, filter by `labels(page)`."""
 
     page: WikiPage
@@ -68,7 +68,7 @@ Matches = list[tuple[str, float]]
 """Ids with their scores, the highest first."""
 
 
-class Store(Protocol):
+class KnowledgeStore(Protocol):
     """One index. Calls may come from any thread, but one at a time.
 
     Each call sees the latest write, whichever process made it. Ids that the store lacks are left
@@ -79,10 +79,15 @@ class Store(Protocol):
         """None until the first write. It is asked before every search."""
         ...
 
-    def stamps(self) -> dict[str, Stamp]: ...
+    def stamps(self) -> dict[str, PageVersion]: ...
 
     def write(
-        self, info: IndexInfo, entries: Iterable[Entry], removed: Collection[str], *, clear: bool
+        self,
+        info: IndexInfo,
+        entries: Iterable[IndexEntry],
+        removed: Collection[str],
+        *,
+        clear: bool,
     ) -> None:
         """All or nothing, also if `entries` raises. An entry replaces the page that has its id.
 
@@ -109,7 +114,7 @@ class Store(Protocol):
     def close(self) -> None: ...
 
 
-StoreFactory: Registry[Store] = Registry(
+StoreFactory: Registry[KnowledgeStore] = Registry(
     "knowledge store",
     "kapso.knowledge_stores",
     {
@@ -120,7 +125,7 @@ StoreFactory: Registry[Store] = Registry(
 """Server stores. Each is made as `Store(settings: KnowledgeSettings, namespace: str)`."""
 
 
-class Pointer(Record):
+class IndexPointer(Record):
     """The `.index` file of a server store. The address and the password stay in the config."""
 
     format: Literal["kapso-index"] = "kapso-index"
@@ -144,14 +149,14 @@ def batches(items: Iterable[T]) -> Iterator[list[T]]:
     return iter(lambda: list(islice(rest, _BATCH)), [])
 
 
-def open_store(path: Path, settings: KnowledgeSettings) -> Store:
+def open_store(path: Path, settings: KnowledgeSettings) -> KnowledgeStore:
     """The store of an existing `.index` file, whatever `settings.store` says."""
     return _store(path, read_pointer(path), settings)
 
 
 def store_to_write(
     path: Path, settings: KnowledgeSettings, *, force: bool
-) -> tuple[Store, Pointer | None]:
+) -> tuple[KnowledgeStore, IndexPointer | None]:
     """The store, and the pointer to save at `path` once the write is done, if it is a new one.
 
     An index stays in the store that it is in, unless `force` moves it to a configured server.
@@ -165,11 +170,11 @@ def store_to_write(
         present.close()
     pointer = None
     if settings.store != EMBEDDED:
-        pointer = Pointer(store=settings.store, namespace=f"kapso_{token_hex(8)}")
+        pointer = IndexPointer(store=settings.store, namespace=f"kapso_{token_hex(8)}")
     return _store(path, pointer, settings), pointer
 
 
-def read_pointer(path: Path) -> Pointer | None:
+def read_pointer(path: Path) -> IndexPointer | None:
     """None for an embedded index."""
     try:
         # SQLite's files are larger. Closing one here would drop this process's locks on it.
@@ -178,7 +183,7 @@ def read_pointer(path: Path) -> Pointer | None:
         with path.open("rb") as file:
             fields = json.loads(file.read(_LARGEST_POINTER))
         if fields["format"] != "kapso-index" or fields["version"] <= VERSION:
-            return Pointer.model_validate(fields)
+            return IndexPointer.model_validate(fields)
     except OSError as error:
         raise InputError(
             f"Cannot read the index {path}: {error.strerror}. Check the path, or run index_kg."
@@ -196,7 +201,7 @@ def foreign_index(path: Path) -> InputError:
     return InputError(f"{path} is not a Kapso index. Name another file, and make it with index_kg.")
 
 
-def _store(path: Path, pointer: Pointer | None, settings: KnowledgeSettings) -> Store:
+def _store(path: Path, pointer: IndexPointer | None, settings: KnowledgeSettings) -> KnowledgeStore:
     if pointer:
         return StoreFactory.create(pointer.store, settings, pointer.namespace)
     from kapso.knowledge.stores.embedded import EmbeddedStore

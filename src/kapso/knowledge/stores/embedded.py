@@ -15,14 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kapso.errors import InputError
-from kapso.knowledge.pages import Link, WikiPage
+from kapso.knowledge.pages import PageLink, WikiPage
 from kapso.knowledge.stores.base import (
     VERSION,
-    Entry,
     Filters,
+    IndexEntry,
     IndexInfo,
     Matches,
-    Stamp,
+    PageVersion,
     foreign_index,
     labels,
     newer_index,
@@ -65,19 +65,24 @@ class EmbeddedStore:
             return None
         return IndexInfo.model_validate_json(self._rows("SELECT json FROM info")[0][0])
 
-    def stamps(self) -> dict[str, Stamp]:
-        links: dict[str, list[Link]] = {}
+    def stamps(self) -> dict[str, PageVersion]:
+        links: dict[str, list[PageLink]] = {}
         for id_, edge, target in self._rows(
             "SELECT id, edge, target FROM links ORDER BY id, place"
         ):
-            links.setdefault(id_, []).append(Link(edge, target))
+            links.setdefault(id_, []).append(PageLink(edge, target))
         return {
-            id_: Stamp(fingerprint, origin, tuple(links.get(id_, ())))
+            id_: PageVersion(fingerprint, origin, tuple(links.get(id_, ())))
             for id_, fingerprint, origin in self._rows("SELECT * FROM stamps")
         }
 
     def write(
-        self, info: IndexInfo, entries: Iterable[Entry], removed: Collection[str], *, clear: bool
+        self,
+        info: IndexInfo,
+        entries: Iterable[IndexEntry],
+        removed: Collection[str],
+        *,
+        clear: bool,
     ) -> None:
         self._table = None
         if not clear and not self._is_new():
@@ -193,7 +198,7 @@ class EmbeddedStore:
 
 
 def _write(
-    db: sqlite3.Connection, info: IndexInfo, entries: Iterable[Entry], removed: Collection[str]
+    db: sqlite3.Connection, info: IndexInfo, entries: Iterable[IndexEntry], removed: Collection[str]
 ) -> None:
     texts = TextIndex(inside=db)
     with db:
@@ -220,7 +225,7 @@ def _delete(db: sqlite3.Connection, id_: str) -> None:
             db.execute(f"DELETE FROM {table} WHERE id = ?", [id_])
 
 
-def _insert(db: sqlite3.Connection, entry: Entry) -> None:
+def _insert(db: sqlite3.Connection, entry: IndexEntry) -> None:
     page = entry.page
     db.execute("INSERT INTO stamps VALUES (?, ?, ?)", [page.id, entry.fingerprint, entry.origin])
     db.execute("INSERT INTO pages VALUES (?, ?)", [page.id, json.dumps(page.to_dict())])

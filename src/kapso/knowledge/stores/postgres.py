@@ -20,14 +20,14 @@ import numpy as np
 
 from kapso.config import KnowledgeSettings, with_variables
 from kapso.errors import InputError, KapsoError
-from kapso.knowledge.pages import Link, WikiPage
+from kapso.knowledge.pages import PageLink, WikiPage
 from kapso.knowledge.stores.base import (
     VERSION,
-    Entry,
     Filters,
+    IndexEntry,
     IndexInfo,
     Matches,
-    Stamp,
+    PageVersion,
     batches,
     labels,
 )
@@ -61,14 +61,21 @@ class PostgresStore:
             return IndexInfo.model_validate_json(body)
         return None
 
-    def stamps(self) -> dict[str, Stamp]:
+    def stamps(self) -> dict[str, PageVersion]:
         return {
-            id_: Stamp(fingerprint, origin, tuple(Link(*link) for link in json.loads(links)))
+            id_: PageVersion(
+                fingerprint, origin, tuple(PageLink(*link) for link in json.loads(links))
+            )
             for id_, fingerprint, origin, links in self._rows("stamps")
         }
 
     def write(
-        self, info: IndexInfo, entries: Iterable[Entry], removed: Collection[str], *, clear: bool
+        self,
+        info: IndexInfo,
+        entries: Iterable[IndexEntry],
+        removed: Collection[str],
+        *,
+        clear: bool,
     ) -> None:
         self.info()  # refuses a newer format
         with self._session() as db:
@@ -114,7 +121,7 @@ class PostgresStore:
         if self._db:
             self._db.close()
 
-    def _stage(self, db: "Connection[Any]", entries: Iterable[Entry]) -> int:
+    def _stage(self, db: "Connection[Any]", entries: Iterable[IndexEntry]) -> int:
         """Embedding is slow, so the index itself is not touched until all entries are here."""
         db.execute(self._sql("stage"))
         count = 0
@@ -203,7 +210,7 @@ def _statements() -> Mapping[str, str]:
     return dict(zip(parts[1::2], parts[2::2], strict=True))
 
 
-def _row(entry: Entry) -> Sequence[object]:
+def _row(entry: IndexEntry) -> Sequence[object]:
     page = entry.page
     counts = Counter(_terms(page.text))
     counts.update(_terms(page.headline) * TITLE_WEIGHT)

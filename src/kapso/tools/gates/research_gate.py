@@ -6,10 +6,9 @@ from importlib import import_module
 from kapso.campaign.tool_access import ToolAccess
 from kapso.errors import InputError, KapsoError, OutOfBudget
 from kapso.models.tool import Tool, as_tools
-from kapso.research.asking import Desk
-from kapso.research.choice import ways_to_search
+from kapso.research.base import ResearchContext, search_methods
 from kapso.research.findings import ResearchDepth, ResearchMode
-from kapso.research.researcher import checked
+from kapso.research.researcher import check_request
 
 
 def tools(access: ToolAccess) -> list[Tool]:
@@ -17,17 +16,19 @@ def tools(access: ToolAccess) -> list[Tool]:
         return []
     settings, model = means.config.research, means.session
     try:
-        ways_to_search(settings, model)
+        search_methods(settings, model)
     except InputError:
         return []
 
     async def look_into(query: str, mode: ResearchMode, depth: ResearchDepth) -> str:
-        module = await asyncio.to_thread(import_module, "kapso.research.inquiry")
-        desk = Desk(model)
+        module = await asyncio.to_thread(import_module, "kapso.research.research_run")
+        context = ResearchContext(model)
         try:
-            modes = checked(query, mode, depth)
-            inquiry = module.Inquiry(settings, desk, model, access.redact(query), modes, depth)
-            return str((await inquiry.run()).to_string())
+            modes = check_request(query, mode, depth)
+            research = module.ResearchRun(
+                settings, context, model, access.redact(query), modes, depth
+            )
+            return str((await research.run()).to_string())
         except OutOfBudget:
             raise
         except KapsoError as error:

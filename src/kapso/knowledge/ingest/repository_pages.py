@@ -1,20 +1,22 @@
 """The pages that a repository yields with no model."""
 
+import ast
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import filterfalse
 from posixpath import basename, splitext
 
 from kapso.brief.file_ranking import languages
 from kapso.knowledge.ingest import prose
-from kapso.knowledge.ingest.api import OWN_PAGE_CHARACTERS, Module, Symbol, public_api
 from kapso.knowledge.ingest.checkout import Checkout
-from kapso.knowledge.ingest.drafts import Block, Drafts
-from kapso.knowledge.ingest.examples import notebook, script
-from kapso.knowledge.ingest.project import read_project
+from kapso.knowledge.ingest.drafts import Drafts, PageBlock
+from kapso.knowledge.ingest.manifests import read_manifests
 from kapso.knowledge.ingest.prose import Section
+from kapso.knowledge.ingest.public_api import OWN_PAGE_CHARACTERS, Module, Symbol, parse, public_api
 from kapso.knowledge.pages import Citation
 from kapso.text import one_line
 
@@ -46,7 +48,7 @@ class RepositoryPages:
 
     def __init__(self, checkout: Checkout) -> None:
         self.checkout = checkout
-        self._project = project = read_project(checkout)
+        self._project = project = read_manifests(checkout)
         self.name = checkout.name if checkout.owner else one_line(project.name, 80) or checkout.name
         self.drafts = Drafts(f"{checkout.owner} {self.name}", [self.name, *project.keywords[:8]])
         self.left_out: Counter[str] = Counter()
@@ -129,7 +131,7 @@ class RepositoryPages:
                 heading,
                 f"{self.name}: {heading}",
                 prose.summary(body) or heading,
-                body[1:] if body[0] == Block(group[0].title, "heading") else body,
+                body[1:] if body[0] == PageBlock(group[0].title, "heading") else body,
                 [self.home, self.checkout.cite(path, group[0].first, group[-1].last)],
             )
 
@@ -182,13 +184,13 @@ class RepositoryPages:
         about = prose.blocks(module.doc, is_rst=True) if opens else []
         body = [] if alone else list(about)
         for symbol in symbols:
-            body += [] if alone else [Block(symbol.name, "heading")]
+            body += [] if alone else [PageBlock(symbol.name, "heading")]
             body += _described(module, symbol)
         if alone:
             name = f"{module.exported_by.get(first.imported, module.name)}.{first.name}"
             told = prose.summary(prose.blocks(first.doc, is_rst=True)) or prose.summary(about)
             overview = told or f"`{first.name}`, in {module.path} of {self.name}."
-            body += [Block(module.name, "heading"), *about] if about else []
+            body += [PageBlock(module.name, "heading"), *about] if about else []
         else:
             name = module.name if opens else f"{module.name}, from {first.name}"
             listed = ", ".join(symbol.name for symbol in symbols[:12])
@@ -207,7 +209,10 @@ class RepositoryPages:
         body, cited, required = [], [self.home], []
         for path, needs in self._project.needs.items():
             for heading, lines in needs.items():
-                body += [Block(f"{heading} ({path})", "heading"), Block("\n".join(lines), "code")]
+                body += [
+                    PageBlock(f"{heading} ({path})", "heading"),
+                    PageBlock("\n".join(lines), "code"),
+                ]
                 if heading in ("Python", "Rust"):
                     required.append(f"{heading} {lines[0]}")
                 elif heading == "Dependencies" and not re.search("dev|test|doc|lint", path):
@@ -237,7 +242,10 @@ class RepositoryPages:
                 for m in modules
                 if "._" not in m.name
             )
-            body += [Block("Main modules", "heading"), Block("\n".join(list(named)[:MOST_LINKS]))]
+            body += [
+                PageBlock("Main modules", "heading"),
+                PageBlock("\n".join(list(named)[:MOST_LINKS])),
+            ]
         said = self._project.description or prose.summary(body[: -2 if modules else None])
         overview = said or f"The code of {self.name}."
         overview = overview if self.name.lower() in overview.lower() else f"{self.name}: {overview}"
@@ -277,8 +285,35 @@ def _belongs(section: Section, group: list[Section]) -> bool:
     return section.level > group[0].level and is_short and not _ADVICE.search(section.title)
 
 
-def _described(module: Module, symbol: Symbol) -> list[Block]:
+def _described(module: Module, symbol: Symbol) -> list[PageBlock]:
     package = module.exported_by.get(symbol.imported, module.name)
     importable = module.language == "python" and all(map(str.isidentifier, package.split(".")))
     code = f"# from {package} import {symbol.imported}\n" * importable + symbol.outline
-    return [Block(code, "code", module.language), *prose.blocks(symbol.doc, is_rst=True)]
+    return [PageBlock(code, "code", module.language), *prose.blocks(symbol.doc, is_rst=True)]
+
+
+_OPENING_COMMENT = re.compile(r"(?:(?:#|//).*\n|\n)*+")
+_LEGAL = re.compile(r"(?i)copyright|licen[sc]e")
+
+
+def script(code: str, language: str) -> tuple[str, list[PageBlock]]:
+    """What it says of itself, and its code. A legal notice goes last: a brief shows the start."""
+    comment = next(_OPENING_COMMENT.finditer(code))[0]
+    parts = [code[len(comment) :], comment] if _LEGAL.search(comment) else [code]
+    body = [PageBlock(part.strip("\n"), "code", language) for part in parts]
+    if (tree := parse(code)) and (doc := ast.get_docstring(tree)):
+        return prose.summary(prose.blocks(doc, is_rst=True)), body
+    lines = (line.lstrip("#/ ") for line in comment.split("\n") if not line.startswith("#!"))
+    said = prose.blocks("\n".join(lines))
+    return prose.summary([block for block in said if not _LEGAL.search(block.text)]), body
+
+
+def notebook(text: str) -> tuple[str, list[PageBlock]]:
+    """What it says of itself, and its cells without their output."""
+    body: list[PageBlock] = []
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        for cell in json.loads(text)["cells"]:
+            source = "".join(cell["source"])
+            is_code = cell["cell_type"] == "code" and source.strip()
+            body += [PageBlock(source, "code", "python")] if is_code else prose.blocks(source)
+    return prose.summary(body), body

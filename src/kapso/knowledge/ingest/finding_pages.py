@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from kapso.errors import InputError
 from kapso.knowledge.ingest import prose
 from kapso.knowledge.ingest.checkout import masker
-from kapso.knowledge.ingest.drafts import Block, Drafts
+from kapso.knowledge.ingest.drafts import Drafts, PageBlock
 from kapso.knowledge.pages import Citation
 from kapso.research.findings import ResearchFindings, Source
 from kapso.text import printable
@@ -68,7 +68,7 @@ def _add(drafts: Drafts, finding: Finding, retrieved: set[str]) -> str:
     if retrieved and finding.source not in retrieved:
         raise InputError(f"A finding is left out: it cites {finding.source}, which was not read.")
     title = mask(str(finding.title or "")) or query or overview
-    body += [Block(f"Found for: {query}")] if query and title != query else []
+    body += [PageBlock(f"Found for: {query}")] if query and title != query else []
     kind = "Principle" if isinstance(finding, Source.Idea) else "Implementation"
     cited = [_citation(mask(str(finding.source)))] if finding.source else []
     return drafts.add(
@@ -83,8 +83,8 @@ def _citation(source: str, number: str = "") -> Citation:
     return Citation("Web", number + address[2].partition("?")[0], address[1] + address[2])
 
 
-def _without_other_marks(body: list[Block], read: dict[int, str]) -> Iterable[Block]:
+def _without_other_marks(body: list[PageBlock], read: dict[int, str]) -> Iterable[PageBlock]:
     def checked(mark: re.Match[str]) -> str:
         return mark[0] if not mark[1] or int(mark[1]) in read else ""
 
-    return (Block(_MARK.sub(checked, b.text)) if b.kind == "prose" else b for b in body)
+    return (PageBlock(_MARK.sub(checked, b.text)) if b.kind == "prose" else b for b in body)

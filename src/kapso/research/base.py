@@ -1,19 +1,43 @@
-"""Which ways to search are open. Cheap to import, since every campaign asks."""
+"""What the parts of one piece of research share: its model, its prompts and its audience."""
 
 import os
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from kapso.agents.model_session import ModelSession
 from kapso.config import ResearchSettings, with_variables
-from kapso.errors import InputError
+from kapso.errors import AgentFailed, InputError
 from kapso.models.client import ModelClient
 from kapso.models.providers import checked_url
 from kapso.runtime.extras import install_command, installed, require
+from kapso.text import macros
 
-Way = Literal["searxng", "provider", "agent", "keyless"]
+
+@dataclass(frozen=True)
+class ResearchContext:
+    session: ModelSession | None
+    say: Callable[[str], None] = lambda line: None
+    enter: Callable[[str], None] = lambda phase: None
+
+    async def ask(self, prompt: str) -> str:
+        """Empty if the model fails, since research can go on without it."""
+        assert self.session
+        try:
+            return await self.session.ask(prompt)
+        except AgentFailed as error:
+            self.say(str(error))
+            return ""
+
+
+def prompts() -> Any:
+    return macros(__package__, "prompts.md.j2")
+
+
+SearchMethod = Literal["searxng", "provider", "agent", "keyless"]
 
 _SETTING = "research.searxng_url"
-_REMEDIES: dict[Way, str] = {
+_REMEDIES: dict[SearchMethod, str] = {
     "searxng": "set SEARXNG_URL or research.searxng_url to a SearXNG server",
     "provider": "pass --model with a model of Anthropic, OpenAI (at its own address) or Google",
     "agent": "sign in to Claude Code or Codex",
@@ -25,12 +49,12 @@ def require_extra() -> None:
     require("research", "Research", "trafilatura")
 
 
-def ways_to_search(settings: ResearchSettings, session: ModelSession | None) -> list[Way]:
+def search_methods(settings: ResearchSettings, session: ModelSession | None) -> list[SearchMethod]:
     """In the order in which to try them. Raises `InputError` if there is none."""
     require_extra()
     source = session.source if session else None
     own = getattr(source, "searches_web", False)
-    is_open: dict[Way, bool] = {
+    is_open: dict[SearchMethod, bool] = {
         "searxng": settings.search in ("auto", "searxng") and bool(searxng_url(settings)),
         "provider": own and isinstance(source, ModelClient),
         "agent": own and not isinstance(source, ModelClient),

@@ -38,7 +38,7 @@ _ORDERS = re.compile(
 
 
 @dataclass(frozen=True, eq=False)
-class Page:
+class WebPage:
     url: str
     """Where it was read, after any redirects."""
     title: str
@@ -50,7 +50,7 @@ class Page:
     """As in `Lead`, for the links that it holds."""
 
 
-def extract(response: httpx2.Response, url: str) -> Page:
+def extract(response: httpx2.Response, url: str) -> WebPage:
     """Raises `Unreadable`."""
     if "html" in response.headers.get("content-type", "html").lower():
         title, text, links = _from_html(response)
@@ -58,7 +58,7 @@ def extract(response: httpx2.Response, url: str) -> Page:
         title, text, links = "", _decoded(response), {}
     if not (text := _screened(text[:MOST_CHARACTERS])):
         raise Unreadable("it has no text")
-    return Page(url, one_line(_screened(title[:1000]), 120), text, links)
+    return WebPage(url, one_line(_screened(title[:1000]), 120), text, links)
 
 
 def _decoded(response: httpx2.Response) -> str:

@@ -27,7 +27,7 @@ def to_stderr(line: str) -> None:
     print(printable(line), file=sys.stderr)
 
 
-class Knowledge:
+class KnowledgeBase:
     """Any thread may use it, and it sees what another process has indexed since."""
 
     def __init__(

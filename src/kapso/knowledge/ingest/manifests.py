@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from kapso.knowledge.ingest.api import parse
 from kapso.knowledge.ingest.checkout import Checkout
+from kapso.knowledge.ingest.public_api import parse
 
 _LISTS = re.compile(r"requirements[\w-]*\.txt|requirements/\w+\.txt|environment\.ya?ml|go\.mod")
 _NEEDS = {
@@ -25,7 +25,7 @@ _NEEDS = {
 
 
 @dataclass
-class Project:
+class ProjectMetadata:
     name: str = ""
     description: str = ""
     keywords: list[str] = field(default_factory=list)
@@ -33,8 +33,8 @@ class Project:
     """By file, then by heading."""
 
 
-def read_project(checkout: Checkout) -> Project:
-    project = Project()
+def read_manifests(checkout: Checkout) -> ProjectMetadata:
+    project = ProjectMetadata()
     for path, text in checkout.files.items():
         if _LISTS.fullmatch(path):
             lines = (line.partition("#")[0].strip(" \t\\") for line in text.split("\n"))
