@@ -17,7 +17,7 @@ from kapso.journal.objective import Objective
 from kapso.journal.units import kind_of
 from kapso.scoring.permissions import file_globs
 from kapso.workspace.edit_rules import EditRules
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 
 CODE = "# ok\n"
 
@@ -38,7 +38,7 @@ def launch(case, model):
         Kapso().evolve(
             case["goal"], initial_repo=repo, eval_dir=evaluation, output_path=out, **options
         )
-        with reading(out) as journal:
+        with read_journal(out) as journal:
             return journal.latest(Objective)
 
 

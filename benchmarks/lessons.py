@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 from lessons_tasks import FAMILIES, Pipelines, Proposer
 
 from kapso import Kapso, register_agent
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 
 TASKS = FAMILIES | {"pipelines": Pipelines()}
 TUNER = {"coding_agent": "tuner", "max_evaluations": 120, "max_iterations": 4}
@@ -68,7 +68,7 @@ def solve(root: Path, bank: Path, family: str, task: int, options: str) -> Run:
         quiet=True,
         **json.loads(options),
     )
-    with reading(folder / "out") as journal:
+    with read_journal(folder / "out") as journal:
         history = journal.history
     proposals = sum(each.agent == "simulated" for each in history.experiments.values())
     cards = {each.id for seen in history.consulted.values() for each in seen}

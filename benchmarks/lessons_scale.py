@@ -36,10 +36,10 @@ topic = Topic(goal, objective, experiment, History(), ["router.py"], lambda _: c
 gc.collect()  # the one that the imports above have made due
 clock = lambda: (time.perf_counter(), time.process_time())
 times = [clock()]
-from kapso.lessons.serving import open_shelf
-shelf = open_shelf(pathlib.Path(bank), config, journal)
+from kapso.lessons.serving import open_provider
+provider = open_provider(pathlib.Path(bank), config, journal)
 for _ in range(2):
-    assert len(shelf.references(topic)) == 3
+    assert len(provider.references(topic)) == 3
     times.append(clock())
 print(*(1000 * (times[b][n] - times[a][n]) for a, b in ((0, 1), (1, 2)) for n in (0, 1)))
 """

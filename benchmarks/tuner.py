@@ -18,7 +18,7 @@ import optuna
 from tuner_tasks import TASKS, Task
 
 from kapso import Kapso
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 
 
 def by_tuner(task: Task, evaluations: int, seed: int, *, declared: bool) -> list[float]:
@@ -38,7 +38,7 @@ def by_tuner(task: Task, evaluations: int, seed: int, *, declared: bool) -> list
             seed=seed,
             quiet=True,
         )
-        with reading(Path(folder, "out")) as journal:
+        with read_journal(Path(folder, "out")) as journal:
             scores = [run.measurement.score for run in journal.history.evaluations]
     return [math.inf if score is None else score for score in scores]
 

@@ -13,14 +13,14 @@ from kapso.text import clip
 from kapso.workspace.environment import ExecutionEnvironment
 from kapso.workspace.layout import DATA_DIR
 from kapso.workspace.python import Interpreter
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 
 _PREDICT = f"import solution; solution.predict({DATA_DIR!r}).to_csv('submission.csv', index=False)"
 
 
 async def write_submission(solution: SolutionResult, public_dir: Path, target: Path) -> None:
     workspace = ExperimentWorkspace(Path(solution.code_path))
-    with reading(workspace.root) as journal:
+    with read_journal(workspace.root) as journal:
         launch, origin = journal.latest(Launch), journal.latest(Origin)
         commit = journal.history.submissions[journal.latest(Outcome).verdict.winner].commit
     config, say = settings_of(launch), Console(quiet=False).say

@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from kapso.knowledge.ingest.pipeline_result import MergeResult as MergeResult
     from kapso.knowledge.ingest.pipeline_result import PipelineResult as PipelineResult
     from kapso.knowledge.pages import WikiPage as WikiPage
-    from kapso.lessons.results import LessonResult as LessonResult
-    from kapso.lessons.results import MemoryStatus as MemoryStatus
+    from kapso.lessons.lesson_result import LessonResult as LessonResult
+    from kapso.lessons.lesson_result import MemoryStatus as MemoryStatus
     from kapso.orchestrator import OrchestratorAgent as OrchestratorAgent
     from kapso.research.findings import ResearchDepth as ResearchDepth
     from kapso.research.findings import ResearchFindings as ResearchFindings
@@ -72,7 +72,7 @@ _NAMES_BY_MODULE = {
     ),
     "knowledge.ingest.pipeline_result": "MergeResult PipelineResult",
     "knowledge.pages": "WikiPage",
-    "lessons.results": "LessonResult MemoryStatus",
+    "lessons.lesson_result": "LessonResult MemoryStatus",
     "brief.brief": "ContextManager",
     "brief.repo_memory": "RepoMemory",
     "orchestrator": "OrchestratorAgent",

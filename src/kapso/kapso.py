@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from kapso.knowledge.base import KnowledgeHit
     from kapso.knowledge.ingest.pipeline_result import PipelineResult
     from kapso.knowledge.knowledge_base import KnowledgeBase
-    from kapso.lessons.results import LessonResult, MemoryStatus
+    from kapso.lessons.lesson_result import LessonResult, MemoryStatus
     from kapso.operation import Operation
     from kapso.research.findings import ResearchDepth, ResearchFindings, ResearchMode
     from kapso.scoring.callback import IterationEvaluator
@@ -265,7 +265,7 @@ class Kapso:
     @property
     def memory(self) -> MemoryStatus:
         """What this agent knows, in its knowledge index and in its lesson bank."""
-        from kapso.lessons.results import MemoryStatus
+        from kapso.lessons.lesson_result import MemoryStatus
 
         return MemoryStatus.read(self._kg_index, self._bank_folder)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from kapso.errors import InputError
 from kapso.handlers import ProblemHandler
 from kapso.kapso import Kapso, StrPath
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 
 if TYPE_CHECKING:
     from kapso.campaign.result import SolutionResult
@@ -82,7 +82,7 @@ class OrchestratorAgent:
 
         solution = self._kapso.evolve(**{**arguments, "on_status": watch})
         self._options |= {"output_path": solution.code_path, "resume": True}
-        with reading(Path(solution.code_path)) as journal:
+        with read_journal(Path(solution.code_path)) as journal:
             self._cost = journal.known_cost
         return solution
 

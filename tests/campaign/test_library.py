@@ -8,7 +8,7 @@ import pytest
 from kapso.brief.provider import Reference
 from kapso.campaign.sources import ContextSources
 from kapso.errors import KapsoError
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 from tests.support.projects import PROJECT, committed, git, value, write
 
 
@@ -41,7 +41,7 @@ def test_an_agent_can_only_have_used_what_it_was_shown(scenario, hand, pages):
     scenario.evolve(
         [{}], coding_agent="command", agent_command=step, config={"tools": {"gates": []}}
     )
-    with reading(scenario.out) as journal:
+    with read_journal(scenario.out) as journal:
         used = [each.id for each in journal.history.consulted[1] if each.how == "used"]
     assert used == ["cache", "Tip/Heap"][: 1 + pages]
     brief = (scenario.out / "brief").read_text()

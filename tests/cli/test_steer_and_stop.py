@@ -11,7 +11,7 @@ from kapso import Kapso
 from kapso.campaign.commands.steering import leave_hint
 from kapso.errors import KapsoError
 from kapso.journal.store import Journal
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 from tests.support.kills import COUNTING_AGENT
 from tests.support.projects import (
     PROJECT,
@@ -31,7 +31,7 @@ HANGS_IN_THE_THIRD = (
 
 
 def hints(scenario):
-    with reading(scenario.out) as journal:
+    with read_journal(scenario.out) as journal:
         return [hint.text for hint in journal.history.hints]
 
 

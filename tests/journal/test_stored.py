@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from kapso import Kapso
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 from tests.support.projects import kapso, scores, statuses
 
 STORED = Path(__file__).parent.parent / "stored"
@@ -58,7 +58,7 @@ def test_a_tuner_that_guessed_its_constants_goes_on_with_its_study(scenario):
         limits = {"max_iterations": experiments, "max_evaluations": 10 * experiments}
         result = Kapso().evolve(output_path=campaign, resume=True, **limits)
 
-    with reading(campaign) as journal:
+    with read_journal(campaign) as journal:
         memos = [journal.history.submissions[id_].memo["tuner"] for id_ in (1, 2, 3, 4)]
     points = [str(point) for memo in memos for point, _ in memo["trials"]]
     assert len({(memo["origin"], memo["space"]) for memo in memos}) == 1

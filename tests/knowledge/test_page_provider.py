@@ -6,7 +6,7 @@ import pytest
 
 from kapso import Kapso
 from kapso.knowledge.page_provider import open_provider
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 from tests.support.model_server import Answer, Call
 from tests.support.projects import PROJECT, committed, scores, write
 from tests.support.wikis import STARTER, TEXT_ALONE, WIKI, index, settings
@@ -133,7 +133,7 @@ def test_a_campaign_starts_from_the_workflow_and_its_agent_reads_the_wiki(
     assert replies[2].splitlines() == [replies[2]]
     assert "every nth byte" in replies[3]
     assert replies[4].splitlines()[1].startswith("Principle/Sieve")
-    with reading(scenario.out) as journal:
+    with read_journal(scenario.out) as journal:
         seen = {(each.id, each.how) for each in journal.history.consulted[1]}
     assert {("Principle/Sieve", "shown"), ("Implementation/strike_slice", "opened")} <= seen
 

@@ -3,7 +3,7 @@
 import pytest
 
 from kapso import Kapso, register_agent
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 from tests.support.projects import ScriptedAgent, write
 
 MODEL = "STEP_RATE = 0.001\nWINDOW_SIZE = 4\n"
@@ -27,7 +27,7 @@ def evolve(school):
             quiet=True,
             **options,
         )
-        with reading(school.folder / f"{name}-out") as journal:
+        with read_journal(school.folder / f"{name}-out") as journal:
             return result, journal.history
 
     return run

@@ -101,12 +101,12 @@ def test_independent_campaigns_count_and_repeats_do_not(school):
     journal.close()
     assert not school.learn(repeated).already_learned
     [card] = school.cards()
-    assert (card.status, card.standing.campaigns) == ("candidate", 1)
+    assert (card.status, card.track_record.campaigns) == ("candidate", 1)
 
     lesson = school.learn(school.gain(summary="In other words"))
     [later] = school.cards()
     assert (lesson.cards_created, lesson.cards_updated) == ([], [card.id])
-    assert (later.status, later.standing.reliability) == ("active", 0.75)
+    assert (later.status, later.track_record.reliability) == ("active", 0.75)
     assert later.ledger[:2] == card.ledger
 
 

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from kapso.lessons.changes import Change
-from kapso.lessons.mining import Mine
+from kapso.lessons.analysis import CampaignAnalysis
+from kapso.lessons.code_change import CodeChange
 from kapso.lessons.trajectory import Runs, Step, Trajectory
 from kapso.scoring.evidence import Evidence
 from tests.support.lessons import CACHED, SORTED
@@ -27,7 +27,7 @@ async def gains_claimed(noise, seed, gain=0.0, experiments=20):
             status="scored",
             score=None,
             runs=Runs(scores=evidence.scores(id_)),
-            change=Change(diff="+x"),
+            change=CodeChange(diff="+x"),
         )
         for id_ in range(experiments + 1)
     }
@@ -42,7 +42,9 @@ async def gains_claimed(noise, seed, gain=0.0, experiments=20):
         served=(),
         steps=steps,
     )
-    return [found for expects, found in Mine(trajectory).findings() if expects == "gain"]
+    return [
+        found for expects, found in CampaignAnalysis(trajectory).findings() if expects == "gain"
+    ]
 
 
 @pytest.mark.anyio

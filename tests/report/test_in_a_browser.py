@@ -5,8 +5,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from kapso.models.usage import Usage
+from kapso.report.data import report_data
 from kapso.report.page import page
-from kapso.report.story import story
 from tests.support.projects import PROJECT, value
 from tests.support.reports import (
     BROKEN,
@@ -46,7 +46,7 @@ def show(scenario, tab):
         with ThreadPoolExecutor() as pool:
             data = pool.submit(campaign).result()
         file = scenario.folder / "report.html"
-        file.write_text(page(data if isinstance(data, dict) else story(scenario.out)))
+        file.write_text(page(data if isinstance(data, dict) else report_data(scenario.out)))
         tab.goto(file.as_uri())
 
     return show
@@ -156,7 +156,7 @@ def test_a_worse_score_that_won_by_keeping_a_constraint_says_so(scenario, tab, s
 def test_a_campaign_that_has_only_started_is_drawn(scenario, tab, show):
     def first_story():
         seen = []
-        scenario.evolve([value(2)], on_status=lambda _: seen.append(story(scenario.out)))
+        scenario.evolve([value(2)], on_status=lambda _: seen.append(report_data(scenario.out)))
         return seen[0]
 
     show(first_story)
@@ -166,7 +166,7 @@ def test_a_campaign_that_has_only_started_is_drawn(scenario, tab, show):
 def test_only_the_rows_in_sight_are_built(scenario, tab, show):
     def many():
         scenario.evolve([value(2)])
-        data = story(scenario.out)
+        data = report_data(scenario.out)
         loser = data["experiments"][1] | {"parent": 1, "lane": 1}
         data["experiments"] += [loser | {"id": id_} for id_ in range(2, 5001)]
         data["details"]["5000"] = data["details"]["1"]
@@ -207,7 +207,7 @@ def test_the_live_page_follows_the_campaign_and_keeps_the_readers_place(scenario
 def test_closing_runs_on_a_machine_that_drifted_do_not_contradict_the_chart(scenario, tab, show):
     def drifted():
         scenario.evolve([value(2)])
-        data = story(scenario.out) | {"noise": "noisy"}
+        data = report_data(scenario.out) | {"noise": "noisy"}
         data["verdict"] |= {"baseline_score": 7, "final_score": 14}
         return data
 

@@ -14,9 +14,8 @@ from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import Consulted, Evaluation, Experiment, Hint, Measurement, Result
 from kapso.models.usage import Usage
-from kapso.report import story as stories
+from kapso.report.data import report_data
 from kapso.report.gains import Gains
-from kapso.report.story import story
 from tests.support.projects import PROJECT, fingerprint, kapso, value, write
 from tests.support.reports import (
     BROKEN,
@@ -81,7 +80,7 @@ def test_gains_of_a_minimised_metric_are_positive_and_a_repair_joins_its_idea(sc
     options = {"mode": "GENERIC", "workers": 1, "config": config}
     scenario.evolve([value(90), BROKEN, value(60)], files, "Minimize the score", **options)
 
-    data = story(scenario.out)
+    data = report_data(scenario.out)
     assert data["verdict"]["title"] == "Score is 40.0% lower"
     assert [(s["experiments"], s["gain"], s["share"]) for s in data["gains"]] == [
         ([1], 10, 0.25),
@@ -98,7 +97,7 @@ def test_under_noise_a_step_is_measured_by_all_its_runs(scenario):
 
     scenario.evolve([value(50)], iteration_evaluator=noisy)
 
-    data = story(scenario.out)
+    data = report_data(scenario.out)
     (step,), winner = data["gains"], experiments(data)[1]
     assert (data["noise"], step["within_noise"]) == ("noisy", False)
     assert winner["runs"] > 3
@@ -120,7 +119,7 @@ def test_a_step_no_larger_than_the_noise_is_marked(step, within_noise):
 
 def test_a_failed_baseline_has_no_score_and_no_share(scenario):
     scenario.evolve([value(5)], PROJECT | BROKEN, "Fix the code. Maximize the score.")
-    data = story(scenario.out)
+    data = report_data(scenario.out)
     assert (data["verdict"]["baseline_score"], data["verdict"]["change"]) == (None, None)
     assert (data["gains"][0]["gain"], data["gains"][0]["share"]) == (None, None)
 
@@ -143,7 +142,7 @@ def test_a_gain_that_fails_the_holdout_is_no_improvement_and_nothing_hidden_is_s
     )
     record(scenario.out, Hint(key="a", text=f"use {secret}"))
 
-    data, page = story(scenario.out), kapso("report", scenario.out, "-o", "-").stdout
+    data, page = report_data(scenario.out), kapso("report", scenario.out, "-o", "-").stdout
 
     assert (data["verdict"]["title"], data["verdict"]["holdout_score"]) == ("No improvement", -2)
     assert "+VALUE = 2" in page
@@ -161,7 +160,7 @@ def test_costs_hints_and_sources_have_their_place_in_time(scenario):
     cards = [Consulted(experiment=i, kind="card", id="c", title="T", how=how) for i, how in uses]
     record(scenario.out, Hint(key="a", text="Try more"), *cards)
 
-    data = story(scenario.out)
+    data = report_data(scenario.out)
     assert [each["ended"]["dollars"] for each in data["experiments"]] == [0, 0.25, 0.5]
     assert (data["hints"][0]["text"], data["hints"][0]["given"]["experiments"]) == ("Try more", 2)
     assert [(each["shown"], each["used"]) for each in data["references"]] == [([1, 2], [2])]
@@ -170,10 +169,10 @@ def test_costs_hints_and_sources_have_their_place_in_time(scenario):
 def test_a_running_and_a_killed_campaign_claim_nothing(scenario):
     with paused_campaign(scenario):
         (lock := scenario.out / ".git/index.lock").touch()
-        running = story(scenario.out)
+        running = report_data(scenario.out)
     journal = scenario.out / ".kapso/journal.sqlite"
     before = journal.read_bytes()
-    killed = story(scenario.out)
+    killed = report_data(scenario.out)
 
     assert (running["state"], killed["state"]) == ("running", "dead")
     assert (lock.exists(), journal.read_bytes()) == (True, before)
@@ -186,7 +185,7 @@ def test_a_running_and_a_killed_campaign_claim_nothing(scenario):
 
 def test_there_is_a_report_before_the_baseline_is_measured(scenario):
     seen = []
-    scenario.evolve([value(2)], on_status=lambda _: seen.append(story(scenario.out)))
+    scenario.evolve([value(2)], on_status=lambda _: seen.append(report_data(scenario.out)))
     first = seen[0]
     assert (first["verdict"]["title"], first["objective"]) == ("No score yet", None)
     assert [each["status"] for each in first["experiments"]] == ["unfinished"]
@@ -200,10 +199,10 @@ def test_long_texts_are_cut_with_a_note_and_the_best_is_kept_in_full(scenario, m
         (task.worktree / "table.txt").write_text(f"row of {task.id}\n" * 20_000)
         return value(10 - task.id)
 
-    monkeypatch.setattr(stories, "EXPERIMENTS_IN_FULL", 3)
+    monkeypatch.setattr("kapso.report.data.EXPERIMENTS_IN_FULL", 3)
     scenario.evolve([wordy] * 4)
 
-    details = story(scenario.out)["details"]
+    details = report_data(scenario.out)["details"]
     best, loser = details["1"], details["2"]
     assert [file["note"] for file in best["diff"]["files"]] == ["binary", None, "cut"]
     turns = [turn["text"] for turn in best["transcript"]["turns"]]
@@ -228,7 +227,7 @@ def test_each_programs_log_reads_as_turns(scenario):
     ]
     transcribe(scenario.out, 1, *map(json.dumps, events), "plain", '{"type": "torn', '{"a": 1}')
 
-    turns = story(scenario.out)["details"]["1"]["transcript"]["turns"]
+    turns = report_data(scenario.out)["details"]["1"]["transcript"]["turns"]
     assert [(turn["kind"], turn["text"]) for turn in turns] == [
         ("assistant", "Hm.\nBash\ncommand: ls"),
         ("item.completed", "pwd\nhere"),
@@ -240,7 +239,7 @@ def test_each_programs_log_reads_as_turns(scenario):
 def test_a_campaign_of_the_first_release_has_a_report(tmp_path):
     with tarfile.open(Path(__file__).parents[1] / "stored/campaign-v1.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
-    data = story(tmp_path / "campaign")
+    data = report_data(tmp_path / "campaign")
     assert (data["state"], data["verdict"]["improved"]) == ("done", True)
     assert data["details"][str(data["best"])]["whole_diff"]["files"]
 
@@ -249,7 +248,7 @@ def test_without_its_git_repository_only_the_diffs_are_missing(scenario):
     scenario.evolve([value(2)])
     shutil.rmtree(scenario.out / ".git")
     (scenario.out / ".kapso/status.json").unlink()
-    data = story(scenario.out)
+    data = report_data(scenario.out)
     assert (data["state"], data["best"], data["details"]["1"]["diff"]) == ("done", 1, None)
 
 

@@ -19,8 +19,8 @@ from kapso.journal.records import (
     Verdict,
 )
 from kapso.journal.store import Journal
+from kapso.lessons.bank_commands import all_cards
 from kapso.lessons.serving import open_provider
-from kapso.lessons.upkeep import all_cards
 from kapso.workspace.repository import ExperimentWorkspace, text_entry
 
 GOAL = "Maximize the throughput of the request router"

@@ -66,9 +66,9 @@ class SolutionResult:
 
     def _repr_html_(self) -> str:
         """What a notebook shows."""
-        from kapso.report.card import card
+        from kapso.report.notebook import notebook_html
 
-        return card(self.to_dict(), self._verdict_rows())
+        return notebook_html(self.to_dict(), self._verdict_rows())
 
     def evidence_rows(self) -> list[tuple[str, str]]:
         """What a campaign that has ended found, and what that took."""

@@ -25,15 +25,15 @@ CardId = Annotated[str, typer.Argument(metavar="CARD", help="As `kapso bank list
 @app.command("list")
 def list_cards(bank: BankFolder = None, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """List the cards, the most reliable first and the retired last."""
-    from kapso.lessons.upkeep import all_cards
+    from kapso.lessons.bank_commands import all_cards
     from kapso.text import one_line
 
     with _opened(bank, config) as (home, _):
         cards = all_cards(home)
     width = max((len(card.id) for card in cards), default=0)
     lines = (
-        f"{card.id:<{width}}  {card.status:<9}  {card.standing.reliability:.2f}  "
-        f"{one_line(card.title, 100)} ({card.standing.describe()})"
+        f"{card.id:<{width}}  {card.status:<9}  {card.track_record.reliability:.2f}  "
+        f"{one_line(card.title, 100)} ({card.track_record.describe()})"
         for card in cards
     )
     text = "\n".join(lines) or f"No cards in {home} yet. `kapso learn CAMPAIGN` adds some."
@@ -45,8 +45,8 @@ def show_card(
     card: CardId, bank: BankFolder = None, config: ConfigFile = None, as_json: AsJson = False
 ) -> None:
     """Print a card with its evidence."""
+    from kapso.lessons.bank_commands import find_card
     from kapso.lessons.card_file import render
-    from kapso.lessons.upkeep import find_card
 
     with _opened(bank, config) as (home, _):
         found = find_card(home, card)
@@ -62,10 +62,10 @@ def retire(
     as_json: AsJson = False,
 ) -> None:
     """Stop serving a card. It stays in the bank."""
-    from kapso.lessons import upkeep
+    from kapso.lessons import bank_commands
 
     with _opened(bank, config) as (home, _):
-        retired = upkeep.retire(home, card, reason)
+        retired = bank_commands.retire(home, card, reason)
     show(retired.to_dict(), f"{card} is retired.", as_json=as_json)
 
 
@@ -80,11 +80,11 @@ def connect(
     as_json: AsJson = False,
 ) -> None:
     """Share the bank: take in the lessons at URL, and push yours there."""
-    from kapso.lessons import upkeep
+    from kapso.lessons import bank_commands
     from kapso.operation import operate
 
     with _opened(bank, config) as (home, settings):
-        work = partial(upkeep.connect, home=home, url=url)
+        work = partial(bank_commands.connect, home=home, url=url)
         facts = operate("connect", str(home), settings, work, quiet=quiet)
     show(facts, f"The bank is in step with {facts['origin']}.", as_json=as_json)
 

@@ -42,10 +42,10 @@ def diff(
 
 
 async def _render(root: Path, id_: int | None, stat: bool, parent: bool, as_json: bool) -> bytes:
-    from kapso.campaign.commands.changes import Change, chosen, opened
+    from kapso.campaign.commands.changes import ExperimentDiff, choose_experiment, open_with_git
 
-    async with opened(root) as (git, journal):
-        change = Change(git, journal, chosen(journal, id_), from_parent=parent)
+    async with open_with_git(root) as (git, journal):
+        change = ExperimentDiff(git, journal, choose_experiment(journal, id_), from_parent=parent)
         if id_ is None and not change.experiment:
             typer.echo("No experiment has beaten the baseline. Name one to see it.", err=True)
         whole = as_json or not sys.stdout.isatty()

@@ -31,8 +31,8 @@ def report(
 ) -> None:
     """Write a campaign's story as one HTML page that needs no network."""
     from kapso.campaign.setup.folder import named_or_latest
+    from kapso.report.data import report_data
     from kapso.report.page import page, save
-    from kapso.report.story import story
 
     if serve and output:
         raise InputError("--serve writes no file. Drop either --serve or --output.")
@@ -42,7 +42,7 @@ def report(
     if serve:
         _serve(root, port, as_json=as_json)
         return
-    data = story(root)
+    data = report_data(root)
     if output != "-" and (output or not as_json):
         file = save(page(data), Path(os.path.expanduser(output or f"{root}-report.html")))
         show(data, f"{data['verdict']['title']}. The report is in {file}", as_json=as_json)
@@ -51,7 +51,7 @@ def report(
 
 
 def _serve(root: Path, port: int, *, as_json: bool) -> None:
-    from kapso.report.server import LiveServer
+    from kapso.report.live import LiveServer
 
     with LiveServer(root, port) as server, suppress(KeyboardInterrupt):
         words = f"The report is live at {server.url}\nPress Ctrl-C to stop."

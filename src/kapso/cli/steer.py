@@ -20,7 +20,7 @@ def steer(
     from kapso.campaign.commands.steering import MAX_HINT_CHARACTERS, leave_hint, prospect
     from kapso.campaign.setup.folder import named_or_latest
     from kapso.workspace.layout import STATE_DIR
-    from kapso.workspace.stored import reading
+    from kapso.workspace.stored import read_journal
 
     *campaign, text = words
     if len(campaign) > 1 or (text and os.path.isdir(os.path.join(text, STATE_DIR))):
@@ -28,7 +28,7 @@ def steer(
     root = named_or_latest(campaign[0] if campaign else None)
     if text == "-":
         text = sys.stdin.buffer.read(8 * MAX_HINT_CHARACTERS).decode("utf-8-sig", errors="replace")
-    with reading(root) as journal:
+    with read_journal(root) as journal:
         hint, then = leave_hint(root, text), prospect(root, journal)
     facts = {"campaign": str(root), "hint": hint.text, "note": then}
     show(facts, f"The hint is kept in {root}.\n{then}", as_json=as_json)

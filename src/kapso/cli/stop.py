@@ -57,9 +57,9 @@ def _tell(
 
 def _waits_for_an_outside_agent(root: Path) -> bool:
     from kapso.journal.launch import AgentChosen, Outcome
-    from kapso.workspace.stored import reading
+    from kapso.workspace.stored import read_journal
 
-    with reading(root) as journal:
+    with read_journal(root) as journal:
         chosen = journal.find(AgentChosen)
         is_set_up = bool(chosen and chosen.agent == "external" and journal.history.results)
         return is_set_up and not journal.find(Outcome)
@@ -75,7 +75,7 @@ def _finish(root: Path) -> None:
 def _result(root: Path) -> "SolutionResult | None":
     from kapso.campaign.result import solution
     from kapso.journal.launch import Outcome
-    from kapso.workspace.stored import reading
+    from kapso.workspace.stored import read_journal
 
-    with reading(root) as journal:
+    with read_journal(root) as journal:
         return solution(journal, root) if journal.find(Outcome) else None

@@ -15,9 +15,9 @@ from packaging.utils import canonicalize_name
 
 from kapso.deployment.entry_point import MODEL_SUFFIXES
 from kapso.deployment.solution import Solution
+from kapso.runtime.redaction import without_credentials
 from kapso.workspace.python import Interpreter, project_modules
 from kapso.workspace.requirements import PACKAGES, is_plain
-from kapso.workspace.snapshot import without_credentials
 
 _SCANNED_BYTES = 2**20
 

@@ -19,7 +19,7 @@ from kapso.workspace import requirements
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR, JOURNAL_FILE, RUNS_FOLDER, STATE_DIR
 from kapso.workspace.patterns import KEY_FILES, MAX_FILES, SECRETS, leads_to_data, walk
 from kapso.workspace.python import Interpreter, active_python
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 
 _LARGEST_SOURCE_BYTES = 2**20
 _NOT_SOURCE_MARKS = ("pyvenv.cfg", "conda-meta", "kapso_serving")  # environments and exports
@@ -39,7 +39,7 @@ class Solution:
         self.evaluator: EvaluatorSpec | None = None
         self.is_unfinished = False
         if (root / STATE_DIR / JOURNAL_FILE).exists():
-            with reading(root) as journal:
+            with read_journal(root) as journal:
                 self.launch, self.origin = journal.find(Launch), journal.find(Origin)
                 self.evaluator = journal.find(EvaluatorSpec)
                 self.is_unfinished = journal.find(Outcome) is None

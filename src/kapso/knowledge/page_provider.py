@@ -13,9 +13,9 @@ from kapso.config import Config
 from kapso.knowledge.base import Ask, KnowledgeHit
 from kapso.knowledge.knowledge_base import KnowledgeBase, to_stderr
 from kapso.knowledge.pages import WikiPage
+from kapso.runtime.redaction import without_credentials
 from kapso.runtime.text_index import GOAL_WORDS, Document, TextIndex, query_words
 from kapso.text import one_line, printable
-from kapso.workspace.snapshot import without_credentials
 
 _CANDIDATES = 10
 _WORDS_SHARE = 0.2

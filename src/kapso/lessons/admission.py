@@ -10,7 +10,7 @@ from kapso.lessons.card_file import BrokenCard, parse, render
 from kapso.lessons.cards import Card
 from kapso.lessons.effects import level
 from kapso.lessons.layout import RECEIPTS
-from kapso.lessons.ledger import Entry
+from kapso.lessons.ledger import LedgerEntry
 from kapso.lessons.trajectory import Trajectory, TrajectoryStore
 
 
@@ -57,7 +57,7 @@ def problems(
                 yield f"{card.id} cites experiment {entry.experiment} of {source.id}, {fault}."
 
 
-def _fault(entry: Entry, source: Trajectory) -> str | None:
+def _fault(entry: LedgerEntry, source: Trajectory) -> str | None:
     step, base = source.steps.get(entry.experiment), source.steps.get(entry.base)
     if step is None or base is None or "invalid" in (step.status, base.status):
         return "which is missing or invalid, or whose base is"

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from kapso.errors import InputError
 from kapso.lessons.cards import Card, Header
-from kapso.lessons.ledger import Entry
+from kapso.lessons.ledger import LedgerEntry
 from kapso.text import printable
 
 MOST_BYTES = 2_000_000
@@ -22,7 +22,7 @@ _TITLE = re.compile(r"^#[^\S\n]+(\S.*)", re.MULTILINE)
 _EVIDENCE = re.compile(r"^##[^\S\n]Evidence[^\S\n]*$", re.MULTILINE)
 _SUMMARY = re.compile(r"Status: \w+\. Reliability: [\d.]+ \([\w ]+\)\.")
 _RULE = re.compile(r"[-:| ]+")
-_COLUMNS = tuple(Entry.model_fields)
+_COLUMNS = tuple(LedgerEntry.model_fields)
 
 T = TypeVar("T")
 
@@ -52,14 +52,14 @@ def render(card: Card) -> str:
     given = fields | card.header.model_dump(exclude_defaults=True)
     flow = None if any(isinstance(value, list | dict) for value in given.values()) else False
     front = yaml.safe_dump(given, sort_keys=False, default_flow_style=flow, allow_unicode=True)
-    standing = card.standing
+    record = card.track_record
     rows = [_COLUMNS, ["---"] * len(_COLUMNS), *map(_cells, card.ledger)] if card.ledger else []
     parts = (
         "\n".join(["---", *card.comments, f"{front}---"]),
         f"# {card.title}",
         card.body,
         "## Evidence",
-        f"Status: {card.status}. Reliability: {standing.reliability:.2f} ({standing.describe()}).",
+        f"Status: {card.status}. Reliability: {record.reliability:.2f} ({record.describe()}).",
         "\n".join(f"| {' | '.join(row)} |" for row in rows),
         card.notes,
     )
@@ -117,7 +117,7 @@ def _read_header(source: str) -> Header:
     return Header.model_validate({key: v for key, v in fields.items() if v is not None})
 
 
-def _read_evidence(section: str) -> tuple[tuple[Entry, ...], str]:
+def _read_evidence(section: str) -> tuple[tuple[LedgerEntry, ...], str]:
     """The ledger is the first table with its columns. All else is a person's."""
     ledger, notes, in_ledger = [], [], False
     for line in section.split("\n"):
@@ -133,14 +133,14 @@ def _read_evidence(section: str) -> tuple[tuple[Entry, ...], str]:
     return tuple(ledger), "\n".join(notes).strip()
 
 
-def _entry(cells: list[str]) -> Entry:
+def _entry(cells: list[str]) -> LedgerEntry:
     if len(cells) < len(_COLUMNS) or any(cells[len(_COLUMNS) :]):
         raise ValueError(f"the ledger's row for {cells[0]} must have {len(_COLUMNS)} cells")
     fields = {name: cell or None for name, cell in zip(_COLUMNS, cells, strict=False)}
-    return Entry.model_validate(fields | {"values": json.loads(fields["values"] or "{}")})
+    return LedgerEntry.model_validate(fields | {"values": json.loads(fields["values"] or "{}")})
 
 
-def _cells(entry: Entry) -> list[str]:
+def _cells(entry: LedgerEntry) -> list[str]:
     values = json.dumps(entry.values).replace("|", r"\u007c") if entry.values else None
     fields = entry.model_dump() | {"values": values}
     return ["" if fields[name] is None else str(fields[name]) for name in _COLUMNS]

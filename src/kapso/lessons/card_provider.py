@@ -11,8 +11,8 @@ from kapso.errors import KapsoError
 from kapso.journal.history import History
 from kapso.lessons.cards import Card, Scope
 from kapso.lessons.catalog import ANY, Catalog
+from kapso.lessons.keywords import goal_words, identifiers, telling_names
 from kapso.lessons.relevance import MOST_GOAL_WORDS, Subject
-from kapso.lessons.terms import goal_words, identifiers, telling_names
 
 _CONSIDERED = 20
 _WORTH = {"gain": 1.0, "dead end": 0.35, "fix": 0.3}
@@ -38,7 +38,7 @@ class CardProvider:
         subject, names = Subject(topic.objective, words, self._scope), set(identifiers(code))
         turn = _Turn(topic, code)
         worth = [
-            (subject.relevance(card, names) * card.standing.reliability * turn.use(card), card)
+            (subject.relevance(card, names) * card.track_record.reliability * turn.use(card), card)
             for card in self._candidates([*words, *_likeliest_names(code)])
         ]
         ranked = sorted(worth, key=lambda pair: (-pair[0], pair[1].id))[: self._most]
@@ -52,7 +52,7 @@ class CardProvider:
         if terms:
             found = [card for card in found if _mentions(card, {term.lower() for term in terms})]
         else:
-            found.sort(key=lambda card: -card.standing.reliability)
+            found.sort(key=lambda card: -card.track_record.reliability)
         return found[:limit]
 
     def card(self, id_: str) -> Card | None:

@@ -13,8 +13,8 @@ from pydantic import BeforeValidator, JsonValue
 
 from kapso.formatting import number
 from kapso.journal.objective import Direction
-from kapso.lessons.ledger import Entry, Standing, Status, Values, counted
-from kapso.lessons.terms import goal_words, identifiers, telling_names
+from kapso.lessons.keywords import goal_words, identifiers, telling_names
+from kapso.lessons.ledger import LedgerEntry, Status, TrackRecord, Values, latest_per_campaign
 from kapso.record import Record
 from kapso.text import one_line
 
@@ -78,19 +78,19 @@ class Card:
     header: Header
     title: str
     body: str = ""
-    ledger: tuple[Entry, ...] = ()
+    ledger: tuple[LedgerEntry, ...] = ()
     notes: str = ""
     """What a person wrote below the ledger."""
     comments: tuple[str, ...] = ()
     """What a person wrote in the front matter."""
 
     @cached_property
-    def standing(self) -> Standing:
-        return Standing.of(self.ledger)
+    def track_record(self) -> TrackRecord:
+        return TrackRecord.of(self.ledger)
 
     @property
     def status(self) -> Status:
-        return "retired" if self.header.retired else self.standing.status
+        return "retired" if self.header.retired else self.track_record.status
 
     @cached_property
     def diff(self) -> str:
@@ -104,7 +104,7 @@ class Card:
     @cached_property
     def points(self) -> list[Values]:
         """Values for constants: what its campaigns agree on, then each one's, the latest first."""
-        held = [each.values for each in counted(self.ledger) if each.verdict == "for"]
+        held = [each.values for each in latest_per_campaign(self.ledger) if each.verdict == "for"]
         found = [values for values in reversed(held) if values][:_RECENT_CAMPAIGNS]
         agreed = _consensus(found) | self.header.values
         return [agreed, *(values for values in found if values != agreed)] if agreed else []
@@ -147,23 +147,23 @@ class Card:
         return f"{lead}{one_line(claim, 220)} ({self.evidence()}). {one_line(rest, 4000)}".strip()
 
     def evidence(self) -> str:
-        held = [entry for entry in counted(self.ledger) if entry.verdict == "for"]
-        return self.standing.describe() + (f"; {measured(held[-1])}" if held else "")
+        held = [entry for entry in latest_per_campaign(self.ledger) if entry.verdict == "for"]
+        return self.track_record.describe() + (f"; {measured(held[-1])}" if held else "")
 
     def to_dict(self) -> dict[str, Any]:
         return self.header.model_dump() | {
             "id": self.id,
             "title": self.title,
             "status": self.status,
-            "reliability": self.standing.reliability,
-            "campaigns": self.standing.campaigns,
+            "reliability": self.track_record.reliability,
+            "campaigns": self.track_record.campaigns,
             "values": self.values,
             "body": self.body,
             "ledger": [entry.model_dump() for entry in self.ledger],
         }
 
 
-def measured(entry: Entry) -> str:
+def measured(entry: LedgerEntry) -> str:
     before, after = ("failure" if v is None else number(v) for v in (entry.before, entry.after))
     return f"{before} → {after}" + (f" ± {entry.margin:.2g}" if entry.margin else "")
 

@@ -12,8 +12,8 @@ from kapso.errors import InputError
 from kapso.files import replacing
 from kapso.lessons.bank import Bank
 from kapso.lessons.cards import Card, Scope, labels_wanted
+from kapso.lessons.keywords import goal_words
 from kapso.lessons.layout import CACHE
-from kapso.lessons.terms import goal_words
 from kapso.runtime.text_index import Document, TextIndex
 
 _SUFFIX = ".v1.sqlite"

@@ -12,7 +12,7 @@ from pygit2.enums import RepositoryOpenFlag
 
 from kapso.agents.tuner.discovery import EVERYTHING, find_parameters, stable_names
 from kapso.errors import AgentUnavailable
-from kapso.lessons.changes import Change
+from kapso.lessons.code_change import CodeChange
 from kapso.lessons.ledger import Values
 from kapso.runtime.redaction import MASK, is_secret
 from kapso.text import one_line, printable
@@ -41,14 +41,14 @@ class Diffs:
         self._goal, self._redact = goal, redact
         self._parts = lru_cache(maxsize=2 * _MOST_FILES)(self._find_parts)
 
-    def between(self, old: str, new: str) -> Change:
+    def between(self, old: str, new: str) -> CodeChange:
         before, after = (self._git[commit].peel(pygit2.Tree) for commit in (old, new))
         edits = list(islice(_edits(before, after, ""), _MOST_FILES))
         kept = list(filter(_may_keep, edits))
         lines = (line for edit in kept for line in self._lines(edit))
         text = "\n".join(islice(lines, _MOST_LINES))
         moved = self._moved(edits) if len(kept) == len(edits) < _MOST_FILES else None
-        return Change(diff=text, old=moved[0], new=moved[1]) if moved else Change(diff=text)
+        return CodeChange(diff=text, old=moved[0], new=moved[1]) if moved else CodeChange(diff=text)
 
     def _lines(self, edit: _Edit) -> Iterator[str]:
         old, new = (printable(_text(content)).encode() for content in (edit.old, edit.new))

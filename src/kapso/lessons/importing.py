@@ -15,12 +15,12 @@ from kapso.journal.records import BASELINE, Experiment, Measurement, Operator, R
 from kapso.journal.store import Journal
 from kapso.lessons.cards import as_scope
 from kapso.lessons.diffs import Diffs
-from kapso.lessons.terms import slug
+from kapso.lessons.keywords import slug
 from kapso.lessons.trajectory import Runs, Step, Trajectory, short_hash
 from kapso.runtime.redaction import Redactor
 from kapso.scoring.evidence import Evidence
 from kapso.text import one_line
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 
 _EXCEPTION = re.compile(r"^[\w.]{0,80}(?:Error|Exception)\b.*", re.MULTILINE)
 _FOLDERS = re.compile(r"(?<![\w.])/(?:[\w.@+-]+/)+")
@@ -28,7 +28,7 @@ _LEAST_SHORTFALL, _MOST_SHORTFALL = 1e-12, 1e12
 
 
 def import_campaign(root: Path, id_: str | None) -> Trajectory:
-    with reading(root) as journal:
+    with read_journal(root) as journal:
         if journal.find(Outcome) is None:
             raise InputError(
                 f"The campaign in {root} has not ended. Wait for it, or finish it with --resume."

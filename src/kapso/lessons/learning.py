@@ -10,21 +10,21 @@ from typing import Any
 
 from kapso.errors import AgentFailed, AgentUnavailable, InputError, KapsoError
 from kapso.lessons import admission, wording
+from kapso.lessons.analysis import CampaignAnalysis
 from kapso.lessons.bank import Bank
 from kapso.lessons.card_file import render
 from kapso.lessons.catalog import Catalog, prepare_serving
 from kapso.lessons.importing import import_campaign
 from kapso.lessons.layout import card_path
 from kapso.lessons.lesson import Lesson, Wording
-from kapso.lessons.mining import Mine
+from kapso.lessons.lesson_result import LessonResult
 from kapso.lessons.reports import Reports
-from kapso.lessons.results import LessonResult
-from kapso.lessons.team import Team, origin_of
+from kapso.lessons.sync import BankSync, origin_of
 from kapso.lessons.trajectory import ID, Trajectory, TrajectoryStore
 from kapso.operation import Operation
 from kapso.runtime.redaction import Redactor
 from kapso.workspace.layout import STATE_DIR
-from kapso.workspace.stored import existing
+from kapso.workspace.stored import campaign_root
 
 
 async def learn(
@@ -47,7 +47,7 @@ async def learn(
     if push and not shared:
         raise InputError("The bank has no origin to push to. Run `kapso bank connect URL`.")
     learner = _Learner(await asyncio.to_thread(Bank.create, bank), trajectory, version, exam)
-    team = Team(learner.bank, operation.runner) if shared and push is not False else None
+    team = BankSync(learner.bank, operation.runner) if shared and push is not False else None
     if team and (failure := await _failure_of(team.pull())):
         operation.event(f"Going on without the team's latest lessons. {failure}")
 
@@ -78,7 +78,7 @@ class _Learner:
 
     def __init__(self, bank: Bank, trajectory: Trajectory, version: str, exam: bool) -> None:
         self.bank, self._trajectory, self._version, self._exam = bank, trajectory, version, exam
-        self._mine = Mine(trajectory)
+        self._mine = CampaignAnalysis(trajectory)
         self._store = TrajectoryStore(bank.home)
 
     def draft(self) -> Lesson | None:
@@ -142,7 +142,7 @@ def _trajectory(source: str, id_: str | None, bank: Path) -> Trajectory:
         raise InputError(
             f"{source!r} is neither a campaign's folder nor a trajectory in {bank}. Check it."
         )
-    return import_campaign(existing(source), id_)
+    return import_campaign(campaign_root(source), id_)
 
 
 async def _worded(operation: Operation, lesson: Lesson, prompt: str, model: str | None) -> _Words:

@@ -8,8 +8,8 @@ from kapso.record import Record
 
 Values = dict[str, int | float | str]
 """By the constant's name. A string is a choice, spelled as in the code."""
-Verdict = Literal["for", "against", "unclear"]
-Link = Literal["tried", "matched", "merged", "used"]
+EntryVerdict = Literal["for", "against", "unclear"]
+LinkKind = Literal["tried", "matched", "merged", "used"]
 """How an experiment is known to bear on a card, the surest first.
 
 tried: the tuner ran the card's values. matched: it made the card's change. merged: a model found
@@ -20,14 +20,14 @@ Status = Literal["candidate", "active", "retired"]
 _MISSES_TO_RETIRE = 3
 
 
-class Entry(Record):
+class LedgerEntry(Record):
     campaign: str
     """Its starting time, and a mark."""
     trajectory: str
     experiment: int
     base: int
-    verdict: Verdict
-    link: Link
+    verdict: EntryVerdict
+    link: LinkKind
     before: float | None
     after: float | None
     """None for code that failed."""
@@ -36,22 +36,22 @@ class Entry(Record):
     values: Values = {}
 
 
-def counted(ledger: Sequence[Entry]) -> list[Entry]:
+def latest_per_campaign(ledger: Sequence[LedgerEntry]) -> list[LedgerEntry]:
     """One entry for each campaign, its last, in the order in which they were learned."""
     return list({entry.campaign: entry for entry in ledger}.values())
 
 
 @dataclass(frozen=True)
-class Standing:
+class TrackRecord:
     held: int
     failed: int
     unclear: int
     refuted: bool
 
     @classmethod
-    def of(cls, ledger: Sequence[Entry]) -> Self:
-        verdicts = [entry.verdict for entry in counted(ledger)]
-        held, failed, unclear = (verdicts.count(each) for each in get_args(Verdict))
+    def of(cls, ledger: Sequence[LedgerEntry]) -> Self:
+        verdicts = [entry.verdict for entry in latest_per_campaign(ledger)]
+        held, failed, unclear = (verdicts.count(each) for each in get_args(EntryVerdict))
         # However good its past, a card that has stopped working must give way.
         recent = verdicts[-_MISSES_TO_RETIRE:]
         spent = len(recent) == _MISSES_TO_RETIRE and "for" not in recent and "against" in recent

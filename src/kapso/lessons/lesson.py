@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import get_args
 
+from kapso.lessons.analysis import CampaignAnalysis, Comparison
 from kapso.lessons.cards import FAMILY, Card, Expectation, names_touched
 from kapso.lessons.catalog import Catalog
-from kapso.lessons.ledger import Entry, Link
-from kapso.lessons.mining import Comparison, Mine
+from kapso.lessons.keywords import goal_words, likeness
+from kapso.lessons.ledger import LedgerEntry, LinkKind
 from kapso.lessons.relevance import MOST_GOAL_WORDS, Subject
-from kapso.lessons.terms import goal_words, likeness
 
 _CONSIDERED = 200
 _MOST_NEW: dict[Expectation, int] = {"gain": 12, "fix": 5, "dead end": 5}
@@ -27,7 +27,7 @@ class Wording:
 
 
 class Lesson:
-    def __init__(self, mine: Mine, catalog: Catalog) -> None:
+    def __init__(self, mine: CampaignAnalysis, catalog: Catalog) -> None:
         self._mine, self._catalog = mine, catalog
         self.trajectory = mine.trajectory
         self.known = {card.id: card for card in self._related()}
@@ -69,14 +69,14 @@ class Lesson:
         home = self.trajectory.home
         return card.within(home) if FAMILY in home else card.header.scope == home
 
-    def _evidence(self, card: Card) -> Entry | None:
+    def _evidence(self, card: Card) -> LedgerEntry | None:
         """One entry for the campaign: by the surest link, and then the most in its favour."""
         expects = card.header.expects
         entries = [each.entry(self.trajectory, expects, link) for each, link in self._links(card)]
         entry = min(entries, key=_precedence, default=None)
         return entry if card.values or entry is None else entry.model_copy(update={"values": {}})
 
-    def _links(self, card: Card) -> Iterator[tuple[Comparison, Link]]:
+    def _links(self, card: Card) -> Iterator[tuple[Comparison, LinkKind]]:
         mine, expects = self._mine, card.header.expects
         trials = list(mine.trials(card.id))
         outcomes = {each.effect.outcome for each in trials}
@@ -132,7 +132,7 @@ class Lesson:
         del self.new[card.id]
         return True
 
-    def _with(self, card: Card, entry: Entry) -> Card:
+    def _with(self, card: Card, entry: LedgerEntry) -> Card:
         """A card's scope grows by each campaign of its family in which it held."""
         scope = dict(card.header.scope)
         if entry.verdict == "for" and self._is_at_home(card):
@@ -141,8 +141,8 @@ class Lesson:
         return replace(card.with_header(scope=scope), ledger=(*card.ledger, entry))
 
 
-def _precedence(entry: Entry) -> tuple[int, int]:
-    return get_args(Link).index(entry.link), ("for", "against", "unclear").index(entry.verdict)
+def _precedence(entry: LedgerEntry) -> tuple[int, int]:
+    return get_args(LinkKind).index(entry.link), ("for", "against", "unclear").index(entry.verdict)
 
 
 def _says_the_same(each: Comparison, card: Card) -> bool:

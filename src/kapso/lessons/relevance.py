@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from kapso.journal.objective import Objective
 from kapso.lessons.cards import Card, Scope
-from kapso.lessons.terms import likeness, subject_words, telling_names
+from kapso.lessons.keywords import likeness, subject_words, telling_names
 
 MOST_GOAL_WORDS = 24
 _HALF, _NEARLY_ALL = 0.5, 0.75

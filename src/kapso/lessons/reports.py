@@ -7,12 +7,12 @@ from pathlib import Path
 from kapso.files import write_atomically
 from kapso.lessons.cards import Card, measured
 from kapso.lessons.layout import REPORTS
-from kapso.lessons.ledger import Entry
+from kapso.lessons.ledger import LedgerEntry
 from kapso.lessons.lesson import Lesson
 from kapso.lessons.trajectory import Trajectory
 from kapso.text import macros
 
-_Rows = list[tuple[Card, Entry]]
+_Rows = list[tuple[Card, LedgerEntry]]
 
 
 @dataclass(frozen=True)

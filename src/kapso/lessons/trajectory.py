@@ -13,7 +13,7 @@ from kapso.files import write_atomically
 from kapso.journal.objective import Objective
 from kapso.journal.records import ExperimentStatus, Operator
 from kapso.lessons.cards import FAMILY, Scope
-from kapso.lessons.changes import Change
+from kapso.lessons.code_change import CodeChange
 from kapso.lessons.layout import TRAJECTORIES
 from kapso.record import Record
 
@@ -45,8 +45,8 @@ class Step(Record):
     runs: Runs
     summary: str = ""
     error: str = ""
-    change: Change = Change()
-    repair: Change | None = None
+    change: CodeChange = CodeChange()
+    repair: CodeChange | None = None
     """From its parent, if that failed."""
     used: tuple[str, ...] = ()
     trials: dict[str, Runs] = {}

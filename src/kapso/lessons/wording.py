@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from kapso.errors import InputError
+from kapso.lessons.analysis import without_boasts
 from kapso.lessons.cards import Card
 from kapso.lessons.layout import LEARNERS
 from kapso.lessons.lesson import Lesson, Wording
-from kapso.lessons.mining import without_boasts
 from kapso.text import json_object, one_line
 from kapso.user_files import read_user_text
 

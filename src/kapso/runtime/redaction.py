@@ -50,6 +50,11 @@ def engine_secrets(config: Config) -> dict[str, str]:
     return {name: value for name, value in values.items() if value and not value.startswith("/")}
 
 
+def without_credentials(text: str) -> str:
+    """Remove the `user:password@` or `token@` from each web address in `text`."""
+    return re.sub(r"(https?://)[^/@\s]+@", r"\1", text)
+
+
 class Redactor:
     """Masks the secret values of an environment, and anything shaped like a well-known key."""
 

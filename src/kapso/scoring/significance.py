@@ -139,7 +139,7 @@ class SignificanceTest:
             deviation = evidence.deviation(challenger, incumbent)
             if not evidence.sound(challenger):
                 return False
-            if (won := stats.duel_outcome(gains, lead, deviation)) is not None:
+            if (won := stats.sequential_test(gains, lead, deviation)) is not None:
                 return won
             if made == pairs or not await self._run_pair(challenger, incumbent, "duel", len(gains)):
                 break
@@ -192,7 +192,7 @@ class SignificanceTest:
             # After three pairs, the last two runs are better spent on the final score.
             spent = made >= cap or (made >= 3 and self._scorer.affordable() < 4)
             if spent or not await self._run_pair(finalist, BASELINE, "confirm", made):
-                return stats.last_word(gains, deviation, _RISKS[place])
+                return stats.confirmation_so_far(gains, deviation, _RISKS[place])
 
     async def _estimate(self, experiment: int) -> None:
         evidence = self._evidence

@@ -47,7 +47,7 @@ def margin(values: Sequence[float], tail: float) -> float:
     return t_quantile(tail, len(values) - 1) * standard_error(values)
 
 
-def duel_outcome(gains: Sequence[float], lead: float, deviation: float) -> bool | None:
+def sequential_test(gains: Sequence[float], lead: float, deviation: float) -> bool | None:
     """Wald's sequential test; None while it is open.
 
     `lead` is the gain that the challenger's first run showed. It may be luck, so it can keep the
@@ -84,7 +84,7 @@ def confirmation(gains: Sequence[float], deviation: float, risk: float, cap: int
     return False if count >= 4 and mean(gains) <= 0.1 * (count - 4) * error else None
 
 
-def last_word(gains: Sequence[float], deviation: float, risk: float) -> bool | None:
+def confirmation_so_far(gains: Sequence[float], deviation: float, risk: float) -> bool | None:
     """For a test that the budget cut short. None: there seems to be a gain, but it is unproven."""
     if len(gains) < 2:
         return None

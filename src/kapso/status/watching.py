@@ -100,9 +100,9 @@ class StatusWatcher:
         if not (self.tree and view.campaign):
             return []
         from kapso.status.outline import lines
-        from kapso.workspace.stored import existing, reading
+        from kapso.workspace.stored import campaign_root, read_journal
 
-        with reading(existing(view.campaign)) as journal:
+        with read_journal(campaign_root(view.campaign)) as journal:
             return [("", "", ""), *(("", text, style) for text, style in lines(journal))]
 
 
@@ -121,11 +121,11 @@ def _coloured(lines: list[Line]) -> "Text":
 
 def _nodes(view: OperationStatusView) -> dict[str, Any]:
     from kapso.status.outline import node
-    from kapso.workspace.stored import existing, reading
+    from kapso.workspace.stored import campaign_root, read_journal
 
     if not view.campaign:
         return {"experiments": []}
-    with reading(existing(view.campaign)) as journal:
+    with read_journal(campaign_root(view.campaign)) as journal:
         return {"experiments": [node(journal.history, id_) for id_ in journal.history.experiments]}
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from kapso.errors import InputError
 from kapso.runtime.process import ProcessRunner
+from kapso.runtime.redaction import without_credentials
 from kapso.text import is_text
 from kapso.workspace.git import Git
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR, STATE_DIR
@@ -136,10 +137,6 @@ class RepositorySnapshot:
 
 def is_url(source: str) -> bool:
     return bool(_URL.match(source))
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(https?://)[^/@\s]+@", r"\1", text)
 
 
 async def clone(runner: ProcessRunner, url: str, into: Path, *, submodules: bool = True) -> None:

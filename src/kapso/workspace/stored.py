@@ -9,13 +9,13 @@ from kapso.journal.store import Journal
 from kapso.workspace.layout import JOURNAL_FILE, STATE_DIR
 
 
-def existing(campaign: str | os.PathLike[str]) -> Path:
+def campaign_root(campaign: str | os.PathLike[str]) -> Path:
     root = Path(os.path.expanduser(campaign)).resolve()
     if not (root / STATE_DIR / JOURNAL_FILE).exists():
         raise InputError(f"{root} holds no campaign. Name the folder that `kapso evolve` wrote.")
     return root
 
 
-def reading(root: Path) -> "closing[Journal]":
+def read_journal(root: Path) -> "closing[Journal]":
     """The journal as it is now, also while its campaign runs."""
     return closing(Journal(root.absolute() / STATE_DIR / JOURNAL_FILE, read_only=True))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from kapso.campaign.commands.changes import chosen, opened
+from kapso.campaign.commands.changes import choose_experiment, open_with_git
 from kapso.campaign.result import solution
 from kapso.campaign.setup.folder import slug
 from kapso.errors import InputError, KapsoError
@@ -59,7 +59,7 @@ async def apply(
     onto: str | None = None,
     all_uncommitted: bool = False,
 ) -> Applied:
-    async with opened(root) as (campaign, journal):
+    async with open_with_git(root) as (campaign, journal):
         id_, launch = _worth_applying(journal, experiment), journal.latest(Launch)
         git, prefix = await _destination(campaign, launch, repo)
         ends = (journal.latest(Origin).commit, journal.history.submissions[id_].commit)
@@ -94,7 +94,7 @@ async def apply(
 
 
 def _worth_applying(journal: Journal, wanted: int | None) -> int:
-    id_, outcome = chosen(journal, wanted), journal.find(Outcome)
+    id_, outcome = choose_experiment(journal, wanted), journal.find(Outcome)
     result = journal.history.results[id_]
     if id_ == BASELINE:
         raise KapsoError(

@@ -12,10 +12,10 @@ from kapso.journal.store import Journal
 from kapso.runtime.process import ProcessRunner
 from kapso.status.outline import leader
 from kapso.workspace.git import Git
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 
 
-def chosen(journal: Journal, experiment: int | None) -> int:
+def choose_experiment(journal: Journal, experiment: int | None) -> int:
     """`experiment`, checked; by default the winner, or the best so far."""
     history = journal.history
     if BASELINE not in history.results:
@@ -29,7 +29,7 @@ def chosen(journal: Journal, experiment: int | None) -> int:
     return experiment
 
 
-class Change:
+class ExperimentDiff:
     """From the baseline, or from the experiment's parent, to the experiment."""
 
     def __init__(self, git: Git, journal: Journal, experiment: int, *, from_parent: bool) -> None:
@@ -62,8 +62,8 @@ class Change:
 
 
 @asynccontextmanager
-async def opened(root: Path) -> AsyncIterator[tuple[Git, Journal]]:
+async def open_with_git(root: Path) -> AsyncIterator[tuple[Git, Journal]]:
     """The campaign's repository and journal, only to be read."""
-    with reading(root) as journal:
+    with read_journal(root) as journal:
         async with ProcessRunner(load_config().limits) as runner:
             yield Git(runner, root), journal

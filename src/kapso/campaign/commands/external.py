@@ -24,7 +24,7 @@ from kapso.journal.records import Experiment
 from kapso.journal.store import CampaignBusy, Journal
 from kapso.status.console import Console
 from kapso.workspace.session import ExperimentSession, remove_tree
-from kapso.workspace.stored import existing, reading
+from kapso.workspace.stored import campaign_root, read_journal
 
 StrPath = str | os.PathLike[str]
 
@@ -92,8 +92,8 @@ async def submit(folder: StrPath, id_: int, summary: str) -> dict[str, Any]:
 
 
 async def finish(folder: StrPath) -> SolutionResult:
-    root = existing(folder)
-    with reading(root) as journal:
+    root = campaign_root(folder)
+    with read_journal(root) as journal:
         outcome = journal.find(Outcome)
         if outcome and outcome.stopped_reason != "data_changed":
             return solution(journal, root)
@@ -110,8 +110,8 @@ async def finish(folder: StrPath) -> SolutionResult:
 async def _opened(
     folder: StrPath, open_sources: OpenSources | None = None, *, only_closes: bool = False
 ) -> AsyncIterator[Campaign]:
-    root = existing(folder)
-    with reading(root) as journal:
+    root = campaign_root(folder)
+    with read_journal(root) as journal:
         _check_external(journal)
     with readable_failures(), ExitStack() as held:
         journal = await _take_turn(root, held)

@@ -8,16 +8,16 @@ from kapso.errors import InputError
 from kapso.journal.launch import Launch
 from kapso.journal.records import Answered, Request
 from kapso.text import is_text
-from kapso.workspace.stored import existing, reading
+from kapso.workspace.stored import campaign_root, read_journal
 
 
 def open_requests(campaign: str | os.PathLike[str]) -> list[Request]:
-    with reading(existing(campaign)) as journal:
+    with read_journal(campaign_root(campaign)) as journal:
         return journal.open_requests
 
 
 def ideas(campaign: str | os.PathLike[str]) -> dict[int, str]:
-    with reading(existing(campaign)) as journal:
+    with read_journal(campaign_root(campaign)) as journal:
         paused = {id_: pause.idea for id_, pause in journal.inbox.pauses.items()}
         submitted = {id_: work.summary for id_, work in journal.history.submissions.items()}
         return {
@@ -27,7 +27,7 @@ def ideas(campaign: str | os.PathLike[str]) -> dict[int, str]:
 
 def record_reply(campaign: str | os.PathLike[str], request_id: int, note: str) -> bool:
     """True if the campaign can now go on without the script that started it."""
-    root = existing(campaign)
+    root = campaign_root(campaign)
     if not is_text(note):
         raise InputError("The note has bytes that are not UTF-8 text. Retype it.")
     with claim(root, resume=True) as journal:

@@ -15,10 +15,11 @@ from kapso.contract.flags import parse_constraint
 from kapso.contract.terms import Baseline
 from kapso.errors import InputError
 from kapso.journal.launch import AgentChosen, Launch
+from kapso.runtime.redaction import without_credentials
 from kapso.text import is_text
 from kapso.workspace.layout import EVALUATION_DIR
 from kapso.workspace.patterns import leads_to_data
-from kapso.workspace.snapshot import digest, is_url, without_credentials
+from kapso.workspace.snapshot import digest, is_url
 
 NO_CLUSTER = "off"
 

@@ -14,7 +14,7 @@ from kapso.journal.launch import Launch
 from kapso.journal.records import BASELINE
 from kapso.journal.store import Journal, lock_campaign
 from kapso.workspace.layout import JOURNAL_FILE, RUNS_FOLDER, STATE_DIR
-from kapso.workspace.stored import existing
+from kapso.workspace.stored import campaign_root
 
 
 def default_folder(goal: str) -> Path:
@@ -34,7 +34,7 @@ def slug(goal: str) -> str:
 def named_or_latest(campaign: str | None) -> Path:
     """Without a name: the current folder's campaign, or else the last one started from here."""
     if campaign is not None or Path(STATE_DIR, JOURNAL_FILE).exists():
-        return existing(campaign or ".")
+        return campaign_root(campaign or ".")
     found = [file.parents[1] for file in Path(RUNS_FOLDER).glob(f"*/{STATE_DIR}/{JOURNAL_FILE}")]
     if not found:
         raise InputError(f"There is no campaign in ./{RUNS_FOLDER}. Name the campaign's folder.")
@@ -42,7 +42,7 @@ def named_or_latest(campaign: str | None) -> Path:
         raise InputError(f"Several campaigns run. Name one: {', '.join(map(str, running))}.")
     # Each run writes its name into the lock, and no reader does.
     latest = max(found, key=lambda root: _changed(root / STATE_DIR / "lock"))
-    return existing(running[0] if running else latest)
+    return campaign_root(running[0] if running else latest)
 
 
 @contextmanager

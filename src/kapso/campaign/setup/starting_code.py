@@ -11,6 +11,7 @@ from kapso.errors import InputError
 from kapso.journal.launch import Launch, Origin
 from kapso.journal.store import Journal
 from kapso.runtime.process import ProcessRunner
+from kapso.runtime.redaction import without_credentials
 from kapso.text import one_line
 from kapso.workspace.artifacts import move
 from kapso.workspace.environment import local_repository
@@ -19,7 +20,7 @@ from kapso.workspace.python import Interpreter, active_python, install_library, 
 from kapso.workspace.repository import BASELINE_BRANCH, ExperimentWorkspace
 from kapso.workspace.requirements import PACKAGES
 from kapso.workspace.session import remove_tree
-from kapso.workspace.snapshot import RepositorySnapshot, clone, without_credentials
+from kapso.workspace.snapshot import RepositorySnapshot, clone
 
 
 async def open_workspace(

@@ -19,7 +19,7 @@ from kapso.knowledge.ingest.drafts import Drafts, PageBlock
 from kapso.knowledge.pages import Citation
 from kapso.text import one_line
 from kapso.workspace.layout import EVALUATION_DIR, JOURNAL_FILE, STATE_DIR
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 
 MOST_FILES = 12
 MOST_LISTED = 40
@@ -32,7 +32,7 @@ def is_campaign(folder: Path) -> bool:
 class CampaignPages:
     def __init__(self, root: Path) -> None:
         self._root, self._mask = root, masker()
-        with reading(root) as journal:
+        with read_journal(root) as journal:
             outcome, self._history = journal.find(Outcome), journal.history
             if outcome is None:
                 raise InputError("This campaign has not ended. Let it end, or resume it.")

@@ -15,11 +15,11 @@ from pygit2.enums import RepositoryOpenFlag
 from kapso.errors import InputError
 from kapso.knowledge.pages import Citation
 from kapso.runtime.process import ProcessRunner
-from kapso.runtime.redaction import MASK, Redactor
+from kapso.runtime.redaction import MASK, Redactor, without_credentials
 from kapso.text import printable
 from kapso.workspace.layout import EVALUATION_DIR
 from kapso.workspace.patterns import KEY_FILES
-from kapso.workspace.snapshot import RepositorySnapshot, clone, is_url, without_credentials
+from kapso.workspace.snapshot import RepositorySnapshot, clone, is_url
 
 MOST_FILE_BYTES = 2_000_000
 MOST_BYTES = 200_000_000

@@ -8,8 +8,8 @@ import pygit2
 from kapso.errors import InputError, KapsoError
 from kapso.lessons.bank import BRANCH, Bank
 from kapso.runtime.process import ProcessRunner
+from kapso.runtime.redaction import without_credentials
 from kapso.workspace.git import Git
-from kapso.workspace.snapshot import without_credentials
 
 REMOTE = "origin"
 _ATTEMPTS = 8
@@ -17,7 +17,7 @@ _SECONDS = 120
 _HEADS = "refs/heads/"
 
 
-class Unreachable(KapsoError):
+class RemoteError(KapsoError):
     """The remote did not do as it was asked. The local bank is as it was."""
 
 
@@ -25,7 +25,7 @@ def origin_of(bank: Bank) -> str | None:
     return bank.git.remotes[REMOTE].url if REMOTE in list(bank.git.remotes.names()) else None
 
 
-class Team:
+class BankSync:
     def __init__(self, bank: Bank, runner: ProcessRunner, remote: str = REMOTE) -> None:
         self._bank, self._runner, self._remote = bank, runner, remote
 
@@ -34,8 +34,8 @@ class Team:
         if not url or url.startswith("-"):
             raise InputError(f"{url!r} is no address of a git repository. Check it.")
         try:
-            await Team(self._bank, self._runner, url).pull()
-        except Unreachable as error:
+            await BankSync(self._bank, self._runner, url).pull()
+        except RemoteError as error:
             raise InputError(f"{error} Check the address and your access.") from None
         await self._git("remote", "set-url" if origin_of(self._bank) else "add", REMOTE, url)
 
@@ -53,7 +53,7 @@ class Team:
                 branch = branch or await self._first_branch()
                 await self._git("push", "--quiet", REMOTE, f"{head}:{branch}")
                 return
-            except Unreachable:
+            except RemoteError:
                 await asyncio.sleep(random.uniform(0.05, 0.2) * (attempt + 1))
                 before, (branch, theirs) = theirs, await self._remote_head()
                 if (theirs == before and attempt) or attempt == _ATTEMPTS - 1:
@@ -112,8 +112,8 @@ class Team:
             async with asyncio.timeout(_SECONDS):
                 done = await Git(self._runner, self._bank.home).attempt(*arguments)
         except TimeoutError:
-            raise Unreachable(f"git {arguments[0]} had no answer in {_SECONDS} s.") from None
+            raise RemoteError(f"git {arguments[0]} had no answer in {_SECONDS} s.") from None
         if done.status:
             said = " ".join(without_credentials(done.stderr).split())[:400].rstrip(".")
-            raise Unreachable(f"git {arguments[0]} failed: {said}.")
+            raise RemoteError(f"git {arguments[0]} failed: {said}.")
         return done.output.decode(errors="replace")

@@ -7,11 +7,11 @@ from functools import reduce
 from itertools import groupby
 
 from kapso.lessons.cards import Card, Expectation, Header, names_touched, spell_values
-from kapso.lessons.changes import Change
+from kapso.lessons.code_change import CodeChange
 from kapso.lessons.effects import Effect, Effects, level
-from kapso.lessons.ledger import Entry, Link, Verdict
+from kapso.lessons.keywords import goal_words, identifiers, slug
+from kapso.lessons.ledger import EntryVerdict, LedgerEntry, LinkKind
 from kapso.lessons.relevance import MOST_GOAL_WORDS
-from kapso.lessons.terms import goal_words, identifiers, slug
 from kapso.lessons.trajectory import Step, Trajectory, short_hash
 from kapso.text import fence, one_line
 
@@ -19,7 +19,7 @@ _SLIPS = ("SyntaxError", "IndentationError", "NameError", "TypeError", "Attribut
 """These say that an idea was badly written, not that it is bad."""
 _BOAST = re.compile(r"\d ?(?:%|×|x\b|times\b|percent)|\b(?:score|accuracy|loss)\W{1,4}\d", re.I)  # noqa: RUF001
 _CLAUSE = re.compile(r"[,;:.] | \(| (?=(?:for|to|by|which|giving|making) )")
-_VERDICTS: dict[Expectation, dict[str, Verdict]] = {
+_VERDICTS: dict[Expectation, dict[str, EntryVerdict]] = {
     "gain": {"gain": "for", "loss": "against", "flat": "against", "no gain": "against"},
     "dead end": {"gain": "against", "loss": "for", "flat": "for"},
     "fix": {"gain": "for", "loss": "against"},
@@ -30,13 +30,13 @@ _VERDICTS: dict[Expectation, dict[str, Verdict]] = {
 class Comparison:
     step: Step
     base: Step
-    change: Change
+    change: CodeChange
     effect: Effect
     is_repair: bool = False
 
-    def entry(self, trajectory: Trajectory, expects: Expectation, link: Link) -> Entry:
+    def entry(self, trajectory: Trajectory, expects: Expectation, link: LinkKind) -> LedgerEntry:
         verdict = _VERDICTS[expects].get(self.effect.outcome, "unclear")
-        return Entry(
+        return LedgerEntry(
             campaign=trajectory.campaign,
             trajectory=trajectory.id,
             experiment=self.step.id,
@@ -55,7 +55,7 @@ class Comparison:
         return 0.0 if before is None or after is None else abs(after - before)
 
 
-class Mine:
+class CampaignAnalysis:
     def __init__(self, trajectory: Trajectory) -> None:
         self.trajectory = trajectory
         self._effects = Effects(trajectory)
@@ -92,7 +92,7 @@ class Mine:
                 effect = self._effects.of(step, base, runs)
                 fair = self._effects.of(step, self._steps[0], runs).outcome == effect.outcome
                 if fair or effect.outcome == "gain":
-                    yield Comparison(step, base, Change(), effect)
+                    yield Comparison(step, base, CodeChange(), effect)
 
     def draft(self, expects: Expectation, found: Comparison) -> Card:
         trajectory, change = self.trajectory, found.change
@@ -123,7 +123,7 @@ class Mine:
             (found.entry(trajectory, expects, "matched"),),
         )
 
-    def _compare(self, step: Step, base: int, change: Change) -> Comparison:
+    def _compare(self, step: Step, base: int, change: CodeChange) -> Comparison:
         return Comparison(
             step, self._steps[base], change, self._effects.of(step, self._steps[base])
         )
@@ -132,7 +132,7 @@ class Mine:
         line = (self._steps[id_] for id_ in self.trajectory.lineage)
         for tuned, group in groupby(line, key=lambda step: bool(step.change.new)):
             series = list(group)
-            if tuned and (change := reduce(Change.then, (step.change for step in series))).new:
+            if tuned and (change := reduce(CodeChange.then, (step.change for step in series))).new:
                 yield self._compare(series[-1], series[0].base, change)
 
     def _repairs(self) -> Iterator[Comparison]:

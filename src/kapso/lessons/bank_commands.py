@@ -9,10 +9,10 @@ from kapso.lessons.card_file import MOST_BYTES, parse, render
 from kapso.lessons.cards import Card
 from kapso.lessons.catalog import prepare_serving
 from kapso.lessons.layout import CARDS, card_id, card_path
-from kapso.lessons.team import Team, origin_of
+from kapso.lessons.sync import BankSync, origin_of
 from kapso.operation import Operation
+from kapso.runtime.redaction import without_credentials
 from kapso.text import one_line
-from kapso.workspace.snapshot import without_credentials
 
 _ORDER = ("active", "candidate", "retired")
 
@@ -20,7 +20,7 @@ _ORDER = ("active", "candidate", "retired")
 def all_cards(home: Path) -> list[Card]:
     """As the files stand, a person's edits included. The most reliable come first."""
     cards = [_read(home, id_) for id_ in _ids(home)]
-    return sorted(cards, key=lambda c: (_ORDER.index(c.status), -c.standing.reliability, c.id))
+    return sorted(cards, key=lambda c: (_ORDER.index(c.status), -c.track_record.reliability, c.id))
 
 
 def find_card(home: Path, id_: str) -> Card:
@@ -45,7 +45,7 @@ async def connect(operation: Operation, home: Path, url: str | None) -> dict[str
     if url is None and origin_of(Bank(home)) is None:
         raise InputError("The bank has no origin yet. Give the address of a git repository.")
     bank = await asyncio.to_thread(Bank.create, home)
-    team = Team(bank, operation.runner)
+    team = BankSync(bank, operation.runner)
     if url is not None:
         await team.connect(str(Path(url).resolve()) if url and Path(url).is_dir() else url)
     await asyncio.to_thread(prepare_serving, bank)

@@ -9,9 +9,9 @@ from pathlib import Path
 from secrets import compare_digest, token_urlsafe
 
 from kapso.errors import InputError, KapsoError
+from kapso.report.data import experiment_details, report_data
 from kapso.report.page import page
-from kapso.report.story import details_of, story
-from kapso.workspace.stored import existing
+from kapso.workspace.stored import campaign_root
 
 # Any port, for `ssh -L`. Another name means that a web page has pointed its own name at us.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
@@ -27,7 +27,7 @@ class LiveServer(ThreadingHTTPServer):
     """Its address holds a token, since other users and the campaign's agents reach loopback too."""
 
     def __init__(self, root: Path, port: int) -> None:
-        story(root, details=False)  # refuse now what could never be shown
+        report_data(root, details=False)  # refuse now what could never be shown
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
@@ -47,7 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.FORBIDDEN, "Open the address that `kapso report` printed.")
             return
         try:
-            self._answer(existing(self.server.root), name)
+            self._answer(campaign_root(self.server.root), name)
         except (KapsoError, OSError) as error:
             self._send(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
 
@@ -56,12 +56,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, root: Path, name: str) -> None:
         if not name:
-            self._send(HTTPStatus.OK, page(story(root, details=False)), "text/html")
+            self._send(HTTPStatus.OK, page(report_data(root, details=False)), "text/html")
         elif name == "story.json":
-            self._send(HTTPStatus.OK, json.dumps(story(root, details=False)), "application/json")
+            self._send(
+                HTTPStatus.OK, json.dumps(report_data(root, details=False)), "application/json"
+            )
         elif asked := re.fullmatch(r"([0-9]{1,9})\.json", name):
             self._send(
-                HTTPStatus.OK, json.dumps(details_of(root, int(asked[1]))), "application/json"
+                HTTPStatus.OK,
+                json.dumps(experiment_details(root, int(asked[1]))),
+                "application/json",
             )
         else:
             self._send(HTTPStatus.NOT_FOUND, "There is no such page.")

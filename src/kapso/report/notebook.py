@@ -13,7 +13,7 @@ MAX_DOTS = 400
 MAX_LISTED = 30
 
 
-def card(result: Mapping[str, Any], rows: list[tuple[str, str]]) -> str:
+def notebook_html(result: Mapping[str, Any], rows: list[tuple[str, str]]) -> str:
     """From `SolutionResult.to_dict()` alone, so it also works when the folder is gone."""
     ended = result.get("stopped_reason")
     lineage = _lineage(result) if ended else []
@@ -24,7 +24,7 @@ def card(result: Mapping[str, Any], rows: list[tuple[str, str]]) -> str:
         undefined=StrictUndefined,
         finalize=lambda value: printable(value) if isinstance(value, str) else value,
     )
-    return environment.get_template("card.html.j2").render(
+    return environment.get_template("notebook.html.j2").render(
         title=title(result["metric"], *scores, result["improved"]) if ended else "Solution",
         goal=one_line(result["goal"], 300),
         improved=result["improved"],

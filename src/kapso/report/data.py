@@ -23,7 +23,7 @@ from kapso.status.outline import ancestry, leader, node, outline
 from kapso.status.view import OperationStatusView
 from kapso.text import clip, printable
 from kapso.workspace.layout import STATE_DIR
-from kapso.workspace.stored import reading
+from kapso.workspace.stored import read_journal
 
 VERSION = 1
 IN_FULL, IN_BRIEF = 60_000, 1_000
@@ -35,18 +35,18 @@ MAX_WORDS = 20_000
 _NO_OBJECTIVE = Objective(metric="score", direction="maximize")
 
 
-def story(root: Path, *, details: bool = True) -> dict[str, Any]:
-    with reading(root) as journal:
-        teller = _Teller(root, journal)
+def report_data(root: Path, *, details: bool = True) -> dict[str, Any]:
+    with read_journal(root) as journal:
+        teller = _ReportBuilder(root, journal)
         return teller.overview() | ({"details": teller.all_details()} if details else {})
 
 
-def details_of(root: Path, experiment: int) -> dict[str, Any]:
-    with reading(root) as journal:
-        return _Teller(root, journal).details(experiment, IN_FULL)
+def experiment_details(root: Path, experiment: int) -> dict[str, Any]:
+    with read_journal(root) as journal:
+        return _ReportBuilder(root, journal).details(experiment, IN_FULL)
 
 
-class _Teller:
+class _ReportBuilder:
     def __init__(self, root: Path, journal: Journal) -> None:
         if (launch := journal.find(Launch)) is None:
             raise InputError(f"The campaign in {root} has not started. Try again once it has.")

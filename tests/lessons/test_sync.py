@@ -71,7 +71,7 @@ def test_learners_that_push_at_once_lose_nothing(origin):
         for bank, campaign in jobs
     ]
     assert [json.loads(process.communicate()[0])["push_error"] for process in running] == [None] * 3
-    held = {card.title: card.standing.held for card in member(origin, "c").cards()}
+    held = {card.title: card.track_record.held for card in member(origin, "c").cards()}
     assert held == {"Cache the backend": 3, "Idea 0": 1, "Idea 1": 1, "Idea 2": 1}
     assert all(is_sound(each.bank) for each in members)
 
@@ -86,7 +86,7 @@ def test_edits_and_evidence_on_both_sides_merge_by_structure(origin):
     ada.learn(ada.gain())
     assert bob.learn(bob.gain(SORTED, summary="Sort")).pushed
     card = next(card for card in member(origin, "eve").cards() if card.id == id_)
-    assert (card.standing.held, card.standing.failed) == (2, 1)
+    assert (card.track_record.held, card.track_record.failed) == (2, 1)
     assert (card.body.count("reason."), card.body.count("```diff")) == (2, 1)
     assert is_sound(bob.bank)
 

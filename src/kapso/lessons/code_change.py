@@ -18,18 +18,18 @@ _SAME_VALUE, _SAME_REGION = 0.25, 0.67
 """How far apart two new values may be, as a share of the longer move from the old one."""
 
 
-class Change(Record):
+class CodeChange(Record):
     diff: str = ""
     """Its start. Each hunk follows a line `@@ path`."""
     old: Values = {}
     new: Values = {}
     """Empty unless nothing but constants changed."""
 
-    def then(self, later: Self) -> "Change":
+    def then(self, later: Self) -> "CodeChange":
         """Two changes of constants as one."""
         old, new = later.old | self.old, self.new | later.new
         moved = [name for name in new if new[name] != old[name]]
-        return Change(old={n: old[n] for n in moved}, new={n: new[n] for n in moved})
+        return CodeChange(old={n: old[n] for n in moved}, new={n: new[n] for n in moved})
 
     def signature(self) -> list[str]:
         """The same for two campaigns that make the same change."""
