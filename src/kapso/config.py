@@ -1,4 +1,9 @@
-"""Typed settings: the packaged `config.yaml`, with the user's file laid over it."""
+"""This module defines the settings, and loads them from `config.yaml` and the user's file.
+
+The packaged `config.yaml` holds every default. A user's file is laid over it key by key. In the
+sections for knowledge, research, learning and deployment, a `model` is `provider:name`, `none` to
+work without one, or None to let Kapso find one.
+"""
 
 import os
 import re
@@ -24,76 +29,111 @@ from kapso.record import Record
 from kapso.user_files import read_yaml
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
+"""Matches a reference to an environment variable in a setting, as in `${API_KEY}`."""
 _PROBLEMS_NAMED = 10
 
 
 class StrategyChoice(Record):
+    """A search strategy's registered name, and the parameters to make it with."""
+
     type: str
     params: dict[str, JsonValue] = {}
 
     @field_validator("params")
     @classmethod
     def _without_ellipsis(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        """People copy `params: { ... }` from the API's pages, and mean the defaults."""
+        """Drop the key `...`. People copy `params: { ... }` from docs, and mean the defaults."""
         return {name: value for name, value in params.items() if name != "..."}
 
 
 class AgentChoice(Record):
+    """A coding agent's registered name, or `auto`, and the model that it uses."""
+
     type: str
     model: str | None = None
     command: str | None = None
+    """The shell command that the `command` agent runs."""
 
 
 class ContextChoice(Record):
+    """What goes into the briefs that agents get."""
+
     type: Literal["kg_enriched", "plain"]
     """`plain` keeps wiki pages out of the briefs."""
 
 
 class KnowledgeChoice(Record):
+    """Whether and how a campaign searches its knowledge index."""
+
     type: str | None = None
-    """None: the one that the index was made for."""
+    """The kind of search. With None, it is the one that the index was made for."""
     enabled: bool = True
 
 
 class Mode(Record):
+    """A named preset for a campaign: how it searches, who writes code, and what models check."""
+
     search_strategy: StrategyChoice
     coding_agent: AgentChoice
     other_agents: tuple[AgentChoice, ...] = ()
+    """More agents or models, which share the budget with `coding_agent`."""
     context_manager: ContextChoice = ContextChoice(type="kg_enriched")
     knowledge_search: KnowledgeChoice = KnowledgeChoice()
     workers: PositiveInt
+    """How many experiments run at once."""
     audit: bool
+    """Whether a model reads the winner's diff for gaming of the evaluator."""
     judge: bool
+    """Whether a model may score a goal that has no number."""
 
 
 class BudgetSettings(Record):
+    """The limits of a campaign that is given none of its own. None means no limit."""
+
     max_iterations: PositiveInt
+    """How many experiments a campaign may make."""
     time_budget_minutes: PositiveFloat | None
     cost_budget: PositiveFloat | None
+    """In dollars."""
     max_evaluations: PositiveInt | None
     finalization_reserve_minutes: NonNegativeFloat | None
+    """The time kept back for confirming the winner. With None, Kapso estimates it."""
 
 
 class BuiltinSettings(Record):
+    """How Kapso's own coding agent works."""
+
     style: Literal["auto", "one_reply", "tools"]
+    """Whether the model gives all its edits in one reply, or makes them by calling tools."""
     max_turns: PositiveInt
+    """The most model calls in one experiment, when it calls tools."""
 
 
 class TunerSettings(Record):
+    """How the tuner works, which is the agent that searches the numbers in the code."""
+
     evaluations: PositiveInt
+    """How many it makes in one experiment, when `max_evaluations` is not set."""
 
 
 class ProgramSettings(Record):
+    """How to start an agent's own program, such as Claude Code."""
+
     path: str | None = None
-    """Of the program, if it is not on PATH. For OpenHands, of the Python that has its SDK."""
+    """The program, if it is not on PATH. For OpenHands, the Python that has its SDK."""
     arguments: tuple[str, ...] = ()
+    """Added to its command line."""
 
 
 class AgentSettings(Record):
+    """The settings of the coding agents."""
+
     deadline_minutes: PositiveFloat
+    """How long an agent may work on one experiment."""
     builtin: BuiltinSettings
     tuner: TunerSettings
     programs: dict[str, ProgramSettings]
+    """By the agent's name."""
 
 
 class ModelOverride(Record):
@@ -106,12 +146,19 @@ class ModelOverride(Record):
 
 
 class ModelSettings(Record):
+    """Which models are used by default, and what is known about particular ones."""
+
     defaults: dict[str, str]
+    """The model that `auto` asks for, by provider."""
     overrides: dict[str, ModelOverride]
+    """By the model's name, as in `openai:my-model`."""
 
 
 class ToolServer(Record):
-    """An outside MCP server: a `command` to start, or a `url`. Values may name `${VARIABLES}`."""
+    """A third-party MCP server: a `command` to start, or a `url` to connect to.
+
+    `args` and `env` go with a command, and `headers` with a URL. Values may name `${VARIABLES}`.
+    """
 
     command: str | None = None
     args: tuple[str, ...] = ()
@@ -121,50 +168,82 @@ class ToolServer(Record):
 
 
 class ToolSettings(Record):
+    """Which tools agents get."""
+
     gates: tuple[str, ...]
+    """The groups of Kapso's own tools that are offered."""
     servers: dict[str, ToolServer]
+    """Third-party servers whose tools are offered too, by a name that prefixes those tools."""
 
 
 class EvaluationSettings(Record):
+    """How long an evaluation may take, and how often a noisy one is repeated."""
+
     timeout_seconds: PositiveFloat | None
+    """With None, it is a generous multiple of the baseline's duration."""
     slow_seconds: PositiveFloat
+    """An evaluation that takes longer is slow, and only the finalists are run again."""
     max_repeats: PositiveInt
+    """The most runs of each side in one comparison."""
     max_slow_repeats: PositiveInt
+    """The same, for a slow evaluation."""
     screen_margin: NonNegativeFloat
+    """How far behind the best, as a share, a candidate may be and pass `--screen-command`."""
 
 
 class WorkspaceSettings(Record):
+    """What is kept of the files that agents write."""
+
     max_file_mb: PositiveFloat
+    """A larger file is not committed."""
 
 
 class SandboxSettings(Record):
+    """What agents and evaluations can reach."""
+
     enabled: bool
     network: bool
     allow_read: tuple[str, ...]
+    """More paths that they may read."""
     allow_write: tuple[str, ...]
+    """More paths that they may write to."""
     pass_env: tuple[str, ...]
+    """The names of secret environment variables that evaluations may see."""
 
 
 class LimitSettings(Record):
+    """The limits for each command that Kapso runs, together with the processes that it starts."""
+
     memory_mb: PositiveInt | None
+    """Resident memory. With None, it is most of the machine's."""
     processes: PositiveInt
     output_mb: PositiveFloat
 
 
 class RaySettings(Record):
+    """What one evaluation reserves on a Ray cluster."""
+
     cpus: PositiveFloat
     gpus: NonNegativeFloat
     resources: dict[str, PositiveFloat]
+    """Custom resources of the cluster, by name."""
 
 
 class KnowledgeSettings(Record):
+    """How wiki pages are written, stored and searched."""
+
     search_type: str
     embedding_model: str | None
+    """A Hugging Face name or a folder. With None, only full-text search is used."""
     rerank: bool
+    """Whether the best hits are compared with the query word by word, which is slower."""
     pages_in_brief: NonNegativeInt
     model: str | None
+    """Writes and merges pages, and walks the graph."""
     is_private: bool
+    """Whether a staging repository made under `github_org` is private."""
     store: str
+    """`embedded`, `postgres` or `neo4j_weaviate`. The settings below may name `${VARIABLES}`."""
     postgres_url: str
     neo4j_url: str
     neo4j_user: str
@@ -175,59 +254,89 @@ class KnowledgeSettings(Record):
 
 
 class ResearchSettings(Record):
+    """How research searches the web and fetches pages."""
+
     model: str | None
     search: Literal["auto", "searxng", "provider", "agent", "keyless"]
     searxng_url: str | None
+    """With None, the variable SEARXNG_URL is used if it is set."""
     allow_hosts: tuple[str, ...]
+    """Hosts whose pages may be read although their addresses are private."""
     max_page_mb: PositiveFloat
     fetch_seconds: PositiveFloat
 
 
 class BankSettings(Record):
+    """Where the lesson bank is kept."""
+
     local_path: str
 
     def folder(self, given: str | os.PathLike[str] | None = None) -> Path:
+        """Return the bank's absolute folder: `given`, or else `local_path`."""
         return Path(os.path.expanduser(given or self.local_path)).resolve()
 
 
 class ServingSettings(Record):
+    """Whether agents get lessons from the bank, and how many in each brief."""
+
     enabled: bool
     cards_in_brief: NonNegativeInt
 
 
-class UpdateCrewSettings(Record):
+class CardWritingSettings(Record):
+    """How lesson cards are worded and merged."""
+
     default_version: str
+    """Selects the prompts."""
     model: str | None
+    """Words and merges cards. It never decides what a card is worth."""
 
 
 class LearningSettings(Record):
+    """How lessons from past campaigns are kept, served and written."""
+
     bank: BankSettings
     serving: ServingSettings
-    update_crew: UpdateCrewSettings
+    update_crew: CardWritingSettings
 
 
 class DockerSettings(Record):
+    """How the image of a Docker deployment is built."""
+
     base_image: str | None
+    """With None, it is `python:X.Y-slim` for the solution's version of Python."""
 
 
 class ModalSettings(Record):
+    """What a deployment uses in the user's Modal account."""
+
     gpu: str | None
     secrets: tuple[str, ...]
+    """The names of secrets in that account."""
     environment: str | None
 
 
 class DeploymentSettings(Record):
+    """How a solution is served."""
+
     coding_agent: str
+    """Writes the adapter, if the solution has no entry point."""
     model: str | None
     host: str
+    """Any address but loopback needs a token."""
     port: NonNegativeInt
+    """With 0, a free port is chosen."""
     timeout_seconds: PositiveFloat
+    """How long one call may take."""
     start_seconds: PositiveFloat
+    """How long the solution may take to load."""
     docker: DockerSettings
     modal: ModalSettings
 
 
 class Config(Record):
+    """All the settings, checked and complete."""
+
     default_mode: str
     modes: dict[str, Mode]
     budget: BudgetSettings
@@ -244,9 +353,10 @@ class Config(Record):
     learning: LearningSettings
     deployment: DeploymentSettings
     status_dir: str
+    """Where operations other than campaigns keep their status files."""
 
     def mode(self, name: str | None) -> Mode:
-        """The mode called `name`, in any case, or the default one."""
+        """Return the mode called `name`, in upper or lower case. None gives the default mode."""
         name = name or self.default_mode
         if mode := self.modes.get(name) or self.modes.get(name.upper()):
             return mode
@@ -254,29 +364,39 @@ class Config(Record):
 
 
 def load_config(*layers: Mapping[str, Any], source: str = "The config") -> Config:
-    """The packaged settings with each of `layers` laid over them."""
+    """Return the packaged settings with each of `layers` laid over them in turn.
+
+    Raises an `InputError` whose message starts with `source`.
+    """
     settings = yaml.safe_load(Path(__file__).with_name("config.yaml").read_bytes())
     template = settings["modes"][settings["default_mode"]]
     for layer in layers:
-        settings = _overlay(settings, _with_whole_modes(layer, settings["modes"], template))
+        settings = _overlay(settings, _with_complete_modes(layer, settings["modes"], template))
     try:
         config = Config.model_validate(settings)
     except ValidationError as error:
-        problems = "; ".join(_problem(details) for details in error.errors()[:_PROBLEMS_NAMED])
+        problems = "; ".join(
+            _describe_problem(details) for details in error.errors()[:_PROBLEMS_NAMED]
+        )
         raise InputError(f"{source}: {problems}.") from None
-    config.mode(None)
+    config.mode(None)  # raises if the default mode does not exist
     return config
 
 
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A user's config file, checked."""
+    """Return what a user's config file holds, as a layer that has been checked."""
     layer = read_yaml(path, "config file", "default_mode: MINIMAL")
     load_config(layer, source=str(path))
     return layer
 
 
+def load_config_file(path: str | os.PathLike[str] | None) -> Config:
+    """Return the packaged settings with the user's file, if one is named, laid over them."""
+    return load_config(read_config(path)) if path else load_config()
+
+
 def with_variables(text: str, setting: str) -> str:
-    """`text` with the value of each `${VARIABLE}`, so that no secret has to lie in the config."""
+    """Return `text` with each `${VARIABLE}` filled in, so that a config need hold no secret."""
 
     def value(variable: re.Match[str]) -> str:
         if not os.environ.get(variable[1]):
@@ -286,10 +406,13 @@ def with_variables(text: str, setting: str) -> str:
     return VARIABLE.sub(value, text)
 
 
-def _with_whole_modes(
+def _with_complete_modes(
     layer: Mapping[str, Any], known: Mapping[str, Any], template: Mapping[str, Any]
 ) -> Mapping[str, Any]:
-    """A known mode may be named in any case. A new one starts as a copy of `template`."""
+    """Fill in what the layer's modes leave out.
+
+    A known mode may be named in upper or lower case. A new one starts as a copy of `template`.
+    """
     if not isinstance(written := layer.get("modes"), Mapping):
         return layer
     modes: dict[str, Any] = {}
@@ -300,6 +423,7 @@ def _with_whole_modes(
 
 
 def _overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge `top` into a copy of `base`, section by section."""
     merged = dict(base)
     for key, value in top.items():
         if not isinstance(base.get(key), Mapping):
@@ -309,7 +433,8 @@ def _overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _problem(details: ErrorDetails) -> str:
+def _describe_problem(details: ErrorDetails) -> str:
+    """Describe one validation error. For an unknown key, list the keys that are valid there."""
     *parents, key = map(str, details["loc"])
     name = ".".join([*parents, key])
     if details["type"] != "extra_forbidden":

@@ -1,4 +1,4 @@
-"""Failures that users are meant to read. Each message names the cause and the remedy."""
+"""These errors are meant for users to read. Each message names the cause and the remedy."""
 
 
 class KapsoError(Exception):

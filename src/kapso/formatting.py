@@ -1,4 +1,4 @@
-"""Numbers, verdicts and tables, in the same words wherever they are shown."""
+"""These functions word numbers, verdicts and tables the same way wherever they are shown."""
 
 import re
 
@@ -7,18 +7,22 @@ from kapso.text import printable
 
 
 def number(value: float | None) -> str:
+    """Format a number with six significant digits, or ten if it is large. None is "unknown"."""
     return "unknown" if value is None else f"{value:.6g}" if abs(value) < 1e5 else f"{value:.10g}"
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, as in "1 file" and "2 files"."""
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def table(rows: list[tuple[str, str]]) -> str:
+    """Return a line for each label and value, with the values aligned."""
     return printable("\n".join(f"{label:<12}{value}" for label, value in rows))
 
 
 def duration(seconds: float) -> str:
+    """Format a time in the unit that suits it, as in "90 s" and "2.5 h"."""
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.{0 if unit == 'min' else 1}f} {unit}"
@@ -26,7 +30,7 @@ def duration(seconds: float) -> str:
 
 
 def change(before: float | None, after: float | None) -> str | None:
-    """As in "7.1% lower". None when there is no change, or none that is known."""
+    """Describe how a score moved, as in "7.1% lower". None if it did not, or is not known."""
     if before is None or after is None or before == after:
         return None
     way = "higher" if after > before else "lower"
@@ -38,6 +42,7 @@ def change(before: float | None, after: float | None) -> str | None:
 
 
 def headline(improved: bool | None, succeeded: bool, target: float | None) -> str:
+    """Say whether a campaign improved the score and met its target."""
     gain = {True: "improved", False: "not improved", None: "improvement not confirmed"}[improved]
     if target is None:
         return f"{gain} ({'succeeded' if succeeded else 'not succeeded'})"
@@ -45,7 +50,7 @@ def headline(improved: bool | None, succeeded: bool, target: float | None) -> st
 
 
 def title(metric: str, before: float | None, after: float | None, improved: bool | None) -> str:
-    """A campaign's finding in a few words. Only a confirmed gain is stated as a fact."""
+    """Sum up a campaign's result in a few words. Only a confirmed gain is stated as a fact."""
     if improved is False:
         return "No improvement"
     if after is None:
@@ -62,9 +67,9 @@ def title(metric: str, before: float | None, after: float | None, improved: bool
 
 
 def why(result: Result) -> str:
-    """Its reason. A failure's last line of output usually names the real cause."""
-    last_words = result.diagnostics.strip().rpartition("\n")[2] if result.status == "failed" else ""
-    return ": ".join(filter(None, [result.reason, last_words]))
+    """Return a result's reason. A failure's last line is added, as it often names the cause."""
+    last_line = result.diagnostics.strip().rpartition("\n")[2] if result.status == "failed" else ""
+    return ": ".join(filter(None, [result.reason, last_line]))
 
 
 def _rounded(value: float) -> str:

@@ -1,4 +1,4 @@
-"""A problem as an object, for `OrchestratorAgent` to solve."""
+"""A problem handler describes a problem as an object, for `OrchestratorAgent` to solve."""
 
 from __future__ import annotations
 
@@ -12,24 +12,25 @@ if TYPE_CHECKING:
 
 
 class ProblemHandler(ABC):
-    """Only `get_problem_context` is required."""
+    """The base class of a problem. A subclass needs only `get_problem_context`."""
 
     direction: Literal["maximize", "minimize"] | None = None
-    """None leaves it to the goal's words."""
+    """Which way the score should go. With None, that is read from the goal."""
 
     @abstractmethod
     def get_problem_context(self) -> str:
-        """What an agent has to know about the problem."""
+        """Return what an agent has to know about the problem."""
 
     def get_goal(self) -> str:
-        """The words that the metric, the target and the constraints are read from.
+        """Return the words that the metric, the target and the constraints are read from.
 
-        Give a short one, such as "Minimize the distance". Reading a long one takes a model.
+        Give a short goal, such as "Minimize the distance", since it takes a model to read a long
+        one. By default this is the whole problem context.
         """
         return self.get_problem_context()
 
     def get_options(self) -> Mapping[str, Any]:
-        """Keywords of `Kapso.evolve`, such as `initial_repo`, `eval_command` and `data_dir`."""
+        """Return keywords of `Kapso.evolve`, such as `initial_repo` and `eval_command`."""
         return {}
 
     def evaluate(self, context: IterationEvaluationContext) -> CallbackResult:
@@ -37,7 +38,7 @@ class ProblemHandler(ABC):
         raise NotImplementedError
 
     def stop_condition(self) -> bool:
-        """Asked between experiments. True ends the campaign with the best so far."""
+        """Return True to end the campaign with the best so far. Called between experiments."""
         return False
 
     def final_evaluate(self, solution: SolutionResult) -> Mapping[str, Any] | None:
@@ -46,7 +47,7 @@ class ProblemHandler(ABC):
 
 
 class GenericProblemHandler(ProblemHandler):
-    """A problem in words. `options` are keywords of `Kapso.evolve`."""
+    """A problem that is described in words. `options` are keywords of `Kapso.evolve`."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A long operation other than a campaign: its progress, its processes and its model."""
+"""An operation is any long piece of work other than a campaign, such as research or a deploy."""
 
 import os
 import time
@@ -27,7 +27,11 @@ T = TypeVar("T")
 
 
 class Operation(StatusReporter):
-    """It is also the `Meter` of its model calls. Long computations go to a thread, so it beats."""
+    """What such work needs: a status reporter, a process runner and a way to open a model.
+
+    It is also the `Meter` of its model calls. Run long computations in a thread, or else its status
+    is not refreshed and it looks stalled.
+    """
 
     def __init__(
         self,
@@ -47,20 +51,20 @@ class Operation(StatusReporter):
         self._gauges: dict[str, Gauge] = {}
 
     def count(self, what: str, done: float, total: float | None = None) -> None:
-        """Show progress, such as pages embedded. Any thread may call it."""
+        """Show a count of progress, such as pages embedded. Any thread may call this."""
         self._gauges = self._gauges | {what: Gauge(used=done, limit=total)}
 
     async def open_model(self, model: str | None, agent: str = "auto") -> "ModelSession | None":
-        """The model that is named, or else one at hand, if any. It says which."""
+        """Open `model`, or else one that is available, and report which. None if there is none."""
         from kapso.agents.model_session import open_model_session
 
-        engaging = open_model_session(agent, model, self.config, self.runner, self)
-        if session := await self.resources.enter_async_context(engaging):
+        opening = open_model_session(agent, model, self.config, self.runner, self)
+        if session := await self.resources.enter_async_context(opening):
             self.event(f"Model: {session.name}")
         return session
 
     def approve(self) -> None:
-        """Each operation bounds its own number of calls."""
+        """Allow every model call, since each operation bounds its own number of calls."""
 
     def record(self, usage: Usage) -> None:
         self.usage += usage
@@ -88,7 +92,7 @@ def operate(
     on_status: StatusCallback | None = None,
     quiet: bool = False,
 ) -> T:
-    """Run `work` to its end, for a caller that is not asynchronous."""
+    """Run `work` as the operation `name`, and return its result. The caller need not be async."""
 
     async def run() -> T:
         console = Console(quiet=quiet)
@@ -104,6 +108,7 @@ def operate(
 
 
 def _new_status_file(name: str, config: Config) -> Path:
+    """Return a new path in `status_dir`, and delete the oldest status files there."""
     folder = Path(os.path.expanduser(config.status_dir))
     with suppress(OSError):  # the work does not depend on being watched
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Runs a campaign on the problem that a `ProblemHandler` describes."""
+"""The orchestrator runs a campaign on the problem that a `ProblemHandler` describes."""
 
 from __future__ import annotations
 
@@ -17,11 +17,14 @@ if TYPE_CHECKING:
     from kapso.campaign.result import SolutionResult
 
 # After any other stop the search is only paused, and a grade could steer what is left of it.
-_ENDINGS = ("goal_achieved", "max_iterations", "budget_exhausted", "finished")
+_FINAL_STOPS = ("goal_achieved", "max_iterations", "budget_exhausted", "finished")
 
 
 class OrchestratorAgent:
-    """`options` are keywords of `Kapso.evolve`, and win over the handler's own."""
+    """Solves a handler's problem by calling `Kapso.evolve`.
+
+    `options` are keywords of `Kapso.evolve`, and take precedence over the handler's own.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,7 @@ class OrchestratorAgent:
             )
         self.problem_handler = problem_handler
         self._kapso = Kapso(config_path, kg_index, bank)
-        self._options = _checked(options)
+        self._options = _checked_options(options)
         self._cost = 0.0
         self._graded: SolutionResult | None = None
         self._grade: Mapping[str, Any] | None = None
@@ -60,42 +63,44 @@ class OrchestratorAgent:
             time_budget_minutes=time_budget_minutes,
             cost_budget=cost_budget,
         )
-        solution = self._evolve(_arguments_of(self.problem_handler, self._options | budgets))
+        solution = self._evolve(_evolve_arguments(self.problem_handler, self._options | budgets))
         if solution != self._graded:  # a benchmark may allow just one final evaluation
-            ended = solution.metadata["stopped_reason"] in _ENDINGS
+            ended = solution.metadata["stopped_reason"] in _FINAL_STOPS
             self._grade = self.problem_handler.final_evaluate(solution) if ended else None
             self._graded = solution
         return replace(solution, metadata=solution.metadata | {"final_grade": self._grade})
 
     def get_cumulative_cost(self) -> float:
-        """The dollars known to be spent so far, on models and on evaluations.
+        """Return the dollars known to be spent so far, on models and on evaluations.
 
         A model with no price adds nothing here; the result's `cost_usd` is then None.
         """
         return self._cost
 
     def _evolve(self, arguments: Mapping[str, Any]) -> SolutionResult:
-        def watch(status: dict[str, Any]) -> None:
+        """Run the campaign, keep its cost up to date, and make the next call resume it."""
+
+        def track_cost(status: dict[str, Any]) -> None:
             self._cost = status["budgets"]["dollars"]["used"] or self._cost
             if on_status := arguments.get("on_status"):
                 on_status(status)
 
-        solution = self._kapso.evolve(**{**arguments, "on_status": watch})
+        solution = self._kapso.evolve(**{**arguments, "on_status": track_cost})
         self._options |= {"output_path": solution.code_path, "resume": True}
         with read_journal(Path(solution.code_path)) as journal:
             self._cost = journal.known_cost
         return solution
 
 
-def _arguments_of(handler: ProblemHandler, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def _evolve_arguments(handler: ProblemHandler, overrides: Mapping[str, Any]) -> dict[str, Any]:
     goal, context = handler.get_goal(), handler.get_problem_context()
-    scores = getattr(handler.evaluate, "__func__", None) is not ProblemHandler.evaluate
+    has_evaluator = getattr(handler.evaluate, "__func__", None) is not ProblemHandler.evaluate
     arguments = {
         "goal": goal,
         "direction": handler.direction,
-        "iteration_evaluator": handler.evaluate if scores else None,
+        "iteration_evaluator": handler.evaluate if has_evaluator else None,
         "stop_condition": handler.stop_condition,
-        **_checked(handler.get_options()),
+        **_checked_options(handler.get_options()),
         **overrides,
     }
     if context != arguments["goal"]:
@@ -105,7 +110,8 @@ def _arguments_of(handler: ProblemHandler, overrides: Mapping[str, Any]) -> dict
     return arguments
 
 
-def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
+def _checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that are not None. Raises `InputError` for an unknown one."""
     known = inspect.signature(Kapso.evolve).parameters.keys() - {"self"}
     if "stop_condition" in options:
         raise InputError("stop_condition is not an option here. Give it to the handler.")

@@ -1,4 +1,4 @@
-"""Reading the text and the YAML that users write, within stated limits."""
+"""This module reads the text and YAML files that users write, within limits on their size."""
 
 import os
 from typing import Any
@@ -12,9 +12,13 @@ MAX_YAML_VALUES, MAX_YAML_DEPTH, MAX_YAML_DIGITS = 20_000, 50, 100
 
 
 def read_yaml(path: str | os.PathLike[str], what: str, example: str) -> dict[Any, Any]:
+    """Return the mapping in a YAML file, or raise `InputError`.
+
+    For the error messages, `what` says what kind of file it is, and `example` is a valid line.
+    """
     text = read_user_text(path, what)
     try:
-        written = yaml.load(text, _PlainLoader) or {}
+        written = yaml.load(text, _StrictLoader) or {}
     # PyYAML lets Python's own errors through for values such as 2027-13-45 and `!!bool x`.
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
@@ -24,6 +28,7 @@ def read_yaml(path: str | os.PathLike[str], what: str, example: str) -> dict[Any
 
 
 def read_user_text(path: str | os.PathLike[str], what: str) -> str:
+    """Return a UTF-8 file's text, or raise an `InputError` that calls the file `what`."""
     try:
         with open(os.path.expanduser(path), encoding="utf-8-sig") as file:
             text = file.read(MAX_TEXT_CHARACTERS + 1)
@@ -40,8 +45,11 @@ def read_user_text(path: str | os.PathLike[str], what: str) -> str:
     return text
 
 
-class _PlainLoader(yaml.SafeLoader):
-    """YAML lets a repeated key silently replace the first, and with it perhaps a budget."""
+class _StrictLoader(yaml.SafeLoader):
+    """A safe loader that also refuses huge documents and repeated keys.
+
+    YAML lets a repeated key silently replace the first, and with it perhaps a budget.
+    """
 
     _depth = _values = 0
 
@@ -53,7 +61,7 @@ class _PlainLoader(yaml.SafeLoader):
         return node
 
     def construct_document(self, node: yaml.Node) -> Any:
-        """A few aliases can stand for billions of values, or for themselves."""
+        """Check the size with aliases expanded: a few can stand for billions of values."""
         waiting, seen, characters = [(node, 1)], 0, 0
         while waiting:
             inner, depth = waiting.pop()

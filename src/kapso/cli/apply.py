@@ -1,4 +1,4 @@
-"""`kapso apply`."""
+"""This module defines the command `kapso apply`."""
 
 import shlex
 from dataclasses import asdict
@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kapso.cli.output import AsJson, show
-from kapso.cli.stop import Campaign
+from kapso.cli.options import AsJson, Campaign
+from kapso.cli.output import show
 
 if TYPE_CHECKING:
     from kapso.campaign.commands.applying import Applied
@@ -19,7 +19,8 @@ FILES_NAMED = 8
 def apply(
     campaign: Campaign = None,
     repo: Annotated[
-        str | None, typer.Option(metavar="DIR", help="By default the campaign's --initial-repo.")
+        str | None,
+        typer.Option(metavar="DIR", help="Your repository; by default the --initial-repo."),
     ] = None,
     branch: Annotated[
         str | None, typer.Option("-b", "--branch", metavar="NAME", help="The new branch.")
@@ -28,7 +29,7 @@ def apply(
         int | None, typer.Option(metavar="ID", help="By default the winner.")
     ] = None,
     onto: Annotated[
-        str | None, typer.Option(metavar="COMMIT", help="Where it starts; by default at HEAD.")
+        str | None, typer.Option(metavar="COMMIT", help="The branch's base; by default HEAD.")
     ] = None,
     all_uncommitted: Annotated[
         bool,
@@ -58,10 +59,10 @@ def apply(
         if as_json:
             show({"branch": None, "conflicts": conflict.files}, "", as_json=True)
         raise
-    show(asdict(applied) | {"conflicts": []}, _described(applied), as_json=as_json)
+    show(asdict(applied) | {"conflicts": []}, _describe(applied), as_json=as_json)
 
 
-def _described(applied: "Applied") -> str:
+def _describe(applied: "Applied") -> str:
     from kapso.formatting import table
 
     what = f"Experiment {applied.experiment}"
@@ -77,7 +78,7 @@ def _described(applied: "Applied") -> str:
         ("Newer", applied.changed_since, ": changed since the campaign began"),
         ("Artifacts", applied.artifacts, ": written by the evaluation, and not committed"),
     ]
-    rows = [(label, _some(paths) + note) for label, paths, note in lists if paths]
+    rows = [(label, _first_few(paths) + note) for label, paths, note in lists if paths]
     first = "commit or stash the carried files, then " if applied.carried else ""
     rows += [("Review", f"{git} show {branch}"), ("Take it", f"{first}{git} merge {branch}")]
     state = "is now on" if applied.created else "was already on"
@@ -85,6 +86,6 @@ def _described(applied: "Applied") -> str:
     return "\n\n".join([headline, "\n".join(applied.evidence), table(rows)])
 
 
-def _some(paths: list[str]) -> str:
+def _first_few(paths: list[str]) -> str:
     more = len(paths) - FILES_NAMED
     return ", ".join(paths[:FILES_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -1,4 +1,4 @@
-"""`kapso bank`."""
+"""This module defines the command `kapso bank`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kapso.cli.output import AsJson, ConfigFile, Quiet, show
+from kapso.cli.options import AsJson, BankFolder, ConfigFile, Quiet
+from kapso.cli.output import show
 from kapso.errors import KapsoError
 
 if TYPE_CHECKING:
@@ -16,9 +17,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="Read, prune and share the lesson bank.")
 
-BankFolder = Annotated[
-    str | None, typer.Option("--bank", metavar="DIR", help="The lesson bank's folder.")
-]
 CardId = Annotated[str, typer.Argument(metavar="CARD", help="As `kapso bank list` names it.")]
 
 
@@ -28,7 +26,7 @@ def list_cards(bank: BankFolder = None, config: ConfigFile = None, as_json: AsJs
     from kapso.lessons.bank_commands import all_cards
     from kapso.text import one_line
 
-    with _opened(bank, config) as (home, _):
+    with _bank_and_config(bank, config) as (home, _):
         cards = all_cards(home)
     width = max((len(card.id) for card in cards), default=0)
     lines = (
@@ -48,7 +46,7 @@ def show_card(
     from kapso.lessons.bank_commands import find_card
     from kapso.lessons.card_file import render
 
-    with _opened(bank, config) as (home, _):
+    with _bank_and_config(bank, config) as (home, _):
         found = find_card(home, card)
     show(found.to_dict(), render(found).rstrip(), as_json=as_json)
 
@@ -64,7 +62,7 @@ def retire(
     """Stop serving a card. It stays in the bank."""
     from kapso.lessons import bank_commands
 
-    with _opened(bank, config) as (home, _):
+    with _bank_and_config(bank, config) as (home, _):
         retired = bank_commands.retire(home, card, reason)
     show(retired.to_dict(), f"{card} is retired.", as_json=as_json)
 
@@ -83,17 +81,18 @@ def connect(
     from kapso.lessons import bank_commands
     from kapso.operation import operate
 
-    with _opened(bank, config) as (home, settings):
+    with _bank_and_config(bank, config) as (home, settings):
         work = partial(bank_commands.connect, home=home, url=url)
         facts = operate("connect", str(home), settings, work, quiet=quiet)
     show(facts, f"The bank is in step with {facts['origin']}.", as_json=as_json)
 
 
 @contextmanager
-def _opened(bank: str | None, file: str | None) -> Iterator[tuple[Path, "Config"]]:
-    from kapso.config import load_config, read_config
+def _bank_and_config(bank: str | None, file: str | None) -> Iterator[tuple[Path, "Config"]]:
+    """Yield the bank's folder and the config, and turn a file error into a message."""
+    from kapso.config import load_config_file
 
-    config = load_config(read_config(file) if file else {})
+    config = load_config_file(file)
     try:
         yield config.learning.bank.folder(bank), config
     except OSError as error:

@@ -1,4 +1,4 @@
-"""`kapso deploy`."""
+"""This module defines the command `kapso deploy`."""
 
 import json
 import os
@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kapso.cli.output import AsJson, ConfigFile, Model, Quiet, show
+from kapso.cli.options import AsJson, ConfigFile, Model, Quiet
+from kapso.cli.output import show
 from kapso.errors import InputError, KapsoError
 
 if TYPE_CHECKING:
     from kapso.deployment.software import Software
 
-_LOOK_SECONDS = 0.5
+_HEALTH_CHECK_SECONDS = 0.5
 
 
 def deploy(
@@ -43,7 +44,7 @@ def deploy(
         str | None, typer.Option(metavar="ADDRESS", help="Beyond loopback, set KAPSO_DEPLOY_TOKEN.")
     ] = None,
     port: Annotated[int | None, typer.Option(metavar="N", help="By default a free one.")] = None,
-    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Of one call.")] = None,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="For each call.")] = None,
     base_image: Annotated[str | None, typer.Option(metavar="IMAGE", help="For docker.")] = None,
     coding_agent: Annotated[
         str | None,
@@ -70,14 +71,14 @@ def deploy(
     layers += [{"sandbox": {"enabled": False}}] if no_sandbox else []
     settings = load_config(*layers, source="An option")
     options: dict[str, Any] = {"strategy": strategy, "coding_agent": coding_agent, "model": model}
-    options |= {"env_vars": _variables(env or [], needs_values=not export), "quiet": quiet}
+    options |= {"env_vars": _env_vars(env or [], needs_values=not export), "quiet": quiet}
     if export:
         folder = Path(os.path.expanduser(export)).absolute()
         target = deploying.export(solution_path, settings, folder, **options)
         text = f"Wrote {folder}. Its README.md says how to run it."
         show({"strategy": target, "path": str(folder)}, text, as_json=as_json)
         return
-    value = None if inputs is None else _parsed(inputs)
+    value = None if inputs is None else _parse_input(inputs)
     with deploying.deploy(solution_path, settings, **options) as software:
         if not quiet:
             software.follow_logs(Console(quiet=False).say)
@@ -93,18 +94,20 @@ def deploy(
 
 
 def _serve(software: "Software", *, as_json: bool) -> None:
+    """Say where the software is served, and keep it running until Ctrl-C."""
     info = software.get_deployment_info()
     where = info["endpoint"] or f"as {info['name']}"
     with suppress(KeyboardInterrupt):
         # One line, which a script can read while the server runs.
         print(json.dumps(info) if as_json else f"Serving {where} until Ctrl-C.", flush=True)
         while True:
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_HEALTH_CHECK_SECONDS)
             if info["endpoint"]:
                 software.is_healthy()  # which starts the server again, if it has ended
 
 
-def _variables(given: list[str], *, needs_values: bool) -> dict[str, str]:
+def _env_vars(given: list[str], *, needs_values: bool) -> dict[str, str]:
+    """Read each `--env`. A name without a value takes the value from the environment."""
     variables = {}
     for name, equals, value in (each.partition("=") for each in given):
         if needs_values and not equals and name not in os.environ:
@@ -113,7 +116,7 @@ def _variables(given: list[str], *, needs_values: bool) -> dict[str, str]:
     return variables
 
 
-def _parsed(text: str) -> Any:
+def _parse_input(text: str) -> Any:
     from kapso.user_files import read_user_text
 
     try:

@@ -1,4 +1,4 @@
-"""`kapso diff`."""
+"""This module defines the command `kapso diff`."""
 
 import json
 import os
@@ -8,8 +8,7 @@ from typing import Annotated
 
 import typer
 
-from kapso.cli.output import AsJson
-from kapso.cli.stop import Campaign
+from kapso.cli.options import AsJson, Campaign
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan", "d": "yellow"}
 
@@ -38,26 +37,27 @@ def diff(
         return
     for line in text.decode(errors="backslashreplace").replace("\r\n", "\n").split("\n")[:-1]:
         colour = None if os.getenv("NO_COLOR") else _COLOURS.get(line[:1])
-        typer.echo(typer.style(_visible(line), fg=colour, reset=bool(colour)))
+        typer.echo(typer.style(_escape_controls(line), fg=colour, reset=bool(colour)))
 
 
 async def _render(root: Path, id_: int | None, stat: bool, parent: bool, as_json: bool) -> bytes:
+    """Return the patch, the list of files, or the JSON that the flags ask for."""
     from kapso.campaign.commands.changes import ExperimentDiff, choose_experiment, open_with_git
 
     async with open_with_git(root) as (git, journal):
         change = ExperimentDiff(git, journal, choose_experiment(journal, id_), from_parent=parent)
         if id_ is None and not change.experiment:
             typer.echo("No experiment has beaten the baseline. Name one to see it.", err=True)
-        whole = as_json or not sys.stdout.isatty()
-        text = await (change.stat() if stat else change.patch(binary=whole))
+        with_binary = as_json or not sys.stdout.isatty()
+        text = await (change.stat() if stat else change.patch(binary=with_binary))
         if not as_json:
             return text
         facts = await change.facts() | {"patch": None if stat else os.fsdecode(text)}
         return f"{json.dumps(facts, indent=2)}\n".encode()
 
 
-def _visible(line: str) -> str:
-    """A reviewer must see what is in the code, so a control character is spelled out."""
+def _escape_controls(line: str) -> str:
+    """Spell out control characters, since a reviewer must see all that is in the code."""
     return "".join(
         char if char.isprintable() or char == "\t" else ascii(char)[1:-1] for char in line
     )

@@ -1,34 +1,27 @@
-"""`kapso doctor`."""
-
-import json
-from typing import Annotated
+"""This module defines the command `kapso doctor`."""
 
 import typer
+
+from kapso.cli.options import AsJson, ConfigFile
+from kapso.cli.output import show
 
 _MARKS = {"ok": "ok", "gap": "--", "problem": "!!"}
 
 
-def doctor(
-    config: Annotated[
-        str | None, typer.Option(metavar="FILE", help="YAML laid over the packaged config.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
-) -> None:
+def doctor(config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show what is installed, signed in and confined, and the fix for each gap."""
     import asyncio
 
     from kapso.campaign.commands.doctor import run_checks
-    from kapso.config import load_config, read_config
-    from kapso.text import printable
+    from kapso.config import load_config_file
 
-    findings = asyncio.run(run_checks(load_config(read_config(config) if config else {})))
-    ready = all(each.state != "problem" for each in findings)
-    if as_json:
-        print(
-            json.dumps({"ready": ready, "findings": [f.model_dump() for f in findings]}, indent=2)
-        )
-    else:
-        for each in findings:
-            fix = f"\n{'':17}Fix: {each.fix}" if each.fix else ""
-            print(printable(f"{_MARKS[each.state]} {each.subject:<13} {each.detail}{fix}"))
+    checks = asyncio.run(run_checks(load_config_file(config)))
+    ready = all(check.state != "problem" for check in checks)
+    lines = []
+    for check in checks:
+        lines.append(f"{_MARKS[check.state]} {check.subject:<13} {check.detail}")
+        if check.fix:
+            lines.append(f"{'':17}Fix: {check.fix}")
+    findings = [check.model_dump() for check in checks]
+    show({"ready": ready, "findings": findings}, "\n".join(lines), as_json=as_json)
     raise typer.Exit(0 if ready else 1)

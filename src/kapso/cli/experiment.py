@@ -1,40 +1,41 @@
-"""`kapso experiment`."""
+"""This module defines the command `kapso experiment`."""
 
 from typing import Annotated, Any
 
 import typer
 
-from kapso.cli.output import AsJson, conclude, show
+from kapso.cli.options import AsJson
+from kapso.cli.output import conclude, show
 
 app = typer.Typer(
-    no_args_is_help=True, help="Make the changes yourself, with Kapso as the referee."
+    no_args_is_help=True, help="Make the changes yourself, and let Kapso measure them."
 )
 
-Campaign = Annotated[str, typer.Argument(help="The folder of `kapso evolve -a external`.")]
+ExternalCampaign = Annotated[str, typer.Argument(help="The folder of `kapso evolve -a external`.")]
 Id = Annotated[int, typer.Argument(metavar="ID")]
 
 
 @app.command()
-def start(campaign: Campaign, as_json: AsJson = False) -> None:
+def start(campaign: ExternalCampaign, as_json: AsJson = False) -> None:
     """Open an experiment: its id, the worktree to edit, and its brief."""
     from kapso.tools.context_sources import open_sources
 
-    opened = _call("start", campaign, open_sources)
+    opened = _run_step("start", campaign, open_sources)
     text = f"{opened['brief']}\n\nid: {opened['id']}\nworktree: {opened['worktree']}"
     show(opened, text, as_json=as_json)
 
 
 @app.command()
-def evaluate(campaign: Campaign, id_: Id, as_json: AsJson = False) -> None:
+def evaluate(campaign: ExternalCampaign, id_: Id, as_json: AsJson = False) -> None:
     """Score the worktree as it stands, and leave the experiment open."""
-    run = _call("evaluate", campaign, id_)
+    run = _run_step("evaluate", campaign, id_)
     outcome = f"failed: {run['failure']}" if run["failure"] else f"score: {run['score']:g}"
     show(run, f"{run['diagnostics']}\n\n{outcome}".strip(), as_json=as_json)
 
 
 @app.command()
 def submit(
-    campaign: Campaign,
+    campaign: ExternalCampaign,
     id_: Id,
     summary: Annotated[
         str, typer.Option(help="The idea, in one line, then any FACT or NOTE lines.")
@@ -43,20 +44,21 @@ def submit(
 ) -> None:
     """Commit, measure and record an experiment. Its worktree is then removed."""
     typer.echo("Measuring. With a noisy evaluator, a gain is checked by repeats.", err=True)
-    result = _call("submit", campaign, id_, summary)
+    result = _run_step("submit", campaign, id_, summary)
     lines = [result["diagnostics"] if result["score"] is None else "", result["outcome"]]
     lines += [f"Now finish the campaign: {result['stop']}."] if result["stop"] else []
     show(result, "\n".join(filter(None, lines)), as_json=as_json)
 
 
 @app.command()
-def finish(campaign: Campaign, as_json: AsJson = False) -> None:
+def finish(campaign: ExternalCampaign, as_json: AsJson = False) -> None:
     """Confirm the winner and deliver it."""
     typer.echo("Confirming the winner on fresh runs.", err=True)
-    conclude(_call("finish", campaign), as_json=as_json)
+    conclude(_run_step("finish", campaign), as_json=as_json)
 
 
-def _call(step: str, *arguments: object) -> Any:
+def _run_step(step: str, *arguments: object) -> Any:
+    """Call the function `step` of `campaign/commands/external.py`, and wait for its result."""
     from kapso.campaign.commands import external
     from kapso.runtime.blocking import run_blocking
 

@@ -1,4 +1,4 @@
-"""`kapso inbox`."""
+"""This module defines the command `kapso inbox`."""
 
 import shlex
 import sys
@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from kapso.cli.output import AsJson, conclude, show
+from kapso.cli.options import AsJson
+from kapso.cli.output import conclude, show
 from kapso.errors import InputError
 
 USAGE = "[CAMPAIGN] | reply CAMPAIGN ID [NOTE]"
@@ -23,18 +24,18 @@ def inbox(
             text = sys.stdin.read().strip() if note == ["-"] else " ".join(note)
             _reply(campaign, int(id_), text, as_json=as_json)
         case [campaign] if campaign != "reply":
-            _list([Path(campaign)], as_json=as_json)
+            _list_requests([Path(campaign)], as_json=as_json)
         case []:
             places = ("", "*/", "kapso-runs/*/")
             journals = (
                 file for place in places for file in Path().glob(f"{place}.kapso/journal.sqlite")
             )
-            _list(sorted(file.parent.parent for file in journals), as_json=as_json)
+            _list_requests(sorted(file.parent.parent for file in journals), as_json=as_json)
         case _:
             raise InputError(f"Use it as: kapso inbox {USAGE}")
 
 
-def _list(campaigns: list[Path], *, as_json: bool) -> None:
+def _list_requests(campaigns: list[Path], *, as_json: bool) -> None:
     from kapso.kapso import Kapso
 
     found = [
@@ -43,10 +44,10 @@ def _list(campaigns: list[Path], *, as_json: bool) -> None:
         for folder in campaigns
         for request in Kapso.inbox(folder)
     ]
-    show(found, "\n\n".join(map(_described, found)) or "No request is open.", as_json=as_json)
+    show(found, "\n\n".join(map(_describe, found)) or "No request is open.", as_json=as_json)
 
 
-def _described(request: dict[str, Any]) -> str:
+def _describe(request: dict[str, Any]) -> str:
     from kapso.formatting import table
 
     rows = [(f"Request {request['id']}", request["key"])]

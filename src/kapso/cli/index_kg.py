@@ -1,4 +1,4 @@
-"""`kapso index_kg`."""
+"""This module defines the command `kapso index_kg`."""
 
 import os
 from functools import partial
@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from kapso.cli.output import AsJson, ConfigFile, Quiet, show
+from kapso.cli.options import AsJson, ConfigFile, Quiet
+from kapso.cli.output import show
 
 
 def index_kg(
@@ -27,7 +28,7 @@ def index_kg(
     as_json: AsJson = False,
 ) -> None:
     """Index a folder of pages or a JSON graph, and print the index's path."""
-    from kapso.config import load_config, read_config
+    from kapso.config import load_config_file
     from kapso.knowledge import indexing
     from kapso.operation import operate
 
@@ -42,6 +43,7 @@ def index_kg(
         search_type=search_type,
         force=force,
     )
-    settings = load_config(read_config(config) if config else {})
-    report = operate("index_kg", str(wiki_dir or data_path), settings, work, quiet=quiet)
+    report = operate(
+        "index_kg", str(wiki_dir or data_path), load_config_file(config), work, quiet=quiet
+    )
     show(report.to_dict(), report.path, as_json=as_json)

@@ -1,4 +1,4 @@
-"""`kapso init`."""
+"""This module defines the command `kapso init`."""
 
 import shlex
 from dataclasses import asdict
@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kapso.cli.evolve import Text, direction_of
-from kapso.cli.output import AsJson, show
+from kapso.cli.evolve import direction_of
+from kapso.cli.options import AsJson
+from kapso.cli.output import show
 
 if TYPE_CHECKING:
     from kapso.init.scaffold import Scaffold
@@ -17,17 +18,18 @@ if TYPE_CHECKING:
 def init(
     folder: Annotated[str, typer.Argument(help="The repository.")] = ".",
     goal: Annotated[
-        Text, typer.Option("-g", "--goal", metavar="TEXT", help="What to achieve.")
+        str | None, typer.Option("-g", "--goal", metavar="TEXT", help="What to achieve.")
     ] = None,
     command: Annotated[
-        Text,
+        str | None,
         typer.Option(metavar="CMD", help="What to time. By default a benchmark, or the tests."),
     ] = None,
     test_command: Annotated[
-        Text, typer.Option(metavar="CMD", help='What must pass. By default found; "" for nothing.')
+        str | None,
+        typer.Option(metavar="CMD", help='What must pass. By default found; "" for nothing.'),
     ] = None,
     metric: Annotated[
-        Text, typer.Option(metavar="NAME", help="Score by this metric that --command prints.")
+        str | None, typer.Option(metavar="NAME", help="Score by this metric that --command prints.")
     ] = None,
     maximize: Annotated[bool, typer.Option("--maximize", help="Higher is better.")] = False,
     minimize: Annotated[bool, typer.Option("--minimize", help="Lower is better.")] = False,
@@ -38,16 +40,16 @@ def init(
     from kapso.runtime.blocking import run_blocking
 
     command, test_command = (text and text.strip() for text in (command, test_command))
-    wishes = InitOptions(goal, command, test_command, metric, direction_of(maximize, minimize))
-    made = run_blocking(scaffold(folder, wishes))
-    show(asdict(made), _described(made), as_json=as_json)
+    options = InitOptions(goal, command, test_command, metric, direction_of(maximize, minimize))
+    made = run_blocking(scaffold(folder, options))
+    show(asdict(made), _describe(made), as_json=as_json)
 
 
-def _described(made: "Scaffold") -> str:
+def _describe(made: "Scaffold") -> str:
     from kapso.formatting import table
 
     task, scored = made.task, made.command or made.test_command
-    there = "" if Path.cwd() == Path(made.folder) else f"cd {shlex.quote(made.folder)} && "
+    change_folder = "" if Path.cwd() == Path(made.folder) else f"cd {shlex.quote(made.folder)} && "
     rows = [
         ("Wrote", ", ".join(made.written)),
         ("Goal", task["goal"]),
@@ -56,7 +58,7 @@ def _described(made: "Scaffold") -> str:
         *(("Also found", command) for command in made.other_commands[:5]),
         ("Protected", ", ".join(["the evaluator", "existing tests", *task.get("protect", ())])),
         *(("Note", caution) for caution in made.cautions),
-        ("Try it", there + made.evaluator),
-        ("Then", there + "kapso evolve"),
+        ("Try it", change_folder + made.evaluator),
+        ("Then", change_folder + "kapso evolve"),
     ]
     return table([(label, text) for label, text in rows if text])

@@ -1,4 +1,4 @@
-"""`kapso knowledge`."""
+"""This module defines the command `kapso knowledge`."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kapso.cli.output import AsJson, ConfigFile, Quiet, show
+from kapso.cli.options import AsJson, ConfigFile, Quiet
+from kapso.cli.output import show
 from kapso.errors import InputError
 
 if TYPE_CHECKING:
@@ -43,11 +44,11 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """List the pages that best answer QUERY."""
-    with _opened(kg_index, config, quiet, search_type) as knowledge:
+    with _open_index(kg_index, config, quiet, search_type) as knowledge:
         hits = knowledge.search(
             " ".join(query), top_k, page_types=page_types, domains=domains, rerank=rerank
         )
-    text = "\n".join(map(_described, hits)) or "No page matches."
+    text = "\n".join(map(_describe, hits)) or "No page matches."
     show([hit.to_dict() for hit in hits], text, as_json=as_json)
 
 
@@ -60,27 +61,27 @@ def show_page(
     as_json: AsJson = False,
 ) -> None:
     """Print one page."""
-    with _opened(kg_index, config, quiet) as knowledge:
+    with _open_index(kg_index, config, quiet) as knowledge:
         page = knowledge.page(page_id)
     if page is None:
         raise InputError(f"{kg_index} has no page {page_id}. `kapso knowledge search` lists ids.")
     show(page.to_dict(), page.render().rstrip(), as_json=as_json)
 
 
-def _opened(
+def _open_index(
     index: Path, config: str | None, quiet: bool, search_type: str | None = None
 ) -> "KnowledgeBase":
-    from kapso.config import load_config, read_config
+    from kapso.config import load_config_file
     from kapso.knowledge.knowledge_base import KnowledgeBase, to_stderr
 
-    settings = load_config(read_config(config) if config else {})
+    settings = load_config_file(config)
     say = (lambda line: None) if quiet else to_stderr
     return KnowledgeBase(
         Path(os.path.expanduser(index)), settings, search_type=search_type, say=say
     )
 
 
-def _described(hit: "KnowledgeHit") -> str:
+def _describe(hit: "KnowledgeHit") -> str:
     from kapso.text import one_line
 
     name = hit.id if hit.id.endswith(hit.title) else f"{hit.id} ({hit.title})"

@@ -1,11 +1,11 @@
-"""`kapso learn`."""
+"""This module defines the command `kapso learn`."""
 
 from typing import Annotated
 
 import typer
 
-from kapso.cli.bank import BankFolder
-from kapso.cli.output import AsJson, ConfigFile, Model, Quiet, show
+from kapso.cli.options import AsJson, BankFolder, ConfigFile, Model, Quiet
+from kapso.cli.output import show
 from kapso.errors import KapsoError
 
 
@@ -15,11 +15,12 @@ def learn(
         str | None, typer.Option(metavar="ID", help="Store it under this id.")
     ] = None,
     learner_version: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which prompt words the cards.")
+        str | None, typer.Option(metavar="NAME", help="The version of the card-writing prompts.")
     ] = None,
     exam: Annotated[bool, typer.Option(help="Grade the bank against the campaign first.")] = True,
     push: Annotated[
-        bool | None, typer.Option(help="By default, if the bank has an origin.", show_default=False)
+        bool | None,
+        typer.Option(help="Push the bank. By default, if it has an origin.", show_default=False),
     ] = None,
     model: Model = None,
     bank: BankFolder = None,

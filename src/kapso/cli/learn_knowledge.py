@@ -1,4 +1,4 @@
-"""`kapso learn_knowledge`."""
+"""This module defines the command `kapso learn_knowledge`."""
 
 import json
 import os
@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from kapso.cli.output import AsJson, ConfigFile, Model, Quiet, show
+from kapso.cli.options import AsJson, ConfigFile, Model, Quiet
+from kapso.cli.output import show
 from kapso.errors import InputError
 
 
@@ -38,7 +39,9 @@ def learn_knowledge(
     is_private: Annotated[
         bool | None,
         typer.Option(
-            "--private/--public", help="Of that repository. Private by default.", show_default=False
+            "--private/--public",
+            help="Who can see that repository. Private by default.",
+            show_default=False,
         ),
     ] = None,
     model: Model = None,
@@ -65,6 +68,7 @@ def learn_knowledge(
 
 
 def _source(given: str) -> object:
+    """Return the source that a command-line argument names: a repository, campaign or findings."""
     from kapso.campaign.result import SolutionResult
     from kapso.knowledge.ingest.campaigns import is_campaign
     from kapso.research.findings import ResearchFindings, Source

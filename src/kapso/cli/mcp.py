@@ -1,4 +1,4 @@
-"""`kapso mcp`."""
+"""This module defines the command `kapso mcp`."""
 
 from typing import Annotated
 

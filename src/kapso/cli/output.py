@@ -1,7 +1,7 @@
-"""What commands print, and the status that they exit with."""
+"""This module prints a command's result, and chooses the status that it exits with."""
 
 import json
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -13,29 +13,21 @@ if TYPE_CHECKING:
 TARGET_MISSED = 3
 WAITING_FOR_USER = 4
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Quiet = Annotated[bool, typer.Option("-q", "--quiet", help="Print no progress.")]
-ConfigFile = Annotated[
-    str | None, typer.Option("--config", metavar="FILE", help="YAML laid over the packaged config.")
-]
-Model = Annotated[
-    str | None,
-    typer.Option(metavar="PROVIDER:NAME", help="By default one at hand; `none` for no model."),
-]
-
 
 def show(value: object, text: str, *, as_json: bool) -> None:
+    """Print `value` as JSON if that was asked for, and otherwise print `text`."""
     from kapso.text import printable
 
     print(json.dumps(value, indent=2) if as_json else printable(text))
 
 
 def conclude(result: "SolutionResult", *, as_json: bool) -> None:
+    """Print a campaign's result. Then raise, if the exit status should not be 0."""
     show(result.to_dict(), f"\n{result.summary()}", as_json=as_json)
-    facts = result.metadata
-    if facts["stopped_reason"] in ("agent_unavailable", "data_changed"):
-        raise KapsoError(facts["stop_detail"])
-    if facts["stopped_reason"] == "waiting_for_user":
+    metadata = result.metadata
+    if metadata["stopped_reason"] in ("agent_unavailable", "data_changed"):
+        raise KapsoError(metadata["stop_detail"])
+    if metadata["stopped_reason"] == "waiting_for_user":
         raise typer.Exit(WAITING_FOR_USER)
-    if facts["stopped_reason"] and facts["target"] is not None and not result.succeeded:
+    if metadata["stopped_reason"] and metadata["target"] is not None and not result.succeeded:
         raise typer.Exit(TARGET_MISSED)

@@ -1,4 +1,4 @@
-"""`kapso report`."""
+"""This module defines the command `kapso report`."""
 
 import json
 import os
@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from kapso.cli.output import AsJson, show
-from kapso.cli.stop import Campaign
+from kapso.cli.options import AsJson, Campaign
+from kapso.cli.output import show
 from kapso.errors import InputError
 
 

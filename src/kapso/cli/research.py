@@ -1,4 +1,4 @@
-"""`kapso research`."""
+"""This module defines the command `kapso research`."""
 
 import json
 import os
@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from kapso.cli.output import AsJson, ConfigFile, Model, Quiet, show
+from kapso.cli.options import AsJson, ConfigFile, Model, Quiet
+from kapso.cli.output import show
 from kapso.errors import InputError
 
 
@@ -55,7 +56,7 @@ def research(
 
 
 def _check_writable(path: Path) -> None:
-    """Before anything is spent."""
+    """Refuse an output path that cannot be written, before anything is spent on research."""
     nearest = next(each for each in (path, *path.absolute().parents) if os.path.exists(each))
     if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
         raise InputError(f"Cannot write {path}. Name a file in a folder that you may write to.")

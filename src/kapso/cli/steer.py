@@ -1,4 +1,4 @@
-"""`kapso steer`."""
+"""This module defines the command `kapso steer`."""
 
 import os
 import sys
@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from kapso.cli.output import AsJson, show
+from kapso.cli.options import AsJson
+from kapso.cli.output import show
 from kapso.errors import InputError
 
 USAGE = '[CAMPAIGN] "HINT"'

@@ -1,19 +1,15 @@
-"""`kapso stop`."""
+"""This module defines the command `kapso stop`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kapso.cli.output import AsJson, Quiet, show
+from kapso.cli.options import AsJson, Campaign, Quiet
+from kapso.cli.output import show
 
 if TYPE_CHECKING:
     from kapso.campaign.result import SolutionResult
-
-Campaign = Annotated[
-    str | None,
-    typer.Argument(help="Its folder; by default the latest in ./kapso-runs.", show_default=False),
-]
 
 
 def stop(
@@ -30,23 +26,18 @@ def stop(
     from kapso.status.console import Console
 
     root = named_or_latest(campaign)
-    running = is_running(root)
+    running, result = is_running(root), None
+    was_running = running or _waits_for_external_agent(root)
     if running and no_wait:
         ask_to_stop(root, wait=False)
-        _tell(root, f"The campaign in {root} is asked to stop.", None, True, as_json)
-    elif running or _waits_for_an_outside_agent(root):
+        text = f"The campaign in {root} is asked to stop."
+    elif was_running:
         Console(quiet=quiet).say(f"Stopping {root}, and confirming the best so far.")
-        ask_to_stop(root, wait=True) if running else _finish(root)
+        ask_to_stop(root, wait=True) if running else _finish_external(root)
         result = _result(root)
         text = "The campaign has stopped" + ("." if result else ", before it had a result.")
-        _tell(root, text, result, True, as_json)
     else:
-        _tell(root, f"The campaign in {root} is not running.", _result(root), False, as_json)
-
-
-def _tell(
-    root: Path, text: str, result: "SolutionResult | None", was_running: bool, as_json: bool
-) -> None:
+        result, text = _result(root), f"The campaign in {root} is not running."
     facts = {
         "campaign": str(root),
         "was_running": was_running,
@@ -55,7 +46,8 @@ def _tell(
     show(facts, f"{text}\n\n{result.summary()}" if result else text, as_json=as_json)
 
 
-def _waits_for_an_outside_agent(root: Path) -> bool:
+def _waits_for_external_agent(root: Path) -> bool:
+    """Tell whether the campaign is open for `kapso experiment`, with no process running it."""
     from kapso.journal.launch import AgentChosen, Outcome
     from kapso.workspace.stored import read_journal
 
@@ -65,7 +57,7 @@ def _waits_for_an_outside_agent(root: Path) -> bool:
         return is_set_up and not journal.find(Outcome)
 
 
-def _finish(root: Path) -> None:
+def _finish_external(root: Path) -> None:
     from kapso.campaign.commands.external import finish
     from kapso.runtime.blocking import run_blocking
 
@@ -73,6 +65,7 @@ def _finish(root: Path) -> None:
 
 
 def _result(root: Path) -> "SolutionResult | None":
+    """Return the campaign's result, or None if it has delivered none."""
     from kapso.campaign.result import solution
     from kapso.journal.launch import Outcome
     from kapso.workspace.stored import read_journal

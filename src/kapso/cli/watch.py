@@ -1,4 +1,4 @@
-"""`kapso watch`."""
+"""This module defines the command `kapso watch`."""
 
 import io
 import os
@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from kapso.cli.output import AsJson, ConfigFile
+from kapso.cli.options import AsJson, ConfigFile
+from kapso.errors import InputError
 
 
 def watch(
@@ -29,12 +30,25 @@ def watch(
     config: ConfigFile = None,
 ) -> None:
     """Show how a campaign, or any other long operation, is going."""
-    from kapso.status.watching import StatusWatcher, newest
+    from kapso.status.watching import StatusWatcher
 
-    watching = StatusWatcher(
-        Path(os.path.expanduser(path)) if path else newest(config), tree, as_json
-    )
+    place = Path(os.path.expanduser(path)) if path else _newest(config)
+    watcher = StatusWatcher(place, tree, as_json)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has the block characters
     with suppress(KeyboardInterrupt):  # the usual way to stop looking
-        watching.follow() if follow else watching.once()
+        watcher.follow() if follow else watcher.once()
+
+
+def _newest(config_file: str | None) -> Path:
+    """Return the status file of the latest operation here, in ./kapso-runs or in `status_dir`."""
+    from kapso.config import load_config_file
+    from kapso.status.view import OperationStatusView
+    from kapso.workspace.layout import RUNS_FOLDER
+
+    status_dir = load_config_file(config_file).status_dir
+    if views := OperationStatusView.find([Path(), Path(RUNS_FOLDER), Path(status_dir)]):
+        return views[0].path
+    raise InputError(
+        f"Nothing to watch here, in ./{RUNS_FOLDER} or in {status_dir}. Name a campaign's folder."
+    )

@@ -1,4 +1,4 @@
-"""Progress on stderr: a line for each event and, in a terminal, a live footer."""
+"""The console prints progress on stderr: a line for each event, and a footer in a terminal."""
 
 import sys
 from collections.abc import Iterator
@@ -14,12 +14,15 @@ if TYPE_CHECKING:
 
 
 class Console:
+    """Where an operation's progress is printed. A `quiet` one prints nothing."""
+
     def __init__(self, *, quiet: bool) -> None:
         self._quiet = quiet
         self._footer: Footer | None = None
 
     @contextmanager
     def live(self) -> Iterator[None]:
+        """Show a footer below the events while the block runs, if stderr is a terminal."""
         if self._quiet or not sys.stderr.isatty():
             yield
             return
@@ -30,6 +33,7 @@ class Console:
         self._footer = None
 
     def say(self, text: str) -> None:
+        """Print a line, without any terminal codes that it holds."""
         with suppress(OSError):  # a closed terminal must not end a campaign
             if self._footer:
                 self._footer.console.out(printable(text), highlight=False)
@@ -37,6 +41,7 @@ class Console:
                 print(printable(text), file=sys.stderr, flush=True)
 
     def show(self, status: Status) -> None:
+        """Redraw the footer, if there is one."""
         if self._footer:
             from rich.text import Text
 

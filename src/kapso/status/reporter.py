@@ -1,4 +1,4 @@
-"""What a long operation tells the outside: lines on the console, and its status file."""
+"""The status reporter tells the user and other programs how a long operation is going."""
 
 import asyncio
 import os
@@ -20,6 +20,11 @@ StatusCallback = Callable[[dict[str, Any]], object]
 
 
 class StatusReporter(ABC):
+    """Publishes an operation's status to its status file, the console and `on_status`.
+
+    A subclass supplies the fields that are particular to its kind of operation.
+    """
+
     def __init__(
         self, status_file: Path, console: Console, on_status: StatusCallback | None
     ) -> None:
@@ -34,7 +39,7 @@ class StatusReporter(ABC):
 
     @asynccontextmanager
     async def reporting(self) -> AsyncIterator[None]:
-        """Keep the status fresh, and leave it saying how the operation ended."""
+        """Publish the status regularly while the block runs, and then publish how it ended."""
         self._publish()
         refresher = asyncio.create_task(self._refresh_periodically())
         try:
@@ -51,21 +56,23 @@ class StatusReporter(ABC):
             refresher.cancel()
 
     def enter(self, phase: str) -> None:
+        """Start a new phase of the work, and publish that at once."""
         self._phase = phase
         self._publish()
 
     def event(self, line: str) -> None:
+        """Print a line, and list it among the status's recent events."""
         self._recent.append(line)
         self.say(line)
 
     def notice(self, line: str) -> None:
-        """An event that several workers may report at once."""
+        """Report an event unless it was just reported, as several workers may do at once."""
         if line not in list(self._recent)[-2:]:
             self.event(line)
 
     @contextmanager
     def worker(self, name: str) -> Iterator[Callable[[str], None]]:
-        """List a piece of work in the status, with a way to say what it is doing."""
+        """List a piece of work in the status, and yield a function that sets what it is doing."""
         self._workers[name] = "starting"
         try:
             yield lambda doing: self._workers.update({name: one_line(doing, 100)})
@@ -74,15 +81,18 @@ class StatusReporter(ABC):
 
     @abstractmethod
     def _status_fields(self) -> dict[str, Any]:
-        """The fields of the status that are particular to this operation."""
+        """Return the fields of the status that are particular to this operation."""
 
     def _final_state(self) -> tuple[State, str | None]:
+        """Return the state and its detail, for an operation that ended without an exception."""
         return "done", None
 
     def _state_after_error(self, known: bool) -> State:
+        """Return the state after an exception. `known` is true if its message is for the user."""
         return "failed"
 
     def _refresh(self) -> None:
+        """Do what is due at each regular interval. A subclass may add to it."""
         self._publish()
 
     async def _refresh_periodically(self) -> None:
@@ -108,7 +118,7 @@ class StatusReporter(ABC):
         try:
             if self._on_status:
                 self._on_status(status.model_dump(mode="json"))
-        except Exception as error:  # noqa: BLE001  a display is not worth a night's work
+        except Exception as error:  # noqa: BLE001  a broken display must not end the work
             if not self._callback_failed:
                 self.say(f"on_status raised {error!r}; the work goes on.")
             self._callback_failed = True

@@ -1,4 +1,4 @@
-"""The screen of `kapso watch`, and the footer of a running operation."""
+"""This module turns a status into text: the screen of `kapso watch`, and the live footer."""
 
 import shlex
 import time
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from kapso.formatting import change, duration, number, table
+from kapso.formatting import change, duration, number
 from kapso.journal.status import Gauge, State, Status
 from kapso.text import one_line
 
@@ -23,19 +23,19 @@ _BLOCKS = " ▁▂▃▄▅▆▇█"
 
 
 class Row(NamedTuple):
+    """One line of the screen."""
+
     label: str
     text: str
     style: str = ""
-    """As Rich names it."""
-
-
-def plain(rows: Iterable[Row]) -> str:
-    return table([(row.label, row.text) for row in rows])
+    """The style of the text, as Rich names it."""
 
 
 def screen(status: Status, state: State, campaign: Path | None) -> list[Row]:
+    """Return the full screen for one operation. `campaign` is its folder, if it has one."""
     folder = shlex.quote(str(campaign or "CAMPAIGN"))
     workers = (f"{name}: {doing}" for name, doing in status.workers.items())
+    is_resumable = campaign is not None and state in ("dead", "failed")
     return [
         Row("State", _state(status, state), STATE_STYLES[state]),
         *_rows("", [status.detail], limit=600),
@@ -47,32 +47,34 @@ def screen(status: Status, state: State, campaign: Path | None) -> list[Row]:
         *_rows("Last doing" if state == "dead" else "Working", workers),
         *_requests(status, folder),
         *_rows("Recent", status.recent, "dim"),
-        *_rows("To go on", [f"kapso evolve --resume -o {folder}"] * _is_resumable(state, campaign)),
+        *_rows("To go on", [f"kapso evolve --resume -o {folder}"] if is_resumable else []),
     ]
 
 
 def summary(status: Status, state: State, name: str) -> Row:
-    """One operation among many."""
-    scores = [_best(status), (_verdict(status) or "").partition(". ")[0]]
+    """Return the single row that stands for an operation in a list of several."""
+    scores = [_best_with_change(status), (_verdict(status) or "").partition(". ")[0]]
     parts = [name, *(scores if status.objective else []), one_line(status.goal, 100)]
     return Row(state, one_line(" · ".join(filter(None, parts)), 400))
 
 
 def footer(status: Status) -> str:
-    used = ", ".join(f"{name} {_amount(gauge)}" for name, gauge in status.budgets.items())
-    facts = "; ".join(filter(None, [f"best {_standing(status)}" * bool(status.objective), used]))
+    """Return the text below a running operation's events: phase, score, budgets and workers."""
+    used = ", ".join(f"{name} {_used_of_limit(gauge)}" for name, gauge in status.budgets.items())
+    facts = "; ".join(
+        filter(None, [f"best {_best_and_baseline(status)}" * bool(status.objective), used])
+    )
     lines = [f"{status.phase}: {facts}" if facts else status.phase]
     return "\n".join(lines + [f"{name}: {doing}" for name, doing in status.workers.items()])
 
 
 def _rows(label: str, texts: Iterable[str | None], style: str = "", limit: int = 300) -> list[Row]:
-    """A line for each text, so that none can pass for a row of its own."""
+    """Return a row for each text that is not empty, with the label on the first.
+
+    Each text is kept to one line, so that none can pass for a row of its own.
+    """
     lines = [one_line(text, limit) for text in texts if text]
     return [Row("" if index else label, line, style) for index, line in enumerate(lines)]
-
-
-def _is_resumable(state: State, campaign: Path | None) -> bool:
-    return campaign is not None and state in ("dead", "failed")
 
 
 def _state(status: Status, state: State) -> str:
@@ -86,7 +88,7 @@ def _state(status: Status, state: State) -> str:
 def _scores(status: Status) -> list[Row]:
     ended = ", ".join(f"{count} {name}" for name, count in status.outcomes.items())
     return [
-        Row("Best", _best(status), "bold"),
+        Row("Best", _best_with_change(status), "bold"),
         *_rows("Verdict", [_verdict(status)], limit=600),
         *_curve(status),
         *_rows("Outcomes", [ended]),
@@ -98,20 +100,20 @@ def _verdict(status: Status) -> str | None:
     return status.verdict or ("not confirmed yet" if unsure else None)
 
 
-def _standing(status: Status) -> str:
+def _best_and_baseline(status: Status) -> str:
     if not status.best_experiment:
         return f"{number(status.baseline_score)} (the baseline)"
     best, baseline = number(status.best_score), number(status.baseline_score)
     return f"{best} (experiment {status.best_experiment}; baseline {baseline})"
 
 
-def _best(status: Status) -> str:
+def _best_with_change(status: Status) -> str:
     moved = change(status.baseline_score, status.best_score)
-    return ", ".join(filter(None, [_standing(status), moved]))
+    return ", ".join(filter(None, [_best_and_baseline(status), moved]))
 
 
 def _curve(status: Status) -> list[Row]:
-    """The best score after each experiment, drawn so that better is up."""
+    """Draw the best score after each experiment as a bar chart, in which better is up."""
     scores = [score for _, score in status.curve]
     if len(set(scores)) < 2:
         return []
@@ -134,10 +136,13 @@ def _curve(status: Status) -> list[Row]:
 
 
 def _gauges(status: Status) -> list[Row]:
+    """Draw a bar for each budget, or for each count of an operation's progress."""
     label = "Budgets" if status.operation == "evolve" else "Progress"
     texts = {one_line(name, 40): gauge for name, gauge in status.budgets.items()}
     width = max(map(len, texts), default=0)
-    lines = [f"{name:<{width}}  {_bar(gauge)}{_amount(gauge)}" for name, gauge in texts.items()]
+    lines = [
+        f"{name:<{width}}  {_bar(gauge)}{_used_of_limit(gauge)}" for name, gauge in texts.items()
+    ]
     return [Row("" if index else label, line) for index, line in enumerate(lines)]
 
 
@@ -148,12 +153,13 @@ def _bar(gauge: Gauge) -> str:
     return f"{'█' * filled}{'░' * (BAR_WIDTH - filled)} "
 
 
-def _amount(gauge: Gauge) -> str:
+def _used_of_limit(gauge: Gauge) -> str:
     used = gauge.used and (round(gauge.used, 2) or float(f"{gauge.used:.1g}"))
     return number(used) if gauge.limit is None else f"{number(used)}/{number(gauge.limit)}"
 
 
 def _requests(status: Status, folder: str) -> list[Row]:
+    """List the agents' open requests, each with the command that answers it."""
     rows = []
     for each in status.requests:
         texts = [f"{each.key}: {each.fix}", f"kapso inbox reply {folder} {each.id} [NOTE]"]

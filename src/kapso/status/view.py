@@ -1,4 +1,4 @@
-"""Status files, as a person or a program finds and reads them."""
+"""This module finds and reads status files, for `kapso watch` and `Kapso.status`."""
 
 import json
 import os
@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from kapso.errors import InputError
+from kapso.formatting import table
 from kapso.journal.status import STATUS_FILE, STATUS_VERSION, State, Status
-from kapso.status.screen import Row, plain, screen
+from kapso.status.screen import Row, screen
 from kapso.workspace.layout import STATE_DIR
 
 MAX_STATUS_BYTES = 16 * 2**20
@@ -17,27 +18,32 @@ MAX_STATUS_BYTES = 16 * 2**20
 
 @dataclass(frozen=True)
 class OperationStatusView:
+    """The status of one operation, at the moment when its file was read."""
+
     path: Path
     status: Status
     state: State
-    """When it was read: running, stalled, dead, waiting, done or failed."""
+    """One of running, stalled, dead, waiting, done and failed."""
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "OperationStatusView":
-        """Of a campaign or a status file. In a folder of them, the latest to be heard from."""
+        """Read a campaign's status or a status file. In a folder of them, read the newest."""
         return cls.read_all(path)[0]
 
     @classmethod
     def read_all(cls, path: str | os.PathLike[str]) -> list["OperationStatusView"]:
+        """Read every status at `path`, the newest first. Raises `InputError` if there is none."""
         if views := cls.find([Path(path)]):
             return views
         raise InputError(f"No status at {path}. Name a campaign's folder or its status file.")
 
     @classmethod
     def find(cls, places: Iterable[Path]) -> list["OperationStatusView"]:
-        """Every operation in these places, the latest to be heard from first."""
-        files = (file for place in places for file in _files(Path(os.path.expanduser(place))))
-        found = ((file, _status(file)) for file in files)
+        """Return every operation in `places`, the most recently updated first."""
+        files = (
+            file for place in places for file in _status_files(Path(os.path.expanduser(place)))
+        )
+        found = ((file, _read_status(file)) for file in files)
         views = [cls(file, status, status.current_state()) for file, status in found if status]
         return sorted(views, key=lambda view: -view.status.heartbeat)
 
@@ -50,35 +56,40 @@ class OperationStatusView:
 
     @property
     def is_over(self) -> bool:
-        """A campaign that an agent outside drives is waiting between its commands, not over."""
+        """Whether there is nothing more to watch.
+
+        A campaign that an external agent drives is waiting between its commands, but is not over.
+        """
         if self.state == "waiting":
             return self.status.stopped_reason is not None
         return self.state not in ("running", "stalled")
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the status as JSON data, as `kapso watch --json` prints it."""
         return self.status.model_dump(mode="json") | {"state": self.state, "path": str(self.path)}
 
     def rows(self) -> list[Row]:
+        """Return the rows of the screen of `kapso watch`."""
         return screen(self.status, self.state, self.campaign)
 
     def explain(self) -> str:
-        """The screen of `kapso watch`."""
-        return plain(self.rows())
+        """Return the screen of `kapso watch` as plain text."""
+        return table([(row.label, row.text) for row in self.rows()])
 
 
 def is_collection(place: Path) -> bool:
-    """A folder of operations, as opposed to one campaign or one status file."""
+    """Tell whether `place` is a folder of operations, and not one campaign or status file."""
     return os.path.isdir(place) and not os.path.exists(place / STATE_DIR / STATUS_FILE)
 
 
-def _files(place: Path) -> list[Path]:
+def _status_files(place: Path) -> list[Path]:
     if is_collection(place):
         return [*place.glob("*.json"), *place.glob(f"*/{STATE_DIR}/{STATUS_FILE}")]
     return [place / STATE_DIR / STATUS_FILE if os.path.isdir(place) else place]
 
 
-def _status(file: Path) -> Status | None:
-    """None for any other file."""
+def _read_status(file: Path) -> Status | None:
+    """Return the status in `file`, or None if it is some other kind of file."""
     try:
         if not file.is_file() or file.stat().st_size > MAX_STATUS_BYTES:
             return None
