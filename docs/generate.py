@@ -61,4 +61,4 @@ def _row(parameter: Any) -> str:
 
 if __name__ == "__main__":
     for page, text in pages().items():
-        Path(__file__).with_name(page).write_text(text, encoding="utf-8")
+        (Path(__file__).parent / "reference" / page).write_text(text, encoding="utf-8")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCKS = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
@@ -37,7 +37,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_pages_are_current():
     for page, text in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
-        assert (ROOT / "docs" / page).read_text() == text, "run: python docs/generate.py"
+        assert (ROOT / "docs/reference" / page).read_text() == text, "run: python docs/generate.py"
 
 
 def test_the_readme_lists_every_page():
