@@ -110,7 +110,7 @@ def test_it_never_passes_its_limit_and_keeps_the_goal(tmp_path, limit, plain):
     files = {**PROJECT, **filler(30)}
     brief = brief_on(tmp_path, files, history=long_history(51), context="note " * 9000)
 
-    page = brief.page(limit, plain=plain)
+    page = brief.fit(limit, plain=plain)
 
     assert len(page.text) <= limit
     assert "Make it fast" in page.text
@@ -130,7 +130,7 @@ def test_code_is_ranked_by_what_names_it(tmp_path):
     files = {**filler(40), **dict.fromkeys(named, "X = 1\n")}
     files |= {"evaluate.py": "from pkg import core\n", "src/pkg/core.py": "from . import helper\n"}
 
-    page = brief_on(tmp_path, files, history=history, goal="Speed up asked.py.").page(9000)
+    page = brief_on(tmp_path, files, history=history, goal="Speed up asked.py.").fit(9000)
 
     assert [path for path in page.shown if path != SCRIPT][:5] == named
     assert "Some files not shown" in page.text
@@ -157,7 +157,7 @@ def test_binaries_locks_links_pipes_and_private_files_stay_out(tmp_path):
     os.mkfifo(work / "pipe.py")
     names = [*hidden, "link.py", "dir/secret.py", "pipe.py", "gone.py"]
 
-    page = brief_on(work, PROJECT, unwritten=names, goal=" ".join(names)).page(50_000)
+    page = brief_on(work, PROJECT, unwritten=names, goal=" ".join(names)).fit(50_000)
 
     assert "HIDDEN" not in page.text
     assert "OUTSIDE" not in page.text
@@ -173,7 +173,7 @@ def test_secrets_are_redacted_before_anything_is_cut(tmp_path):
     files = {**PROJECT, "solver.py": f"KEY = '{SECRET}'\n"}
     brief = brief_on(tmp_path, files, history=history, context=many)
 
-    for page in (brief.page(9000), brief.page(9000, plain=True)):
+    for page in (brief.fit(9000), brief.fit(9000, plain=True)):
         assert "sk-" not in page.text
         assert "56789" not in page.text
         assert "solver.py" not in page.shown
@@ -190,12 +190,12 @@ def test_files_are_read_only_when_it_is_rendered(tmp_path):
 
 def test_large_prose_and_data_do_not_count_as_code_that_is_left_out(tmp_path):
     files = {**PROJECT, "README.md": "word " * 9000, "rows.csv": "1,2\n" * 9000}
-    assert brief_on(tmp_path, files).page(4000).complete
+    assert brief_on(tmp_path, files).fit(4000).complete
 
 
 def test_a_small_model_gets_the_goal_and_the_code_alone(tmp_path):
     history = long_history(4)
-    page = brief_on(tmp_path, {**PROJECT, "other.py": "Y = 1\n"}, history=history, parent=3).page(
+    page = brief_on(tmp_path, {**PROJECT, "other.py": "Y = 1\n"}, history=history, parent=3).fit(
         8000, plain=True
     )
     assert page.text == (
@@ -221,7 +221,7 @@ def test_the_brief_for_an_evaluator(tmp_path, plain):
         tmp_path, list(last_try), metric="accuracy", rejected="It scored an empty solution."
     )
 
-    text = brief.page(8000, plain=plain).text
+    text = brief.fit(8000, plain=plain).text
 
     for expected in ["Make it fast", 'candidate("main.py")', "accuracy:"]:
         assert expected in text

@@ -99,7 +99,7 @@ async def test_a_brief_shows_fresh_claims_and_the_notes_of_others(tmp_path):
     ]
 
     async with open_task(tmp_path, PROJECT, goal=GOAL, history=history, number=2, parent=1) as task:
-        text, plain = task.brief.render(), task.brief.page(8000, plain=True).text
+        text, plain = task.brief.render(), task.brief.fit(8000, plain=True).text
 
     assert "relevant [solver.py]\nelsewhere [x.py]" in text
     assert "#1: theirs [redacted]" in text
@@ -116,7 +116,7 @@ async def test_answers_and_advice_are_always_shown(tmp_path, plain, limit):
     given = {"answers": [f"use {SECRET}"], "advice": f"Try a heap {SECRET}", "goal": "g" * 90_000}
 
     async with open_task(tmp_path, files, **given) as task:
-        text = task.brief.page(limit, plain=plain).text
+        text = task.brief.fit(limit, plain=plain).text
 
     assert f"use {SECRET}" in text
     assert "Try a heap [redacted]" in text

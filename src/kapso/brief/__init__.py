@@ -1,1 +1,1 @@
-"""What an agent is told."""
+"""This package builds the brief: what an agent is told for one experiment. Start at `brief.py`."""

@@ -1,4 +1,8 @@
-"""The lines that may close an agent's report: facts, notes, and the references that it used."""
+"""This module reads the `FACT`, `NOTE` and `USED` lines that may close an agent's report.
+
+A fact becomes a claim about the repository, a note is a tip for the other workers, and `USED` names
+the lessons and wiki pages that the agent applied.
+"""
 
 import re
 from collections import Counter
@@ -10,8 +14,11 @@ from kapso.journal.records import Claim
 from kapso.text import one_line
 
 LONGEST = 240
+"""The most characters in one claim or note."""
 _MOST_CLAIMS = 6
 _MOST_NOTES = 2
+_LOOK_BACK = 200
+_MOST_NOTES_PER_AUTHOR = 2
 _MOST_EVIDENCE = 4
 _LONGEST_LINE = 2000
 _CLOSING = re.compile(
@@ -20,24 +27,28 @@ _CLOSING = re.compile(
 _FENCE = re.compile(r"`{3,}+(?!.*`)|~{3,}|<{4,}(?= ?SEARCH)")
 
 ContentId = Callable[[str], str | None]
-"""A file's blob id in some commit, or None if the commit has no such file."""
+"""Gives a file's blob id in some commit, or None if the commit has no such file."""
 
 
 def is_closing(line: str) -> bool:
+    """Return whether `line` is a `FACT`, `NOTE` or `USED` line."""
     return _CLOSING.match(line) is not None
 
 
 def without_closing_lines(text: str) -> str:
-    """What is left of a report to take its summary from."""
+    """Return the report without its closing lines, so that none is taken for its summary."""
     return "\n".join(line for line in text.split("\n") if not is_closing(line))
 
 
 def read_report(text: str, content_id: ContentId) -> tuple[tuple[Claim, ...], tuple[str, ...]]:
-    """Claims and notes. A claim that names no real file could never go stale, and is dropped."""
+    """Return the claims and the notes of a report.
+
+    A claim that names no real file could never go stale, so it is dropped.
+    """
     found = [match.groups("") for line in _prose(text) if (match := _CLOSING.match(line))]
-    said = [(kind, topic, words.strip(" \t`*")) for kind, topic, words in dict.fromkeys(found)]
-    claims = (_claim(topic, words, content_id) for kind, topic, words in said if kind == "FACT")
-    notes = (one_line(words, LONGEST) for kind, _, words in said if kind == "NOTE")
+    entries = [(kind, topic, words.strip(" \t`*")) for kind, topic, words in dict.fromkeys(found)]
+    claims = (_claim(topic, words, content_id) for kind, topic, words in entries if kind == "FACT")
+    notes = (one_line(words, LONGEST) for kind, _, words in entries if kind == "NOTE")
     return (
         tuple(islice(filter(None, claims), _MOST_CLAIMS)),
         tuple(islice(filter(None, notes), _MOST_NOTES)),
@@ -45,7 +56,7 @@ def read_report(text: str, content_id: ContentId) -> tuple[tuple[Claim, ...], tu
 
 
 def used_ids(text: str) -> list[str]:
-    """The ids, and any other words, of the `USED:` lines."""
+    """Return every word of the `USED:` lines. The caller picks out the ids that it knows."""
     lines = (
         found[3] for found in map(_CLOSING.match, _prose(text)) if found and found[1] == "USED"
     )
@@ -53,7 +64,7 @@ def used_ids(text: str) -> list[str]:
 
 
 def _prose(text: str) -> Iterator[str]:
-    """The lines outside code, where NOTE is a common word."""
+    """Yield the lines outside code blocks and edits, since NOTE is a common word in code."""
     closer = ""
     for whole in text.encode(errors="replace").decode("utf-8-sig").splitlines():
         line = whole.strip()[:_LONGEST_LINE]
@@ -66,6 +77,7 @@ def _prose(text: str) -> Iterator[str]:
 
 
 def _claim(topic: str, words: str, content_id: ContentId) -> Claim | None:
+    """Parse `some fact [a.py, b.py]` into a claim. Return None if it names no real file."""
     evidence: dict[str, str] = {}
     while len(evidence) < _MOST_EVIDENCE:
         before, _, files = words.rstrip("., ").rpartition(" [")
@@ -80,7 +92,10 @@ def _claim(topic: str, words: str, content_id: ContentId) -> Claim | None:
 
 
 def _locate(name: str, content_id: ContentId) -> tuple[str, str] | None:
-    """Agents add quotes, line numbers and the worktree's own path."""
+    """Return the path and blob id of the file that `name` means, or None.
+
+    Agents add quotes, line numbers and the worktree's own path to a name.
+    """
     name = name.strip(" `'\"").removeprefix("./")
     if not name.isprintable() or len(name) > 300:
         return None
@@ -94,19 +109,18 @@ def _locate(name: str, content_id: ContentId) -> tuple[str, str] | None:
     return None
 
 
-_LOOK_BACK = 200
-_FROM_ONE_AUTHOR = 2
-
-
 def latest_notes(
     history: History, reader: int, count: int, redact: Callable[[str], str]
 ) -> list[str]:
-    """Newest first. No author can crowd out the others."""
+    """Return the newest `count` notes that are not by the experiment `reader`.
+
+    Only a few come from each author, so that none can crowd out the others.
+    """
     lines: dict[str, str] = {}
-    heard: Counter[int] = Counter()
+    by_author: Counter[int] = Counter()
     for note in reversed(history.notes[-_LOOK_BACK:]):
-        heard[note.experiment] += 1
-        if note.experiment != reader and heard[note.experiment] <= _FROM_ONE_AUTHOR:
+        by_author[note.experiment] += 1
+        if note.experiment != reader and by_author[note.experiment] <= _MOST_NOTES_PER_AUTHOR:
             text = one_line(redact(note.text), LONGEST)
             lines.setdefault(text, f"#{note.experiment}: {text}")
         if len(lines) == count:

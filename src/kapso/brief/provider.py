@@ -1,4 +1,7 @@
-"""Lessons and wiki pages, as a campaign sees them. It is handed the shelves that hold them."""
+"""A context provider finds lessons or wiki pages for a brief.
+
+A campaign is handed its providers, so that it need not import the lessons or the wiki.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,18 +16,20 @@ from kapso.journal.records import Experiment, ReferenceKind
 
 @dataclass(frozen=True)
 class Reference:
+    """One lesson card or wiki page, as a brief shows it."""
+
     kind: ReferenceKind
     id: str
     title: str
     text: str
     """What the brief says of it. The first sentences matter most, since it may be cut."""
     details: dict[str, JsonValue] = field(default_factory=dict)
-    """For agents that do not read, such as the values that the tuner tries first."""
+    """Data for agents that read no text, such as the values that the tuner tries first."""
 
 
 @dataclass(frozen=True)
 class Topic:
-    """What an experiment is about to work on."""
+    """What an experiment is about to work on, which a provider finds references for."""
 
     goal: str
     objective: Objective
@@ -33,12 +38,15 @@ class Topic:
     files: Sequence[str]
     """The parent's editable files, the most relevant first. At most a few."""
     read: Callable[[str], str | None]
+    """Gives the text of one of the parent's files, or None if it cannot be read."""
 
 
 class ContextProvider(Protocol):
-    def references(self, topic: Topic) -> Sequence[Reference]:
-        """The few that are worth an agent's attention, best first, and often none.
+    """A source of references, such as the lesson bank or the wiki."""
 
-        It is asked for every experiment, on the event loop, so it has to be quick.
+    def references(self, topic: Topic) -> Sequence[Reference]:
+        """Return the few references worth an agent's attention, best first, and often none.
+
+        This is called for every experiment, on the event loop, so it has to be quick.
         """
         ...

@@ -1,4 +1,4 @@
-"""Reading and writing in a folder that untrusted code can change at any moment.
+"""This module reads and writes in a folder that untrusted code can change at any moment.
 
 The engine is not confined, so it opens a path one part at a time and follows no link.
 """
@@ -12,17 +12,21 @@ from pathlib import Path, PurePosixPath
 
 
 class SafeFolder:
-    """Paths are relative to `root`. Every refusal is an `OSError`."""
+    """A folder whose files are reached without following links.
+
+    Paths are relative to `root`. Every refusal is an `OSError`.
+    """
 
     def __init__(self, root: Path, hidden: Iterable[Path] = ()) -> None:
         self.root = root.resolve()
         self._hidden = [path for path in hidden if self.root in path.parents]
 
     def hides(self, path: str) -> bool:
+        """Return whether `path` is, or lies inside, one of the hidden paths."""
         return any((self.root / path).is_relative_to(hidden) for hidden in self._hidden)
 
     def read(self, path: str, limit: int = -1) -> bytes:
-        """The first `limit` bytes of a regular file."""
+        """Return the first `limit` bytes of a regular file."""
         with self._parent(path) as (folder, name):
             _mode_of_regular_file(folder, name)
             # Without O_NONBLOCK, a pipe swapped in just now would hold the engine for ever.
@@ -31,7 +35,7 @@ class SafeFolder:
             return file.read(limit) or b""
 
     def text(self, path: str, limit: int) -> str | None:
-        """The start of a file with plain line endings; None if it is binary or cannot be read."""
+        """Return the start of a file with LF line endings, or None if binary or unreadable."""
         try:
             content = self.read(path, limit)
         except OSError:
@@ -41,7 +45,7 @@ class SafeFolder:
         return content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
 
     def write(self, path: str, content: bytes) -> None:
-        """Makes a new file with the old one's mode, so that no hard link is written through."""
+        """Replace a file with a new one of the same mode, so no hard link is written through."""
         with self._parent(path, create=True) as (folder, name):
             mode = 0o666
             with suppress(FileNotFoundError):
@@ -52,11 +56,13 @@ class SafeFolder:
             file.write(content)
 
     def remove(self, path: str) -> None:
+        """Delete a file."""
         with self._parent(path) as (folder, name):
             os.unlink(name, dir_fd=folder)
 
     @contextmanager
     def _parent(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+        """Open the folder that holds `path`, and yield its descriptor and the file's name."""
         parts = PurePosixPath(path).parts
         if not parts or path.startswith("/") or ".." in parts or ".git" in map(str.lower, parts):
             raise OSError(errno.EACCES, "outside the repository's files")

@@ -1,1 +1,1 @@
-"""What to try next."""
+"""This package holds the search strategies, which decide what to try next."""

@@ -28,7 +28,7 @@ def applied(tmp_path):
         write_files(tmp_path, files)
         rules = EditRules(files, evaluator_files=["evaluate.py"])
         brief = Brief("Goal", "", rules, str, tmp_path, list(files), evaluator_file="evaluate.py")
-        apply_reply(parse(reply), brief, brief.page(50_000).shown)
+        apply_reply(parse(reply), brief, brief.fit(50_000).shown)
         return read_files(tmp_path)
 
     return applied

@@ -71,7 +71,7 @@ def test_as_one_of_several_agents_it_waits_for_a_declaration(scenario):
 @pytest.mark.parametrize(("mode", "invited"), [("GENERIC", True), ("MINIMAL", False)])
 def test_a_brief_invites_declarations_where_a_tuner_would_search_them(scenario, mode, invited):
     async def read_plain_brief(task):
-        assert "kapso:" not in task.brief.page(4000, plain=True).text
+        assert "kapso:" not in task.brief.fit(4000, plain=True).text
 
     with_agent(scenario, [read_plain_brief], mode=mode, max_iterations=1)
     assert ("# kapso: " in scenario.agent.briefs[1]) == invited

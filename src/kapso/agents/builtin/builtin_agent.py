@@ -51,7 +51,7 @@ class BuiltinAgent:
         # Half is left for the reply, which may hold every file again.
         limit = min(capacity // 2, _SMALL_BRIEF if plain else DEFAULT_LIMIT) // shrink
         if style != "tools":
-            page = task.brief.page(limit, plain=plain)
+            page = task.brief.fit(limit, plain=plain)
             if style == "one_reply" or page.complete or plain or not model.calls_tools:
                 return await edit_in_one_reply(model, task, page, plain=plain)
         return await edit_with_tools(model, task, capacity // shrink, self._settings.max_turns)
@@ -159,7 +159,7 @@ class _Conversation:
 
     async def _converse(self, turns: int) -> Report | None:
         task, steps_before = self._task, len(self._steps)
-        page = task.brief.page(min(DEFAULT_LIMIT, self._capacity // 3), code_limit=_CODE_IN_BRIEF)
+        page = task.brief.fit(min(DEFAULT_LIMIT, self._capacity // 3), code_limit=_CODE_IN_BRIEF)
         notes = clip("\n".join(self._steps), self._output_limit // 2)
         say = macros("kapso.agents.builtin", "prompts.md.j2")
         prompt = f"{page.text}\n\n{say.tools(turns, notes, self._last_output).strip()}"
