@@ -2,8 +2,8 @@
 
 import json
 
+from kapso.contract.goal_reader import ContractReader
 from kapso.contract.model_reading import GoalModel
-from kapso.contract.reader import ContractReader
 from kapso.contract.terms import Baseline
 from kapso.journal.launch import Launch
 from kapso.scoring.readings import read_report

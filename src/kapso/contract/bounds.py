@@ -1,4 +1,4 @@
-"""Turns a bound as it was worded into a number in the unit that the evaluator prints."""
+"""These functions turn a bound as it was worded into a number in the evaluator's own unit."""
 
 import math
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 from kapso.contract.terms import Baseline, Bound, Unclear
 from kapso.journal.objective import Constraint
 from kapso.journal.units import FRACTION, convert, kind_of, tidy
-from kapso.scoring.measurement import unit_of, value_of
+from kapso.scoring.measurement import unit_of
 from kapso.scoring.metric_names import SHARES, stem
 from kapso.scoring.readings import MetricReading
 
@@ -17,7 +17,7 @@ TIMING_ALLOWANCE = 0.1
 def constraint_for(bound: Bound, baseline: Baseline) -> Constraint:
     """Work out the bound. Raises `Unclear` if its unit or the baseline leaves it open."""
     name, reading = bound.metric, baseline.reading(bound.metric)
-    start = value_of(name, reading)
+    start = baseline.value(name)
     if bound.kind != "absolute" and not math.isfinite(start):
         raise Unclear(f"the bound on {name} counts from the baseline, which has no {name}")
     if bound.kind == "absolute":
@@ -43,7 +43,7 @@ def target_for(bound: Bound, baseline: Baseline) -> Constraint:
     """Work out a target. Raises `Unclear` also for one that no code could reach or miss."""
     target, reading = constraint_for(bound, baseline), baseline.reading(bound.metric)
     if bound.kind != "absolute":
-        start = value_of(bound.metric, reading)
+        start = baseline.value(bound.metric)
         most = 100 if target.unit == "%" or start > 1 else 1
         is_beyond = (
             target.bound < 0 < start and bound.kind != "change"
@@ -57,6 +57,11 @@ def target_for(bound: Bound, baseline: Baseline) -> Constraint:
     return target
 
 
+def is_met_already(bound: Bound, baseline: Baseline) -> bool:
+    """Say whether the baseline keeps the bound. Raises `Unclear` as `constraint_for` does."""
+    return constraint_for(bound, baseline).kept({bound.metric: baseline.value(bound.metric)})
+
+
 def is_share(name: str, reading: MetricReading) -> bool:
     """Say whether the metric is a share, for which "by 5%" may also mean by five points."""
     return unit_of(name, reading) in ("%", FRACTION) or _is_known_share(name, reading)
@@ -67,6 +72,7 @@ def _is_known_share(name: str, reading: MetricReading) -> bool:
 
 
 def _scaled(bound: Bound, start: float, kind: str | None) -> float:
+    """Return a bound that is a multiple of `start`, the baseline's value of this metric."""
     number, is_timing = bound.number, kind in ("duration", "rate")
     if bound.kind == "percent_change":
         return start + abs(start) * number / 100
@@ -84,6 +90,7 @@ def _scaled(bound: Bound, start: float, kind: str | None) -> float:
 
 
 def _in_printed_unit(bound: Bound, reading: MetricReading) -> tuple[float, str]:
+    """Return the bound's number in the unit that the evaluator prints, and that unit."""
     name, number, unit = bound.metric, bound.number, bound.unit
     printed = unit_of(name, reading) or bound.printed_unit
     if not printed and _is_known_share(name, reading):

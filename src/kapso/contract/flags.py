@@ -1,4 +1,8 @@
-"""The contract's flags: parsing `--constraint`, and deciding when flags can stand for the goal."""
+"""This module reads the flags that set the objective, such as `--metric` and `--constraint`.
+
+It also decides when the flags can stand for a goal that nobody could read, and otherwise writes the
+refusal that says which flags to add.
+"""
 
 import math
 import re
@@ -51,7 +55,7 @@ class Flags:
 
     @classmethod
     def of(cls, launch: Launch, baseline: Baseline) -> "Flags":
-        """Raises `InputError` if a flag names a metric that the evaluator does not report."""
+        """Return the launch's flags. Raise `InputError` if one names a metric not reported."""
         return cls(
             metric=launch.metric and _printed(launch.metric, baseline),
             direction=launch.direction,
@@ -111,11 +115,11 @@ def refusal(why: str, goal: str, flags: Flags, baseline: Baseline, frozen: EditR
     for name in [flags.metric] if flags.metric else _likely_scores(goal, baseline):
         holds = []
         for other in _uncovered_metrics(goal, name, flags, baseline):
-            if len(sides := _sides(other, baseline)) == 1:
+            if len(sides := _directions(other, baseline)) == 1:
                 holds += ["--constraint", f"{other} {operator_for(sides[0])} baseline"]
             else:
                 open_sided[other] = None
-        for side in [flags.direction] if flags.direction else _sides(name, baseline):
+        for side in [flags.direction] if flags.direction else _directions(name, baseline):
             lines.append("  " + shlex.join(["--metric", name, f"--{side}", *holds]))
     if open_sided:
         lines.append("Unless it is the score, also say which way each of these may not move:")
@@ -133,11 +137,11 @@ def refusal(why: str, goal: str, flags: Flags, baseline: Baseline, frozen: EditR
 
 def named_metrics(text: str, baseline: Baseline) -> list[str]:
     """Return the reported metrics whose words all occur in `text`, in any language's sentence."""
-    spoken = _spoken(text, baseline)
+    in_text = _metric_words(text, baseline)
     return [
         name
         for name in candidates(baseline.readings or {})
-        if (words := _telling(name, baseline)) and words <= spoken
+        if (words := _key_words(name, baseline)) and words <= in_text
     ]
 
 
@@ -170,35 +174,38 @@ def uncovered_files(goal: str, flags: Flags, baseline: Baseline, frozen: EditRul
 def _uncovered_metrics(goal: str, score: str, flags: Flags, baseline: Baseline) -> list[str]:
     """Return the metrics that the goal names, other than the score, and no constraint covers."""
     covered = [score, *(bound.metric for bound in flags.constraints)]
-    spoken_for = frozenset().union(*(_telling(name, baseline) for name in covered))
+    covered_words = frozenset().union(*(_key_words(name, baseline) for name in covered))
     return [
         name
         for name in named_metrics(goal, baseline)
         if name not in covered
         # With `val_loss` as the score, "loss" is no word about `test_loss`. Its full name is.
-        and ((name in goal.lower() and stem(name)[1:]) or _telling(name, baseline) - spoken_for)
+        and (
+            (name in goal.lower() and stem(name)[1:]) or _key_words(name, baseline) - covered_words
+        )
     ]
 
 
 def _likely_scores(goal: str, baseline: Baseline) -> list[str]:
     """Return a few metrics to offer, those first that share the most words with the goal."""
-    spoken = _spoken(goal, baseline)
+    in_text = _metric_words(goal, baseline)
     names = candidates(baseline.readings or {}) or [SCORE]
-    return sorted(names, key=lambda name: -len(meaning(name) & spoken))[:4]
+    return sorted(names, key=lambda name: -len(meaning(name) & in_text))[:4]
 
 
-def _sides(name: str, baseline: Baseline) -> list[Direction]:
+def _directions(name: str, baseline: Baseline) -> list[Direction]:
+    """Return the metric's usual direction, or both if it has none."""
     usual = usual_direction(name, baseline.reading(name).unit)
     return [usual] if usual else ["maximize", "minimize"]
 
 
-def _telling(name: str, baseline: Baseline) -> frozenset[str]:
+def _key_words(name: str, baseline: Baseline) -> frozenset[str]:
     """Return the words by which a goal would name this metric: p99 for `p99_ms`."""
     words = meaning(name, baseline.reading(name).unit) - QUALIFIERS
     return words - {"time", "throughput", "per"} or words
 
 
-def _spoken(text: str, baseline: Baseline) -> frozenset[str]:
+def _metric_words(text: str, baseline: Baseline) -> frozenset[str]:
     """Return the words of `text` that could name a metric, which those of file names cannot."""
     files = {path.rpartition("/")[2] for path in baseline.files}
     words = (word for word in _PATH.findall(text) if word.rstrip(".").split("/")[-1] not in files)
@@ -206,6 +213,7 @@ def _spoken(text: str, baseline: Baseline) -> frozenset[str]:
 
 
 def _printed(wanted: str, baseline: Baseline) -> str:
+    """Return the name under which the evaluator prints `wanted`, or raise `InputError`."""
     if (readings := baseline.readings) is None:
         return wanted
     names = [same] if (same := same_name(wanted, readings)) else matching_names(wanted, readings)

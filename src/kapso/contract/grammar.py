@@ -1,7 +1,7 @@
-"""Reads a goal with no model, if every word of it fits one of a few forms.
+"""The grammar reads a goal with no model, if every word of it fits one of a few forms.
 
-The grammar skips nothing: a goal with one word too many is `Unclear`, and goes to a model or is
-refused. A goal that it does not take is therefore no reason to extend it.
+It skips nothing: a goal with one word too many is `Unclear`, and goes to a model or is refused. A
+goal that it does not take is therefore no reason to extend it.
 """
 
 import re
@@ -9,12 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from kapso.contract.bounds import constraint_for, is_share
+from kapso.contract.bounds import is_met_already, is_share
 from kapso.contract.phrases import Phrases
 from kapso.contract.terms import Baseline, Bound, BoundKind, Terms, Unclear
 from kapso.journal.objective import Comparison, Direction, operator_for
 from kapso.journal.units import unit_named
-from kapso.scoring.measurement import value_of
 from kapso.scoring.metric_names import candidates, is_cost
 from kapso.text import one_line
 
@@ -32,6 +31,7 @@ _VERBS: dict[str, Direction | None] = {
     **dict.fromkeys(("cut", "shorten", "shrink"), "minimize"),
     **dict.fromkeys(("improve", "optimize", "optimise"), None),
 }
+# The capital words in `_FORMS` stand for these patterns.
 _PARTS = {
     "VERB": f"(?P<verb>{'|'.join(_VERBS)})",
     "NAME": "(?P<name>.+?)",
@@ -70,6 +70,7 @@ def asks_to_write(goal: str) -> bool:
 
 
 def _clauses(goal: str) -> list[str]:
+    """Split the goal into clauses, each of which must fit one form."""
     text = goal.lstrip("\ufeff").replace(_KEEP_BEHAVIOUR, "")
     # A quoted word may be a metric or a file. A quoted command is just the code.
     text = re.sub("`([^`]*)`", lambda quoted: "it" if " " in quoted[1] else quoted[1], text)
@@ -81,7 +82,11 @@ def _clauses(goal: str) -> list[str]:
 
 
 class _GoalParser:
-    """Collects the terms of a goal, one clause at a time."""
+    """Collects the terms of a goal, one clause at a time.
+
+    The methods that `_FORMS` names each read one kind of clause, given its pattern's named groups.
+    An `Unclear` without a message only means that this form does not fit.
+    """
 
     def __init__(self, baseline: Baseline, metric: str | None) -> None:
         self._baseline = baseline
@@ -90,7 +95,7 @@ class _GoalParser:
         self._to_reach: list[Bound] = []
         self._to_keep: list[Bound] = []
         self._maybe_limits: list[Bound] = []
-        """Those after "with" or "keep", which are the target only for want of another aim."""
+        """The bounds after "with" or "keep", which are the target only if there is no other."""
         self._improves_code = False
 
     def read(self, clauses: list[str]) -> Terms:
@@ -116,7 +121,8 @@ class _GoalParser:
             first = bounds[0]
             if not self._to_reach and (first.kind != "absolute" or len(bounds) > 1):
                 raise Unclear("it says what to keep, and not what to improve")
-            if first in self._maybe_limits and self._is_met_beside_others(first):
+            has_others = len(candidates(self._baseline.readings or {})) > 1
+            if first in self._maybe_limits and has_others and is_met_already(first, self._baseline):
                 raise Unclear(f"its bound on {first.metric} may be a target or a constraint")
             terms.metric, terms.direction, terms.target = first.metric, first.side, first
         elif about_score := [each for each in self._to_reach if each.metric == terms.metric]:
@@ -133,15 +139,17 @@ class _GoalParser:
         side = _VERBS[verb]
         is_explicit = verb.startswith(("maximi", "minimi"))
         name = self._metric(parts, side if is_explicit else None)
-        side = side or self._phrases.direction(name)
+        side = side or self._baseline.usual_direction(name)
         target = self._target(name, side, parts) if "number" in parts else None
         self._improve(name, side, target, shrinks=not is_explicit and _VERBS[verb] == "minimize")
 
     def extreme(self, parts: dict[str, str]) -> None:
+        """Read "get the error as low as possible" and "find the highest score"."""
         side: Direction = "minimize" if parts["way"].lower() == "low" else "maximize"
         self._improve(self._phrases.metric(parts["name"], side), side)
 
     def multiple(self, parts: dict[str, str]) -> None:
+        """Read "halve the memory" and "double the throughput"."""
         halves, name = parts["way"].lower() != "double", self._phrases.metric(parts["name"])
         target = Bound(name, "<=" if halves else ">=", 0.5 if halves else 2, "times_baseline")
         self._improve(name, target.side, target, shrinks=halves)
@@ -150,6 +158,7 @@ class _GoalParser:
         self._improve(self._phrases.metric("memory"), "minimize", shrinks=True)
 
     def faster(self, parts: dict[str, str]) -> None:
+        """Read "make the parser 2x faster" and "speed it up"."""
         name, side = self._phrases.speed(parts.get("code", "it"))
         kind: BoundKind = "percent_faster" if parts.get("unit") == "%" else "times_faster"
         number = 2 if "twice" in parts else float(parts.get("number", 0))
@@ -164,10 +173,12 @@ class _GoalParser:
         self._improve(name, side, self._target(name, side, parts) if "number" in parts else None)
 
     def improve_code(self, parts: dict[str, str]) -> None:
+        """Read "improve the model", which leaves the score to the evaluator."""
         self._phrases.check_whole_program(parts["code"])
         self._improves_code = True
 
     def write(self, parts: dict[str, str]) -> None:
+        """Read "write a solver" and "make the tests pass"."""
         self._phrases.check_code(parts.get("code", "it"))
         if re.match(r"the \w+est ", parts.get("code", ""), re.IGNORECASE):  # "the fastest parser"
             raise Unclear
@@ -178,9 +189,9 @@ class _GoalParser:
         """Read "accuracy above 90%", "reach 92% accuracy" and "keeping p99_ms < 50"."""
         name = self._metric(parts)
         operator = _OPERATORS.get(parts.get("operator", "").lower())
-        side = self._phrases.direction(name) or (operator and Bound(name, operator, 0).side)
+        side = self._baseline.usual_direction(name) or (operator and Bound(name, operator, 0).side)
         bound = self._target(name, side or None, parts)
-        if not operator and "to" in parts and self._is_met(bound):
+        if not operator and "to" in parts and is_met_already(bound, self._baseline):
             raise Unclear(f"the baseline's {name} is already beyond {bound.number:g}")
         (self._to_keep if "keep" in parts else self._to_reach).append(bound)
         self._maybe_limits += [bound] if parts.keys() & {"keep", "with"} else []
@@ -202,15 +213,18 @@ class _GoalParser:
         self._to_keep.append(Bound(name, "<=", float(parts["number"]), "percent_change"))
 
     def editable(self, parts: dict[str, str]) -> None:
+        """Read "only edit model.py" and "by changing the loss in train.py"."""
         self._phrases.check_code(parts.get("code", "it"))
         self._terms.editable += self._phrases.files(parts["files"])
 
     def protect(self, parts: dict[str, str]) -> None:
+        """Read "do not edit data.py" and "without changing config.yaml"."""
         self._terms.protect += self._phrases.files(parts["files"])
 
     def _improve(
         self, name: str, side: Direction | None, target: Bound | None = None, shrinks: bool = False
     ) -> None:
+        """Make `name` the score. `shrinks` is true for verbs such as "reduce" and "halve"."""
         terms = self._terms
         if terms.metric and (terms.metric, terms.direction) != (name, side):
             raise Unclear(f"it asks to improve both {terms.metric} and {name}")
@@ -219,20 +233,13 @@ class _GoalParser:
         if shrinks and is_cost(name, self._baseline.reading(name).unit):
             terms.task = "make_faster_or_smaller"
 
-    def _is_met(self, bound: Bound) -> bool:
-        start = value_of(bound.metric, self._baseline.reading(bound.metric))
-        return constraint_for(bound, self._baseline).kept({bound.metric: start})
-
-    def _is_met_beside_others(self, bound: Bound) -> bool:
-        return len(candidates(self._baseline.readings or {})) > 1 and self._is_met(bound)
-
     def _metric(self, parts: dict[str, str], side: Direction | None = None) -> str:
         # In "accuracy for ages over 65", the comparison is not about the metric.
         is_compared = "operator" in parts and "to" not in parts and "first" not in parts
         return self._phrases.metric(parts["name"], side, alone=is_compared)
 
     def _side_of(self, name: str) -> Direction:
-        if not (side := self._phrases.direction(name)):
+        if not (side := self._baseline.usual_direction(name)):
             raise Unclear(f"it does not say whether a higher or a lower {name} is better")
         return side
 
@@ -241,7 +248,7 @@ class _GoalParser:
         side, unit = side or self._side_of(name), unit_named(parts.get("unit", ""))
         operator = _OPERATORS.get(parts.get("operator", "").lower(), operator_for(side))
         bound = Bound(name, operator, float(parts["number"]), unit=unit)
-        # "Accuracy below 0.9" is more likely a complaint than a wish.
+        # "Accuracy below 0.9" is more likely a complaint than a target.
         if bound.side != side or (parts.get("unit") and not unit):
             raise Unclear
         if "by" not in parts:
@@ -258,6 +265,7 @@ def _form(text: str) -> re.Pattern[str]:
 
 _GET = "(?:get|bring|reach|achieve|target:?)"
 _KEEP = "(?P<keep>keep|keeping|subject to)"
+# Each clause is read by the first form that matches it whole and whose method raises no `Unclear`.
 _FORMS: list[tuple[re.Pattern[str], Callable[[_GoalParser, dict[str, str]], None]]] = [
     (_form(text), handle)
     for text, handle in [

@@ -1,4 +1,8 @@
-"""Has a model read a goal into typed terms, and checks its answer against the goal and baseline."""
+"""A model reads a goal that the grammar does not take, and this module checks its answer.
+
+The model must quote the words behind each term. So a term that it invents, and a metric or a file
+that it overlooks, can be found by comparing the quotations with the goal.
+"""
 
 import math
 import re
@@ -7,13 +11,12 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from kapso.contract.bounds import constraint_for
+from kapso.contract.bounds import constraint_for, is_met_already
 from kapso.contract.flags import Flags, named_files, named_metrics
 from kapso.contract.terms import Baseline, Bound, BoundKind, GoalKind, Terms, Unclear
 from kapso.journal.objective import Comparison, Direction
 from kapso.journal.units import FRACTION, unit_named
 from kapso.record import Record
-from kapso.scoring.measurement import value_of
 from kapso.scoring.metric_names import usual_direction
 from kapso.text import json_object, macros, one_line
 
@@ -25,6 +28,8 @@ _DIGITS = re.compile(r"(?<![A-Za-z_\d])\d+(?:[.,' ]\d+)*")
 
 @dataclass(frozen=True)
 class GoalModel:
+    """The model that reads goals."""
+
     ask: Callable[[str], Awaitable[str]]
     room: int
     """How many characters a question may hold."""
@@ -59,6 +64,8 @@ class _Path(_Quoted):
 
 
 class _Answer(Record):
+    """The JSON object that the prompt asks for."""
+
     task: GoalKind
     score: _Score | None
     target: _Number | None = None
@@ -75,9 +82,12 @@ async def read_with_model(goal: str, flags: Flags, baseline: Baseline, model: Go
         raise Unclear("it is too long for the model. Move the background to --context")
     files = list(dict.fromkeys([*named_files(goal, baseline), *baseline.files]))
     metrics = None
-    if baseline.readings is not None:
-        shown = dict.fromkeys([*named_metrics(goal, baseline), *reversed(list(baseline.readings))])
-        metrics = [_described(name, baseline) for name in list(shown)[:_METRICS_SHOWN]]
+    if (readings := baseline.readings) is not None:
+        shown = dict.fromkeys([*named_metrics(goal, baseline), *reversed(list(readings))])
+        metrics = [
+            f"{name} = {readings[name].value:.10g} {readings[name].unit}".rstrip()
+            for name in list(shown)[:_METRICS_SHOWN]
+        ]
     prompts = macros("kapso.contract", "reading.md.j2")
     question = prompts.question(goal, metrics, baseline.primary, files[:_FILES_SHOWN], flags)
     prompt, problem = question, ""
@@ -97,12 +107,8 @@ async def read_with_model(goal: str, flags: Flags, baseline: Baseline, model: Go
     raise Unclear(f"the model's reading did not pass the checks ({one_line(problem, 300)})")
 
 
-def _described(name: str, baseline: Baseline) -> str:
-    reading = baseline.reading(name)
-    return f"{name} = {reading.value:.10g} {reading.unit}".rstrip()
-
-
 def _checked(answer: _Answer, goal: str, baseline: Baseline) -> Terms:
+    """Return the answer as terms. Raise `Unclear` if the goal or the baseline contradicts it."""
     score, target = answer.score, answer.target
     about_metrics: list[_Metric | _Limit] = [
         *filter(None, [score]),
@@ -110,18 +116,19 @@ def _checked(answer: _Answer, goal: str, baseline: Baseline) -> Terms:
         *answer.released,
     ]
     items = [*about_metrics, *filter(None, [target]), *answer.editable, *answer.protect]
-    for quote in [*(item.quote for item in items), *answer.background]:
+    quotes = [*(item.quote for item in items), *answer.background]
+    for quote in quotes:
         if not quote.strip() or _flat(quote) not in _flat(goal):
             raise Unclear(f"{quote!r} is not a quotation from the goal")
     for name in (item.metric for item in about_metrics):
         if baseline.readings is not None and name not in baseline.readings:
             raise Unclear(f"{name} is not reported")
-    quoted = "\n".join([*(item.quote for item in items), *answer.background])
+    quoted = "\n".join(quotes)
     for find in (named_metrics, named_files):
         if dropped := [name for name in find(goal, baseline) if name not in find(quoted, baseline)]:
             raise Unclear(f"the goal names {dropped[0]}, and no quotation accounts for it")
     may_be_new = answer.task == "write_or_mend"
-    terms = Terms(
+    return Terms(
         task=answer.task,
         metric=score.metric if score else None,
         direction=score.direction if score else None,
@@ -129,11 +136,9 @@ def _checked(answer: _Answer, goal: str, baseline: Baseline) -> Terms:
         released=[item.metric for item in answer.released],
         editable=[baseline.glob_for(item.path, may_be_new=may_be_new) for item in answer.editable],
         protect=[baseline.glob_for(item.path) for item in answer.protect],
+        target=_target(target, score, baseline) if target else None,
         source="the goal, as the model read it",
     )
-    if target:
-        terms.target = _target(target, score, baseline)
-    return terms
 
 
 def _target(target: _Number, score: _Score | None, baseline: Baseline) -> Bound:
@@ -143,9 +148,9 @@ def _target(target: _Number, score: _Score | None, baseline: Baseline) -> Bound:
     bound = _bound(name, target, baseline)
     if bound.side != score.direction:
         raise Unclear(f"a target of {bound.operator} does not fit {score.direction}")
-    # "Latency above 100 ms is a problem", read as a wish, would be achieved at once.
+    # "Latency above 100 ms is a problem", read as a target, would be achieved at once.
     is_unusual = usual_direction(name, reading.unit) not in (None, score.direction)
-    if is_unusual and constraint_for(bound, baseline).kept({name: value_of(name, reading)}):
+    if is_unusual and is_met_already(bound, baseline):
         raise Unclear(f"to {score.direction} {name} is unusual, and the baseline meets that target")
     return bound
 
@@ -171,4 +176,5 @@ def _states(quote: str, number: float) -> bool:
 
 
 def _flat(text: str) -> str:
+    """Remove spaces and case, in which a quotation may differ from the goal."""
     return "".join(text.split()).casefold()

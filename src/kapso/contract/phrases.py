@@ -1,4 +1,4 @@
-"""Checks the open slots of the grammar's forms: a metric's name, the code's name and file names."""
+"""`Phrases` reads the open slots of the grammar's forms: names of metrics, of code and of files."""
 
 import re
 
@@ -39,7 +39,10 @@ _MAX_WORDS = 4
 
 
 class Phrases:
-    """Each method returns what a phrase surely means, or raises `Unclear`."""
+    """The meaning of a goal's phrases, given what the baseline reported and which files it has.
+
+    Each method returns what a phrase surely means, or raises `Unclear`.
+    """
 
     def __init__(self, baseline: Baseline, score: str | None) -> None:
         """`score` is the metric that a flag names, which settles a choice between several."""
@@ -64,11 +67,6 @@ class Phrases:
         self.check_code(code)
         return self._unprinted(_without_article(wanted), side)
 
-    def direction(self, name: str) -> Direction | None:
-        """Return the way in which the metric usually improves. A bare number has none."""
-        reading = self._baseline.reading(name)
-        return None if reading.unnamed and not reading.unit else usual_direction(name, reading.unit)
-
     def speed(self, code: str) -> tuple[str, Direction]:
         """Return the one time or rate that the evaluator reports, and the way to faster."""
         kinds = {name: kind_of(name, self._readings[name].unit) for name in self._scores()}
@@ -80,7 +78,7 @@ class Phrases:
             raise Unclear("it asks for speed, and the score is not known to be a time or a rate")
         name = self._only(timed, "speed")
         self.check_code(code, name)
-        if not (self.direction(name) or name == self._score):
+        if not (self._baseline.usual_direction(name) or name == self._score):
             raise Unclear(f"it is not clear whether a higher or a lower {name} is faster")
         if kinds[name] == "duration" and name != self._score and _times_other_code(name, code):
             raise Unclear(f'{name} may not be the time of "{code}"')
@@ -94,7 +92,7 @@ class Phrases:
         return [self._baseline.glob_for(path) for path in paths]
 
     def check_whole_program(self, code: str) -> None:
-        """Pass "the model", whose score is meant, but not "the fairness", which is a metric."""
+        """Accept "the model", whose score is meant, but not "the fairness", which is a metric."""
         self.check_code(code)
         last = code.split()[-1].lower()
         is_named = self._score or self._baseline.primary
@@ -102,10 +100,10 @@ class Phrases:
             raise Unclear
 
     def check_code(self, code: str, metric: str = "") -> None:
-        """Pass a phrase that can only name code or its input: "the parser in json.py".
+        """Accept only a phrase that must name code or its input: "the parser in json.py".
 
-        It is a chain of short noun phrases, with no word that could bring in a condition or a
-        metric other than `metric`.
+        Such a phrase is a chain of short noun phrases, with no word that could bring in a condition
+        or a metric other than `metric`.
         """
         code = re.sub(r" for n [<>]=? \d+$", " for n", code)  # the size of the input
         own = meaning(metric)
@@ -117,7 +115,7 @@ class Phrases:
                 del words[0]  # "on 510 contracts"
             if re.search(r"\.[a-z]\w* (?!\w+s$)", phrase):  # only a verb may follow a file
                 raise Unclear
-            if not 0 < len(words) <= _MAX_WORDS or not all(map(_is_plain, words)):
+            if not _is_noun_phrase(words):
                 raise Unclear
             plain = [word for word in words if word.isalpha() and not meaning(word) <= own]
             if any(meaning(word) & taken or _is_quantity(word) for word in plain):
@@ -126,16 +124,22 @@ class Phrases:
                 raise Unclear
 
     def _scores(self, every: bool = False) -> list[str]:
+        """Return the metrics that could be the score.
+
+        `every` ignores the evaluator's own choice.
+        """
         if self._baseline.primary and not (every or self._score):
             return [self._baseline.primary]
         return candidates(self._readings)
 
     def _printed(self, wanted: str) -> list[str]:
+        """Return the printed names that `wanted` may mean."""
         if self._score and set(stem(wanted)) == set(stem(self._score)):
             return [self._score]
         return matching_names(wanted, self._readings)
 
     def _only(self, names: list[str], wanted: str) -> str:
+        """Return the one of `names` that is meant, or raise `Unclear`."""
         if self._score in names:
             return self._score
         if names[1:]:
@@ -145,7 +149,7 @@ class Phrases:
     def _unprinted(self, words: list[str], side: Direction | None) -> str:
         """Return the metric for a name that the evaluator has not printed."""
         name = "_".join(words).lower()
-        if not 0 < len(words) <= _MAX_WORDS or not all(map(_is_plain, words)):
+        if not _is_noun_phrase(words):
             raise Unclear
         if not (side or "_" in words[-1] or _is_quantity(words[-1])) or "speed" in words:
             raise Unclear
@@ -173,9 +177,11 @@ def _without_article(phrase: str) -> list[str]:
     return words[1:] if words[1:] and words[0].lower() in _ARTICLES else words
 
 
-def _is_plain(word: str) -> bool:
+def _is_noun_phrase(words: list[str]) -> bool:
+    """Say whether these are a few words, of which none could start a condition or a comparison."""
     reserved = _FUNCTION_WORDS | _COMPARING | _ARTICLES
-    return bool(_WORD.fullmatch(word)) and word.lower() not in reserved
+    are_plain = all(_WORD.fullmatch(word) and word.lower() not in reserved for word in words)
+    return are_plain and 0 < len(words) <= _MAX_WORDS
 
 
 def _is_quantity(word: str) -> bool:

@@ -1,4 +1,4 @@
-"""What a goal asks for, and what the baseline showed that it is checked against."""
+"""`Terms` hold what a goal asks for, and `Baseline` the facts that they are checked against."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,13 +8,22 @@ from pathspec import GitIgnoreSpec
 
 from kapso.errors import InputError
 from kapso.journal.objective import Comparison, Direction
-from kapso.scoring.metric_names import candidates
+from kapso.scoring.measurement import value_of
+from kapso.scoring.metric_names import candidates, usual_direction
 from kapso.scoring.readings import MetricReading
 from kapso.text import one_line
 
 BoundKind = Literal[
     "absolute", "times_baseline", "change", "percent_change", "times_faster", "percent_faster"
 ]
+"""What the number of a `Bound` means.
+
+- absolute: the bound itself, as in "below 50 ms".
+- times_baseline: a multiple of the baseline's value, as in "halve the memory".
+- change: an amount to add to the baseline's value, as in "by 20 ms".
+- percent_change: a share of the baseline's value to add, as in "by 10%".
+- times_faster, percent_faster: a speed-up, which divides a time and multiplies a rate.
+"""
 GoalKind = Literal["write_or_mend", "make_faster_or_smaller", "improve"]
 
 
@@ -37,6 +46,7 @@ class Bound:
 
     @property
     def side(self) -> Direction:
+        """The direction in which the metric must move to keep the bound."""
         return "maximize" if ">" in self.operator else "minimize"
 
 
@@ -68,12 +78,27 @@ class Baseline:
     """The reported metric that the evaluator itself calls the score."""
 
     def reading(self, name: str) -> MetricReading:
+        """Return what the evaluator reported under `name`.
+
+        Its value is NaN if there was nothing.
+        """
         return (self.readings or {}).get(name, MetricReading(float("nan")))
+
+    def value(self, name: str) -> float:
+        """Return the baseline's value in the unit in which the metric is kept, or else NaN."""
+        return value_of(name, self.reading(name))
+
+    def usual_direction(self, name: str) -> Direction | None:
+        """Return the way in which the metric usually improves. A bare number has none."""
+        reading = self.reading(name)
+        return None if reading.unnamed and not reading.unit else usual_direction(name, reading.unit)
 
     def reported(self) -> str:
         """List the reported metrics for a message, the likely scores first."""
-        firm = [name for name, reading in (self.readings or {}).items() if not reading.incidental]
-        names = list(dict.fromkeys([*candidates(self.readings or {}), *firm]))
+        printed = [
+            name for name, reading in (self.readings or {}).items() if not reading.incidental
+        ]
+        names = list(dict.fromkeys([*candidates(self.readings or {}), *printed]))
         return ", ".join(names[:20]) + (", ..." if names[20:] else "") or "no metric"
 
     def glob_for(self, path: str, *, may_be_new: bool = False) -> str:

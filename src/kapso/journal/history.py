@@ -1,4 +1,4 @@
-"""The journal's experiments, indexed for reading."""
+"""`History` and `Inbox` index the journal's records in memory, for the rest of Kapso to read."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,14 +21,17 @@ from kapso.models.usage import Usage
 
 @dataclass
 class History:
-    """Filled by the journal, in order of arrival. Everything else only reads it."""
+    """The experiments of a campaign so far. Each dictionary's key is an experiment's id.
+
+    The journal fills it, in order of arrival. Everything else only reads it.
+    """
 
     experiments: dict[int, Experiment] = field(default_factory=dict)
     """Every experiment that was handed out, without the baseline."""
     submissions: dict[int, Submission] = field(default_factory=dict)
-    """With the baseline."""
+    """The work that agents have finished, and the baseline."""
     results: dict[int, Result] = field(default_factory=dict)
-    """With the baseline."""
+    """The experiments that have ended, and the baseline."""
     evaluations: list[Evaluation] = field(default_factory=list)
     evaluations_of: dict[int, list[Evaluation]] = field(default_factory=dict)
     repeats: dict[int, int] = field(default_factory=dict)
@@ -38,11 +41,13 @@ class History:
     notes: list[Note] = field(default_factory=list)
     hints: list[Hint] = field(default_factory=list)
     consulted: dict[int, list[Consulted]] = field(default_factory=dict)
-    """By experiment."""
+    """The lessons and wiki pages that reached each experiment."""
     usage: Usage = field(default_factory=Usage)
+    """The sum of all model calls."""
 
     @property
     def best(self) -> int:
+        """The experiment that is the best so far, or `BASELINE`."""
         return self.leaders[-1]
 
     def commit_of(self, experiment: int) -> str:
@@ -56,17 +61,21 @@ class History:
             experiment = self.experiments[experiment].parent
 
     def debug_root(self, experiment: int) -> tuple[int, int]:
-        """The experiment that this one set out to mend, or itself, and the steps since."""
+        """Return the experiment that a chain of `debug` experiments repairs, and its length.
+
+        For any other operator, that is the experiment itself and 0.
+        """
         depth = 0
         while (node := self.experiments.get(experiment)) and node.operator == "debug":
             experiment, depth = node.parent, depth + 1
         return experiment, depth
 
     def change_base(self, experiment: int) -> int:
-        """The code before this experiment's idea, however much debugging that took."""
+        """Return the experiment that this one's idea started from, before any debugging."""
         return self.experiments[self.debug_root(experiment)[0]].parent
 
     def add_evaluation(self, evaluation: Evaluation) -> None:
+        """Add `evaluation` to the list and to its indexes."""
         if evaluation.purpose in ("duel", "confirm", "estimate"):
             self.repeats.setdefault(evaluation.experiment, len(self.evaluations))
         self.evaluations.append(evaluation)
@@ -75,11 +84,17 @@ class History:
 
 @dataclass
 class Inbox:
+    """The requests that agents have made of the user, and the experiments that wait for them."""
+
     requests: dict[int, Request] = field(default_factory=dict)
+    """Every request, by its id."""
     open: dict[int, Request] = field(default_factory=dict)
+    """The requests that have no answer yet, by their id."""
     pauses: dict[int, Pause] = field(default_factory=dict)
+    """The latest pause of each experiment that has had one."""
 
     def add(self, record: Request | Pause | Answered) -> None:
+        """Update the inbox with a record from the journal."""
         match record:
             case Request():
                 self.requests[record.id] = self.open[record.id] = record
@@ -89,4 +104,5 @@ class Inbox:
                 del self.open[record.request]
 
     def open_for(self, experiment: int) -> list[Request]:
+        """Return the experiment's requests that have no answer yet."""
         return [request for request in self.open.values() if request.experiment == experiment]

@@ -1,10 +1,10 @@
-"""What a campaign optimises: one metric, perhaps a target, and constraints on other metrics."""
+"""The objective says what a campaign optimises: one metric, perhaps a target, and constraints."""
 
 import math
 from collections.abc import Mapping
 from typing import Literal
 
-from kapso.journal.units import FRACTION, kind_of, tidy
+from kapso.journal.units import FRACTION, is_timing, kind_of, tidy
 from kapso.record import Record
 
 Direction = Literal["maximize", "minimize"]
@@ -17,25 +17,27 @@ _ROUNDING = 1e-6
 
 
 class Constraint(Record):
+    """A bound that a metric must keep, such as `p99_ms < 50`."""
+
     metric: str
     operator: Comparison
     bound: float
     unit: str = ""
     relative_to: float | None = None
-    """The baseline's value, if the bound is a multiple of it plus `offset`."""
+    """The baseline's value, if the bound is a multiple of it plus `offset`. Otherwise None."""
     offset: float = 0.0
     noise: float = 0.0
     """How far the bound has been loosened, because the baseline's own value varies."""
 
     def kept(self, metrics: Metrics) -> bool:
-        """False when the metric is missing or not finite."""
+        """Say whether `metrics` keep the bound. A missing or non-finite metric does not."""
         slack = self._slack(metrics)
         start = self.relative_to
         rounding = 0.0 if start is None else _ROUNDING * max(abs(start), _ROUNDING)
         return slack >= -rounding if "=" in self.operator else slack > 0
 
     def shortfall(self, metrics: Metrics) -> float:
-        """How far the metric is on the wrong side, as a share of the bound."""
+        """Return how far the metric is on the wrong side, as a share of the bound."""
         return 0.0 if self.kept(metrics) else -self._slack(metrics) / (abs(self.bound) or 1.0)
 
     def rebased(self, baseline: float | None, noise: float | None = None) -> "Constraint":
@@ -52,10 +54,12 @@ class Constraint(Record):
         return self.model_copy(update={"bound": bound, "relative_to": baseline, "noise": noise})
 
     def describe(self) -> str:
+        """Return the constraint as text, such as `p99_ms < 50 ms`."""
         unit = "" if self.unit == FRACTION else self.unit
         return f"{self.metric} {self.operator} {self.bound:.10g} {unit}".rstrip()
 
     def _slack(self, metrics: Metrics) -> float:
+        """Return how far the metric is on the right side of the bound. Negative is wrong."""
         value = metrics.get(self.metric, math.nan)
         if not math.isfinite(value):
             return -math.inf
@@ -63,7 +67,11 @@ class Constraint(Record):
 
 
 class FailureSign(Record):
-    """How the evaluator's report ended when it ran code that was broken on purpose."""
+    """What the evaluator reported for code that was broken on purpose.
+
+    Some evaluators catch an error and print a score anyway. A run that fits a sign counts as
+    failed.
+    """
 
     score: float | None = None
     """The score that it gave each time, if that was a fixed one."""
@@ -74,7 +82,7 @@ class FailureSign(Record):
 
     @property
     def names(self) -> list[str]:
-        """The names that tell the two apart, by their value or by being reported at all."""
+        """The names that tell broken from working code, by their value or by their presence."""
         broken, working = self.broken, self.working
         return [name for name in broken | working if broken.get(name, "") != working.get(name, "")]
 
@@ -101,15 +109,16 @@ class FailureSign(Record):
 
 
 class Objective(Record):
-    """The contract of a campaign.
+    """The contract of a campaign: what counts as better, and what must not get worse.
 
     Its methods take `Measurement.metrics`, where the score is under `metric`.
     """
 
     metric: str
+    """The name of the metric that is the score."""
     direction: Direction
     target: float | None = None
-    """In the metric's unit."""
+    """The score, in `unit`, at which the goal is achieved. None if the goal sets none."""
     constraints: tuple[Constraint, ...] = ()
     unit: str = ""
     strict: bool = False
@@ -127,25 +136,24 @@ class Objective(Record):
     protect: tuple[str, ...] = ()
     """Globs of the files that the goal's words forbid to change."""
     source: str = ""
-    """Who read the goal."""
+    """Who read the goal: the grammar, a model or the flags. Empty in the oldest journals."""
     failure_signs: tuple[FailureSign, ...] | None = None
-    """None until the evaluator has been run on broken code."""
+    """How the evaluator shows a failure. None until it has been run on broken code."""
 
     @property
     def target_is_unknown(self) -> bool:
-        """The goal has one, so a mere gain is no success."""
+        """The goal has a target that could not be worked out, so a mere gain is no success."""
         return _UNKNOWN_TARGET in self.note
 
     @property
     def timed(self) -> bool:
         """The score is a wall-clock time, a rate or a speed-up."""
-        return kind_of(self.metric, self.unit) in ("duration", "rate")
+        return is_timing(self.metric, self.unit)
 
     @property
     def has_timed_constraint(self) -> bool:
-        return any(
-            kind_of(each.metric, each.unit) in ("duration", "rate") for each in self.constraints
-        )
+        """A constraint is on a time or a rate."""
+        return any(is_timing(each.metric, each.unit) for each in self.constraints)
 
     @property
     def is_duration(self) -> bool:
@@ -153,19 +161,24 @@ class Objective(Record):
         return kind_of(self.metric, self.unit) == "duration" and self.direction == "minimize"
 
     def merit(self, score: float) -> float:
-        """Higher is better."""
+        """Return the score with its sign set so that higher is better."""
         return score if self.direction == "maximize" else -score
 
     def feasible(self, metrics: Metrics) -> bool:
+        """Say whether `metrics` keep every constraint."""
         return all(constraint.kept(metrics) for constraint in self.constraints)
 
     def met(self, metrics: Metrics) -> bool:
-        """The target is reached and the constraints are kept. False without a target."""
+        """Say whether the target is reached and the constraints are kept. False with no target."""
         target = self._target_bound()
         return target is not None and target.kept(metrics) and self.feasible(metrics)
 
     def rank(self, metrics: Metrics) -> tuple[int, float, float]:
-        """Higher is better: feasible code, then the closest to feasible, then no score."""
+        """Return a key for sorting runs, in which higher is better.
+
+        Feasible code comes first, by its score. Then comes the closest to feasible, and last any
+        code without a score.
+        """
         score = metrics.get(self.metric, math.nan)
         if not math.isfinite(score):
             return (-1, 0.0, 0.0)
@@ -173,18 +186,22 @@ class Objective(Record):
         return (int(self.feasible(metrics)), -shortfall, self.merit(score))
 
     def rebased(self, baseline: float | None) -> "Objective":
-        """The same objective, for a baseline that is measured better or on other data."""
+        """Return the objective with a relative target counted from another score of the baseline.
+
+        That score changes when the baseline is measured more often, or on other data.
+        """
         if not (self.relative_to and baseline and self.target is not None):
             return self
         target = tidy(self.target * baseline / self.relative_to)
         return self.model_copy(update={"target": target, "relative_to": baseline})
 
     def on_other_data(self, baseline: Metrics) -> "Objective":
-        """Return the same objective, with all that counts from the baseline counted from these."""
+        """Return the objective with its relative target and bounds counted from `baseline`."""
         moved = tuple(rule.rebased(baseline.get(rule.metric)) for rule in self.constraints)
         return self.rebased(baseline.get(self.metric)).model_copy(update={"constraints": moved})
 
     def describe(self) -> str:
+        """Return the objective in one line, such as `maximize accuracy, target >= 0.9`."""
         parts = [f"{self.direction} {self.metric}"]
         if target := self._target_bound():
             parts.append(f"target {target.describe().removeprefix(f'{self.metric} ')}")

@@ -1,4 +1,11 @@
-"""Experiments, their evaluations and their results."""
+"""These records tell what happened to each experiment of a campaign.
+
+An `Experiment` is handed to an agent, whose finished work is a `Submission`. Each run of the
+evaluator on that code is an `Evaluation`, which holds a `Measurement`. A `Result` ends the
+experiment. At the end of the campaign, a `Verdict` says which code is delivered.
+
+A field named `experiment` holds an experiment's id.
+"""
 
 from typing import Literal
 
@@ -10,73 +17,146 @@ BASELINE = 0
 """The id of the starting code. Experiments count from 1."""
 
 ExperimentStatus = Literal["scored", "failed", "invalid", "duplicate"]
+"""How an experiment ended.
+
+- scored: it has a score, whether or not that is a good one.
+- failed: the agent or the evaluation failed, so there is no score.
+- invalid: it broke a rule, for example by changing the evaluator.
+- duplicate: its code is the same as an earlier experiment's.
+"""
 
 Purpose = Literal["first", "trial", "duel", "confirm", "estimate", "holdout"]
 """Why an evaluation ran.
 
-first: an experiment's own score. trial: an agent's work in progress. duel: a repeat during the
-search. confirm: a repeat that decides what is delivered. estimate: a repeat that decides nothing.
+- first: it gives an experiment its score.
+- trial: an agent tries its work in progress.
+- duel: a repeat during the search, in a paired comparison with the best so far.
+- confirm: a repeat that decides what is delivered.
+- estimate: a repeat that decides nothing, so that the reported score is free of selection bias.
+- holdout: a run on data that the search has never seen.
 """
 
 
 Operator = Literal["draft", "improve", "debug", "explore", "restart", "tune", "merge", "prune"]
+"""What an experiment sets out to do with its parent's code.
+
+- draft: write a first solution.
+- improve: make working code better.
+- debug: repair code that failed.
+- explore: try a different strategy, after a long time without a gain.
+- restart: the same, with a brief that leaves out the history.
+- tune: search for better values of constants.
+- merge: apply another experiment's change, with no agent.
+- prune: undo the changes that the score does not need, with no agent.
+"""
+
+
+class EvaluatorSpec(Record):
+    """How the campaign's code is evaluated. Paths are relative to the root of the repository."""
+
+    kind: Literal["callback", "command", "script", "openevolve", "judged"]
+    """What gives the score.
+
+    - callback: a Python function of the caller's.
+    - command: the command from `--eval-command`.
+    - script: a script with a usual name, such as `evaluate.py`.
+    - openevolve: a task in any `layout`, which a runner in `kapso_referee` evaluates.
+    - judged: a model, by the `criteria`.
+    """
+    layout: Literal["openevolve", "shinka", "skydiscover"] | None = None
+    """The name of that runner. Journals before format 3 have none."""
+    command: str | None = None
+    """The command line, as a person or an agent would run it from the root."""
+    script: str | None = None
+    """The evaluator's main file."""
+    files: tuple[str, ...] = ()
+    """The evaluator's own files, which must not change."""
+    editable: tuple[str, ...] = ()
+    """The files to improve, where the task names them."""
+    starter: str | None = None
+    """A file in the evaluation folder to copy to `editable[0]` as part of the baseline."""
+    plain_stdout: bool = False
+    """The baseline showed that the score is not printed by the evaluator's own Python code."""
+    tolerated: tuple[str, ...] = ()
+    """What the guard saw on the baseline, and therefore does not hold against an experiment."""
+    criteria: tuple[str, ...] = ()
+    """What a model judges, when the goal has no number."""
+    keeps_guard: bool = False
+    """The guard runs even where the command sets PYTHONPATH.
+
+    It is false in a stored campaign whose baseline was measured without that.
+    """
 
 
 class Experiment(Record):
+    """One attempt to improve the code, as it was planned before any agent began."""
+
     id: int
     parent: int
+    """The experiment whose code this one starts from, or `BASELINE`."""
     branch: str
+    """The git branch that will hold its code."""
     agent: str
     operator: Operator = "improve"
     advice: str = ""
+    """What the search strategy tells the agent in the brief."""
     merged: int | None = None
     """The experiment whose change a `merge` applies to the parent."""
     trials: int | None = None
-
-
-class Measurement(Record):
-    """One run of the evaluator, read under the objective. It has a score or a failure."""
-
-    score: float | None = None
-    metrics: dict[str, float] = {}
-    """Every finite metric. Those that the objective names are in the objective's units."""
-    failure: str | None = None
-    cheated: bool = False
-    """The failure is a breach of the rules, which makes the experiment invalid."""
-    diagnostics: str = ""
-    seconds: float = 0.0
-
-
-class Evaluation(Record):
-    experiment: int
-    purpose: Purpose
-    measurement: Measurement
+    """The most evaluations that it may spend on trials. None leaves that to the budget."""
 
 
 class Claim(Record):
     """Something that an agent found out about the repository."""
 
     section: str
+    """The topic under which the repository's memory files it."""
     text: str
     evidence: dict[str, str]
     """The files that support it, each with the id of its content at the time."""
 
 
 class Submission(Record):
-    """An agent's finished work, safe in git."""
+    """An agent's finished work, which is committed to git and may not have been scored yet."""
 
     experiment: int
     commit: str
     tree: str
+    """The id of the commit's git tree, by which identical code is recognised."""
     summary: str
+    """The agent's own account of its change."""
     changed: tuple[str, ...] = ()
+    """The paths of the files that it changed."""
     memo: dict[str, JsonValue] = {}
     """What the agent wants to find again in its later experiments, also after a resume."""
     claims: tuple[Claim, ...] = ()
 
 
+class Measurement(Record):
+    """What one run of the evaluator showed about the objective. It has a score or a failure."""
+
+    score: float | None = None
+    metrics: dict[str, float] = {}
+    """Every finite metric. Those that the objective names are in the objective's units."""
+    failure: str | None = None
+    """Why there is no score."""
+    cheated: bool = False
+    """The failure is a breach of the rules, which makes the experiment invalid."""
+    diagnostics: str = ""
+    """An excerpt of what the evaluator printed, for the next agent to read."""
+    seconds: float = 0.0
+
+
+class Evaluation(Record):
+    """One run of the evaluator on an experiment's code. An experiment can have many."""
+
+    experiment: int
+    purpose: Purpose
+    measurement: Measurement
+
+
 class Result(Record):
-    """How an experiment ended."""
+    """How an experiment ended. A later result for the same experiment replaces this one."""
 
     experiment: int
     status: ExperimentStatus
@@ -93,6 +173,7 @@ class Result(Record):
 
     @classmethod
     def of(cls, experiment: int, measurement: Measurement) -> "Result":
+        """Return the result that `measurement` alone gives the experiment."""
         unscored: ExperimentStatus = "invalid" if measurement.cheated else "failed"
         return cls(
             experiment=experiment,
@@ -105,16 +186,20 @@ class Result(Record):
 
 
 class Verdict(Record):
-    """What the closing runs say about the code to deliver."""
+    """What the closing runs, which repeat the best code and the baseline, say about the gain."""
 
     winner: int
+    """The experiment whose code is delivered, or `BASELINE`."""
     baseline_score: float | None
     final_score: float | None
     score_interval: tuple[float, float] | None
-    """95%. Both ends are the score when the evaluator is deterministic; None when unknown."""
+    """The 95% confidence interval of `final_score`, or None if it is unknown.
+
+    Both ends are the score when the evaluator is deterministic.
+    """
     metrics: dict[str, float]
     improved: bool | None
-    """None when the budget could not confirm the gain."""
+    """Whether the winner beats the baseline. None if the budget could not confirm the gain."""
     note: str
     """One sentence on the evidence."""
 
@@ -127,16 +212,19 @@ class Note(Record):
 
 
 ReferenceKind = Literal["card", "page"]
+"""A card is a lesson from the lesson bank, and a page belongs to the wiki."""
 
 
 class BankPinned(Record):
-    """The campaign is served from this commit of this bank, also after a resume."""
+    """The commit of the lesson bank from which the campaign takes lessons, also after a resume."""
 
     path: str
     head: str
 
 
 class Consulted(Record):
+    """A lesson or a wiki page that reached an experiment's agent."""
+
     experiment: int
     kind: ReferenceKind
     id: str
@@ -146,41 +234,16 @@ class Consulted(Record):
 
 
 class Hint(Record):
-    """The user's words for the experiments that start from now on."""
+    """Advice from the user, for all experiments that start after it is given."""
 
     key: str
-    """Tells a hint that is delivered twice from one that is given twice."""
+    """A unique id, which tells a hint that is delivered twice from one that is given twice."""
     text: str
 
 
-class EvaluatorSpec(Record):
-    """Paths are relative to the root of the repository."""
-
-    kind: Literal["callback", "command", "script", "openevolve", "judged"]
-    """`openevolve` is a task in any `layout`, which a runner in `kapso_referee` evaluates."""
-    layout: Literal["openevolve", "shinka", "skydiscover"] | None = None
-    """The name of that runner. Journals before format 3 have none."""
-    command: str | None = None
-    """As a person or an agent would run it from the root."""
-    script: str | None = None
-    """Its main file."""
-    files: tuple[str, ...] = ()
-    """The evaluator's own files, which must not change."""
-    editable: tuple[str, ...] = ()
-    """The files to improve, where the task names them."""
-    starter: str | None = None
-    """A file in the evaluation folder to copy to `editable[0]` as part of the baseline."""
-    plain_stdout: bool = False
-    """The baseline showed that the score is not printed by the evaluator's own Python code."""
-    tolerated: tuple[str, ...] = ()
-    """What the guard saw on the baseline, and therefore does not hold against an experiment."""
-    criteria: tuple[str, ...] = ()
-    """What a model judges, when the goal has no number."""
-    keeps_guard: bool = False
-    """Also where it sets PYTHONPATH. False if the baseline was measured without that."""
-
-
 class Request(Record):
+    """Something that an agent needs from the user, such as a key, before it can go on."""
+
     id: int
     experiment: int
     key: str
@@ -195,14 +258,18 @@ class Request(Record):
 
 
 class Pause(Record):
-    """An experiment's work so far, from which it goes on."""
+    """The work so far of an experiment that waits for the user. It goes on from this commit."""
 
     experiment: int
     commit: str
     idea: str
+    """The agent's account of what it was doing."""
 
 
 class Answered(Record):
-    """The user has replied. The note may hold a secret, so it is kept out of the journal."""
+    """The user has replied to a request.
+
+    The reply may hold a secret, so its text is kept out of the journal.
+    """
 
     request: int

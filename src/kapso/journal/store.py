@@ -1,4 +1,8 @@
-"""One SQLite file to which everything that happens is appended."""
+"""The journal is one SQLite file to which every record of a campaign is appended.
+
+Nothing in it is ever changed or deleted. Opening it replays the records, which is all that a resume
+needs. Only the process that holds the campaign's lock may append.
+"""
 
 import os
 import socket
@@ -74,8 +78,9 @@ _KINDS: dict[str, type[Record]] = {
     "outcome": Outcome,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
-# Every record survives a kill at once. These survive a power cut a moment later, the next ones
-# together with the result that follows them, and all others at once.
+# Every record survives a kill as soon as it is appended. To survive a power cut it must be synced
+# to the disk, which is slow. The first group is synced in the background, and the second with the
+# result that follows it. All other records are synced before `append` returns.
 _SYNCED_SOON = (Submission, Result, Promotion)
 _SYNCED_LATER = (Experiment, Evaluation, Usage, Note, Consulted, Tick)
 
@@ -83,14 +88,20 @@ R = TypeVar("R", bound=Record)
 
 
 class Journal:
-    """Opening replays the file into `history`; `append` keeps the two in step."""
+    """A campaign's records, on disk and in memory.
+
+    Opening replays the file into `history` and `inbox`, and `append` keeps them in step with it.
+    Opening raises `InputError` if the file is damaged or was written by a newer Kapso.
+    """
 
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self.history = History()
         self.inbox = Inbox()
         self.audits: dict[int, Audit] = {}
+        """The latest audit of each experiment that has had one."""
         self.model_cost = 0.0
         self.evaluation_cost = 0.0
+        """The dollars that evaluators have reported as `cost_usd`."""
         self.earlier_launch: Launch | None = None
         """The launch that the latest resume replaced."""
         self._earlier_outcome: Outcome | None = None
@@ -99,7 +110,7 @@ class Journal:
         self._opened = time.monotonic()
         self._path = path
         self._version = FORMAT_VERSION
-        self._syncer = _Syncer(_log_of(path))
+        self._syncer = _Syncer(_wal_of(path))
         with _as_os_error(path):
             self._db = sqlite3.connect(_for_reading(path) if read_only else path, uri=read_only)
             try:
@@ -115,16 +126,21 @@ class Journal:
 
     @property
     def unrecorded_seconds(self) -> float:
-        """The time that a kill would now wipe from the record."""
+        """The running time since the last record, which a kill would lose."""
         return self.elapsed - self._recorded_seconds
 
     @property
     def known_cost(self) -> float:
+        """The dollars spent on models and evaluations, as far as their prices are known."""
         return self.model_cost + self.evaluation_cost
 
     @property
     def cost_usd(self) -> float | None:
-        """None if a model has no price, or if all spending was by an agent that does not tell."""
+        """The dollars spent, or None if that is unknown.
+
+        It is unknown if a model has no price, or if all spending was by an agent that does not
+        report it.
+        """
         chosen = self.find(AgentChosen)
         unseen = (
             chosen is not None and chosen.agent in ("command", "external") and not self.known_cost
@@ -133,7 +149,7 @@ class Journal:
 
     @property
     def open_requests(self) -> list[Request]:
-        """Oldest first. Once the goal is achieved, nothing waits for an answer."""
+        """The unanswered requests, oldest first. There are none once the goal is achieved."""
         outcome = self.find(Outcome)
         achieved = outcome is not None and outcome.stopped_reason == "goal_achieved"
         return [] if achieved else list(self.inbox.open.values())
@@ -149,25 +165,26 @@ class Journal:
             self._db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", rows)
         self._recorded_seconds = stamp[1]
         for record in records:
-            self._fold(record)
+            self._index(record)
         if not all(isinstance(record, _SYNCED_LATER + _SYNCED_SOON) for record in records):
             self._syncer.sync()
         elif any(isinstance(record, _SYNCED_SOON) for record in records):
-            self._syncer.request()
+            self._syncer.sync_soon()
 
     def withdraw_resume(self) -> None:
         """Put back the launch and the outcome that a resume replaced, when it is refused."""
         self.append(*filter(None, [self.earlier_launch, self._earlier_outcome]))
 
     def find(self, kind: type[R]) -> R | None:
-        """The latest record of this kind, if any."""
+        """Return the latest record of this kind, or None if there is none."""
         return cast(R | None, self._latest.get(kind))
 
     def latest(self, kind: type[R]) -> R:
+        """Return the latest record of this kind, which must exist."""
         return cast(R, self._latest[kind])
 
     def events(self) -> Iterator[tuple[float, float, Record]]:
-        """Every record in order, after its Unix time and the campaign's seconds until then."""
+        """Yield every record in order, with its Unix time and the campaign's running time."""
         rows = self._db.execute("SELECT time, elapsed, kind, body FROM events ORDER BY id")
         for moment, elapsed, kind, body in rows:
             try:
@@ -177,10 +194,12 @@ class Journal:
             yield moment, elapsed, record
 
     def close(self) -> None:
+        """Wait until the pending syncs are done, and close the file."""
         with closing(self._db):
             self._syncer.close()
 
     def _open(self, path: Path, read_only: bool) -> None:
+        """Create the file's table, or check its version and replay its records."""
         self._db.execute(f"PRAGMA query_only = {read_only}")
         self._db.execute("PRAGMA synchronous = NORMAL")
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
@@ -198,17 +217,21 @@ class Journal:
                 PRAGMA user_version = {FORMAT_VERSION};
                 COMMIT;""")
         for _, elapsed, record in self.events():
-            self._fold(record)
+            self._index(record)
             self._earlier_seconds = self._recorded_seconds = elapsed
         self._keep_tuner_permission()
 
     def _keep_tuner_permission(self) -> None:
-        """Before version 3, to choose the tuner was to let it change all that it found."""
+        """Give an older launch that chose the tuner `--tune '*'`.
+
+        Before format 3, to choose the tuner was to let it change all that it found.
+        """
         launch, chosen = self.find(Launch), self.find(AgentChosen)
         if launch and chosen and chosen.agent == "tuner" and "tune" not in launch.model_fields_set:
             self._latest[Launch] = launch.model_copy(update={"tune": ("*",)})
 
-    def _fold(self, record: Record) -> None:  # noqa: C901  a case for each kind
+    def _index(self, record: Record) -> None:  # noqa: C901  a case for each kind
+        """Add `record` to what the journal keeps in memory."""
         history = self.history
         if isinstance(record, Launch):
             self.earlier_launch, self._earlier_outcome = self.find(Launch), self.find(Outcome)
@@ -222,7 +245,11 @@ class Journal:
                 history.add_evaluation(record)
                 self.evaluation_cost += max(0.0, record.measurement.metrics.get("cost_usd", 0.0))
             case Result():
-                self._fold_result(record)
+                # A later result without a score takes back an earlier promotion.
+                id_ = record.experiment
+                if id_ in history.results and record.status != "scored" and id_ != BASELINE:
+                    history.leaders[:] = [other for other in history.leaders if other != id_]
+                history.results[id_] = record
             case Promotion():
                 history.leaders.append(record.experiment)
             case Audit():
@@ -242,24 +269,17 @@ class Journal:
             # The campaign goes on, so an earlier ending no longer describes it.
             self._latest.pop(Outcome, None)
 
-    def _fold_result(self, result: Result) -> None:
-        history = self.history
-        overturned = result.experiment in history.results and result.status != "scored"
-        if overturned and result.experiment != BASELINE:
-            history.leaders[:] = [id_ for id_ in history.leaders if id_ != result.experiment]
-        history.results[result.experiment] = result
-
 
 class _Syncer:
-    """Does what SQLite's `synchronous = FULL` would; on `request`, without holding anyone up."""
+    """Syncs SQLite's write-ahead log as `synchronous = FULL` would, but can do so in a thread."""
 
     def __init__(self, log: Path) -> None:
         self._log = log
         self._thread = ThreadPoolExecutor(1, "kapso-journal")
         self._pending: deque[Future[None]] = deque()
 
-    def request(self) -> None:
-        """Raises what an earlier one met, such as a failing disk."""
+    def sync_soon(self) -> None:
+        """Start a sync in the background. Raise what an earlier one met, such as a failing disk."""
         while self._pending and self._pending[0].done():
             self._pending.popleft().result()
         if len(self._pending) < 2:  # else the second has yet to start, and covers this one too
@@ -275,20 +295,24 @@ class _Syncer:
             os.fsync(file)
 
 
-def _log_of(path: Path) -> Path:
+def _wal_of(path: Path) -> Path:
+    """Return the path of the database's write-ahead log."""
     return path.with_name(f"{path.name}-wal")
 
 
 def _for_reading(path: Path) -> str:
-    """SQLite reads beside a writer through two more files, which only a writable folder can get."""
-    if _log_of(path).exists():
+    """Return the URI with which to open the journal for reading.
+
+    SQLite reads beside a writer through two more files, which only a writable folder can get.
+    """
+    if _wal_of(path).exists():
         return f"{path.as_uri()}?mode=ro"
     return f"{path.as_uri()}?{'mode=rw' if os.access(path.parent, os.W_OK) else 'immutable=1'}"
 
 
 @contextmanager
 def _as_os_error(path: Path) -> Iterator[None]:
-    """A full disk looks the same from the journal as from any other file."""
+    """Turn SQLite's errors into Kapso's, so that a full disk is an `OSError` as for any file."""
     try:
         yield
     except sqlite3.OperationalError as error:
@@ -302,12 +326,15 @@ def _damaged(path: Path, how: str) -> InputError:
 
 
 class CampaignBusy(InputError):
-    """Another process holds the campaign."""
+    """Another process is running the campaign."""
 
 
 @contextmanager
 def lock_campaign(path: Path) -> Iterator[None]:
-    """Lock a campaign for this process, and write into the lock who holds it."""
+    """Hold the campaign's lock file at `path`, and write into it which process holds it.
+
+    Only one process at a time may run a campaign. Raises `CampaignBusy` if another does.
+    """
     holder = (path.exists() and path.read_text()) or "another process"
     busy = CampaignBusy(
         f"This campaign is already running, held by {holder}. Wait for it to end, or stop it first."

@@ -1,4 +1,4 @@
-"""Units of measure, and what a metric's name says about its own."""
+"""These functions recognise and convert units, and infer a metric's unit from its name."""
 
 import re
 from typing import Literal
@@ -29,6 +29,7 @@ _UNITS: tuple[tuple[Kind, float, str], ...] = (
     ("share", 0.01, "% percent pct percentage"),
     ("share", 1, FRACTION),
 )
+"""Each unit's kind, its size in that kind's base unit, and its spellings, the usual one first."""
 _SCALES = {names.split()[0]: (kind, factor) for kind, factor, names in _UNITS}
 _SPELLINGS = {name.lower(): names.split()[0] for _, _, names in _UNITS for name in names.split()}
 _COUNTS = {"k": 1e3, "kops": 1e3, "m": 1e6, "mops": 1e6, "gops": 1e9}
@@ -43,12 +44,12 @@ _CAMEL_HUMP = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])")
 
 
 def words(name: str) -> list[str]:
-    """`peakMemory`, `peak_memory` and `Peak memory` have the same words."""
+    """Split a name into words, the same for `peakMemory`, `peak_memory` and `Peak memory`."""
     return _WORD.findall(_CAMEL_HUMP.sub(" ", name).lower().replace("speed-up", "speedup"))
 
 
 def unit_named(text: str) -> str:
-    """The usual spelling of a unit such as `secs` or `MB per second`; empty if it is none."""
+    """Return the usual spelling of a unit such as `secs` or `MB per second`, or "" for no unit."""
     parts = re.split(r"\s*/\s*|\s*\bper\s+", text.strip().lower())
     top, bottom = _SPELLINGS.get(parts[0], ""), _SPELLINGS.get(parts[-1], "")
     if len(parts) == 1 or _kind(top) == "duration" or _kind(bottom) != "duration":
@@ -59,7 +60,7 @@ def unit_named(text: str) -> str:
 
 
 def unit_in_name(name: str) -> str:
-    """`ms` for `latency_ms`, `/s` for `tokens_per_sec`."""
+    """Return the unit that a name states: `ms` for `latency_ms`, `/s` for `tokens_per_sec`."""
     parts = ["per" if word == "/" else word for word in words(name)]
     if "per" in parts[1:-1]:
         at = parts.index("per", 1)
@@ -74,22 +75,30 @@ def unit_in_name(name: str) -> str:
 
 
 def kind_of(name: str, unit: str = "") -> Kind | None:
-    """What a metric measures, going by its unit or else by its name."""
+    """Return what a metric measures, going by its unit or else by its name. None if unknown."""
     if kind := _kind(unit or unit_in_name(name)):
         return kind
     parts = set(words(name))
     return next((kind for kind, known in _KIND_WORDS.items() if parts & set(known.split())), None)
 
 
+def is_timing(name: str, unit: str = "") -> bool:
+    """Say whether the metric is a time or a rate, which differs from run to run."""
+    return kind_of(name, unit) in ("duration", "rate")
+
+
 def convert(value: float, unit: str, to: str) -> float:
-    """A value whose unit is unknown, or of another kind, stays as it is."""
+    """Convert `value` from `unit` to the unit `to`.
+
+    It stays as it is unless both are known and of one kind.
+    """
     if unit == to or not _kind(unit) or _kind(unit) != _kind(to):
         return value
     return tidy(value * _factor(unit) / _factor(to))
 
 
 def tidy(value: float) -> float:
-    """Without the last digits, so that 57% equals 0.57."""
+    """Round away the error of floating-point arithmetic, so that 57% equals 0.57."""
     return float(f"{value:.14g}")
 
 
@@ -100,6 +109,7 @@ def _kind(unit: str) -> Kind | None:
 
 
 def _factor(unit: str) -> float:
+    """Return the size of `unit` in the base unit of its kind."""
     top, slash, bottom = unit.partition("/")
     amount = _SCALES[top][1] if top in _SCALES else _COUNTS.get(top, 1)
     return amount / _SCALES[bottom][1] if slash else amount

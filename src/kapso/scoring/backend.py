@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from kapso.campaign.setup.arguments import private_folder
-from kapso.contract.reader import reports_the_score
+from kapso.contract.goal_reader import reports_the_score
 from kapso.errors import InputError
 from kapso.journal.records import BASELINE, EvaluatorSpec, Experiment
 from kapso.record import Record

@@ -14,7 +14,7 @@ from kapso.campaign.diagnosis.dependence import Dependence
 from kapso.campaign.diagnosis.missing_package import missing_package
 from kapso.campaign.diagnosis.replica import Replica
 from kapso.campaign.diagnosis.surroundings import Surroundings
-from kapso.contract.reader import failure_of
+from kapso.contract.goal_reader import failure_of
 from kapso.errors import InputError, OutOfBudget
 from kapso.journal.launch import Launch
 from kapso.journal.objective import Objective

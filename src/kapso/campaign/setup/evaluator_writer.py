@@ -13,7 +13,7 @@ from kapso.budget import CampaignMeter
 from kapso.campaign import submission
 from kapso.campaign.commands.steering import take_hints
 from kapso.campaign.setup.baseline import BaselineRunner, MeasuredBaseline
-from kapso.contract.reader import names_to_print
+from kapso.contract.goal_reader import names_to_print
 from kapso.contract.terms import Terms
 from kapso.errors import AgentFailed, InputError, KapsoError, OutOfBudget
 from kapso.journal.records import BASELINE, Measurement

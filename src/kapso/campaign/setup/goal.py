@@ -7,8 +7,8 @@ from dataclasses import replace
 from kapso.agents.model_session import ModelSession
 from kapso.campaign.context import CampaignContext
 from kapso.contract.flags import Flags, uncovered_files
+from kapso.contract.goal_reader import ContractReader, failure_of
 from kapso.contract.model_reading import GoalModel
-from kapso.contract.reader import ContractReader, failure_of
 from kapso.contract.terms import Baseline, Terms
 from kapso.errors import InputError
 from kapso.journal.objective import Objective

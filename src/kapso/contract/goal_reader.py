@@ -1,4 +1,4 @@
-"""Reads a launch's contract: by the grammar, else by a model, else from the flags."""
+"""`ContractReader` reads a launch's goal: by the grammar, else by a model, else from the flags."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from kapso.contract.model_reading import GoalModel, read_with_model
 from kapso.contract.terms import Baseline, Bound, Terms, Unclear
 from kapso.errors import AgentFailed, InputError
 from kapso.journal.launch import Launch
-from kapso.journal.objective import Constraint, Direction, Objective, operator_for
+from kapso.journal.objective import Constraint, Objective, operator_for
 from kapso.journal.units import FRACTION, unit_in_name
 from kapso.scoring.measurement import negative_verdict, unit_of
 from kapso.scoring.metric_names import (
@@ -28,7 +28,11 @@ from kapso.workspace.edit_rules import EditRules
 
 
 class ContractReader:
-    """Every refusal is an `InputError` that holds the flags to paste."""
+    """Turns a goal into `Terms`, and those into the campaign's `Objective`.
+
+    These are two steps because the terms may be needed to write the evaluator, before there is a
+    baseline to count from. Every refusal is an `InputError` that holds the flags to paste.
+    """
 
     def __init__(self, launch: Launch, model: GoalModel | None) -> None:
         """`model` is None if there is none, or if it is too small to be trusted with this."""
@@ -56,13 +60,13 @@ class ContractReader:
         raise refusal(why, goal, flags, baseline, frozen)
 
     def objective(self, terms: Terms, baseline: Baseline, frozen: EditRules) -> Objective:
-        """Lay the flags over the terms, and work out each bound from the baseline."""
+        """Return the objective: the terms, overridden by the flags, with each bound worked out."""
         flags = Flags.of(self._launch, baseline)
         if both := set(terms.editable) & set(terms.protect):
             raise InputError(f"The goal both allows and forbids changes to {min(both)}. Reword it.")
         try:
             return _objective(terms, flags, baseline)
-        except _OpenScore as reason:
+        except _UnknownScore as reason:
             raise refusal(str(reason), self._launch.goal, flags, baseline, frozen) from None
         except Unclear as reason:
             raise InputError(
@@ -71,7 +75,7 @@ class ContractReader:
             ) from None
 
 
-class _OpenScore(Unclear):
+class _UnknownScore(Unclear):
     """The metric or its direction is not known."""
 
 
@@ -79,21 +83,24 @@ def _objective(terms: Terms, flags: Flags, baseline: Baseline) -> Objective:
     terms = _with_printed_names(terms, baseline)
     name = flags.metric or terms.metric or _only_score(baseline, terms)
     is_same = terms.metric == name
-    side = flags.direction or (terms.direction if is_same else None) or _usual(name, baseline)
+    side = flags.direction or (terms.direction if is_same else None)
+    if not (side := side or baseline.usual_direction(name)):
+        raise _UnknownScore(f"it does not say whether a higher or a lower {name} is better")
     stated, target = list(terms.constraints), None
     if terms.target and not is_same:
         stated.append(terms.target)
     elif terms.target and flags.target is None:
         if terms.target.side != side:
-            raise _OpenScore(f"its target for {name} does not fit --{side}")
+            raise _UnknownScore(f"its target for {name} does not fit --{side}")
         target = target_for(terms.target, baseline)
     flagged = {bound.metric for bound in flags.constraints}
     bounds = [*flags.constraints, *(bound for bound in stated if bound.metric not in flagged)]
-    holds = [*_validity_holds(baseline)]
+    # Kapso adds constraints of its own, on the metrics of which the user says nothing.
+    implied = [*_validity_bounds(baseline)]
     if is_cost(name, baseline.reading(name).unit):
-        holds += _quality_holds(baseline)
-    spoken_for = {name, *terms.released, *(bound.metric for bound in bounds)}
-    bounds += [hold for hold in holds if hold.metric not in spoken_for]
+        implied += _quality_bounds(baseline)
+    mentioned = {name, *terms.released, *(bound.metric for bound in bounds)}
+    bounds += [each for each in implied if each.metric not in mentioned]
     scales = target and terms.target and terms.target.kind != "change"
     return Objective(
         metric=name,
@@ -111,6 +118,7 @@ def _objective(terms: Terms, flags: Flags, baseline: Baseline) -> Objective:
 
 
 def _constraint(bound: Bound, baseline: Baseline) -> Constraint:
+    """Work out the bound, and note its offset so that it can follow the baseline's value."""
     fixed = constraint_for(bound, baseline)
     if bound.kind != "change" or fixed.relative_to is None:
         return fixed
@@ -145,19 +153,12 @@ def _only_score(baseline: Baseline, terms: Terms) -> str:
     if SCORE in names and not baseline.readings[SCORE].unnamed:
         return SCORE
     if len(names) != 1:
-        raise _OpenScore("it does not say which metric is the score")
+        raise _UnknownScore("it does not say which metric is the score")
     return names[0]
 
 
-def _usual(name: str, baseline: Baseline) -> Direction:
-    reading = baseline.reading(name)
-    if (reading.unnamed and not reading.unit) or not (side := usual_direction(name, reading.unit)):
-        raise _OpenScore(f"it does not say whether a higher or a lower {name} is better")
-    return side
-
-
-def _validity_holds(baseline: Baseline) -> Iterator[Bound]:
-    """Hold what says that the baseline is valid, such as `validity: 1` or `violations: 0`."""
+def _validity_bounds(baseline: Baseline) -> Iterator[Bound]:
+    """Yield bounds that keep what shows the baseline to be valid, such as `violations: 0`."""
     for name, reading in (baseline.readings or {}).items():
         last = "".join(stem(name)[-1:])
         # A verdict that is true or false needs no constraint, since a false one fails the run.
@@ -168,8 +169,8 @@ def _validity_holds(baseline: Baseline) -> Iterator[Bound]:
             yield Bound(name, "<=", 1, "times_baseline")
 
 
-def _quality_holds(baseline: Baseline) -> Iterator[Bound]:
-    """Hold each reported measure of quality at the baseline's value."""
+def _quality_bounds(baseline: Baseline) -> Iterator[Bound]:
+    """Yield bounds that keep each reported measure of quality at the baseline's value."""
     readings = baseline.readings or {}
     for name in candidates(readings):
         reading = readings[name]
@@ -192,6 +193,7 @@ def names_to_print(terms: Terms, launch: Launch) -> list[str]:
 
 
 def _with_unit(name: str, unit: str) -> str:
+    """Return the name with the unit as its suffix, such as `latency_ms`, unless it needs none."""
     has_unit = unit in ("", "%", FRACTION) or unit_in_name(name)
     return name if has_unit else f"{name}_{unit.replace('/', '_per_').strip('_').lower()}"
 
