@@ -26,8 +26,8 @@ LIBRARY = {
 NO_FLAGS = {"resume": False, "initial_repo": None, "goal": None, "goal_file": None}
 
 
-def init(scenario, files, **wishes):
-    return asyncio.run(scaffold(write(scenario.repo, files), InitOptions(**wishes)))
+def init(scenario, files, **options):
+    return asyncio.run(scaffold(write(scenario.repo, files), InitOptions(**options)))
 
 
 def test_from_init_to_a_branch_and_no_shortcut_wins(scenario):

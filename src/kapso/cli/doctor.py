@@ -1,5 +1,7 @@
 """This module defines the command `kapso doctor`."""
 
+from dataclasses import asdict
+
 import typer
 
 from kapso.cli.options import AsJson, ConfigFile
@@ -22,6 +24,6 @@ def doctor(config: ConfigFile = None, as_json: AsJson = False) -> None:
         lines.append(f"{_MARKS[check.state]} {check.subject:<13} {check.detail}")
         if check.fix:
             lines.append(f"{'':17}Fix: {check.fix}")
-    findings = [check.model_dump() for check in checks]
+    findings = [asdict(check) for check in checks]
     show({"ready": ready, "findings": findings}, "\n".join(lines), as_json=as_json)
     raise typer.Exit(0 if ready else 1)

@@ -18,7 +18,7 @@ def steer(
     as_json: AsJson = False,
 ) -> None:
     """Give a hint to the experiments that start from now on. A HINT of - is read from stdin."""
-    from kapso.campaign.commands.steering import MAX_HINT_CHARACTERS, leave_hint, prospect
+    from kapso.campaign.commands.steering import MAX_HINT_CHARACTERS, leave_hint, when_hint_is_read
     from kapso.campaign.setup.folder import named_or_latest
     from kapso.workspace.layout import STATE_DIR
     from kapso.workspace.stored import read_journal
@@ -30,6 +30,6 @@ def steer(
     if text == "-":
         text = sys.stdin.buffer.read(8 * MAX_HINT_CHARACTERS).decode("utf-8-sig", errors="replace")
     with read_journal(root) as journal:
-        hint, then = leave_hint(root, text), prospect(root, journal)
+        hint, then = leave_hint(root, text), when_hint_is_read(root, journal)
     facts = {"campaign": str(root), "hint": hint.text, "note": then}
     show(facts, f"The hint is kept in {root}.\n{then}", as_json=as_json)

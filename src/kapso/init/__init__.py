@@ -1,1 +1,1 @@
-"""Getting started in an existing repository: a first evaluator, and the task file."""
+"""This package does the work of `kapso init`: it writes a first evaluator and a task file."""

@@ -1,4 +1,4 @@
-"""Writes a first evaluator and a task file into a repository. It overwrites nothing."""
+"""This module writes a first evaluator and a task file into a repository, overwriting nothing."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import yaml
 
 from kapso.config import load_config
 from kapso.errors import InputError
-from kapso.init.survey import Survey, proof_of
+from kapso.init.survey import Survey, completion_pattern
 from kapso.runtime.process import ProcessRunner
 from kapso.scoring.evaluator_discovery import find_evaluator
 from kapso.task_file import VERSION
@@ -24,7 +24,7 @@ EVALUATOR = f"{EVALUATION_DIR}/evaluate.py"
 
 @dataclass(frozen=True)
 class InitOptions:
-    """What the user said. The rest is found."""
+    """The flags of `kapso init`. What is None is found from the repository."""
 
     goal: str | None = None
     command: str | None = None
@@ -35,59 +35,69 @@ class InitOptions:
 
 @dataclass(frozen=True)
 class Scaffold:
+    """What `kapso init` wrote and found. Its fields are the keys of the command's JSON."""
+
     folder: str
     written: list[str]
     evaluator: str
-    """The command that runs it by hand."""
+    """The command that runs the evaluator by hand."""
     test_command: str | None
     command: str | None
+    """The command that is timed, or that prints the metric."""
     other_commands: list[str]
+    """Other benchmarks that were found."""
     task: dict[str, Any]
+    """The keys of the task file."""
     cautions: list[str]
 
 
-async def scaffold(folder: str, wishes: InitOptions) -> Scaffold:
+async def scaffold(folder: str, options: InitOptions) -> Scaffold:
+    """Write a task file into `folder`, and an evaluator unless the repository has its own."""
     root = Path(os.path.expanduser(folder)).resolve()
     if not root.is_dir():
         raise InputError(f"There is no folder {folder}. Run `kapso init` in your repository.")
     _refuse_to_replace(root / TASK_FILE)
     async with ProcessRunner(load_config().limits) as runner:
-        intake = RepositorySnapshot(runner, [root / RUNS_FOLDER])
-        await intake.add_repository(root)
-    survey = Survey(root, intake.files.keys())
+        snapshot = RepositorySnapshot(runner, [root / RUNS_FOLDER])
+        await snapshot.add_repository(root)
+    survey = Survey(root, snapshot.files.keys())
     own = find_evaluator(root, list(survey.files), eval_command=None, callback=False)
-    if own and own.command and not (wishes.command or wishes.test_command):
-        task = _task(root, wishes.goal or f"Improve the {wishes.metric or 'score'}", wishes)
+    if own and own.command and not (options.command or options.test_command):
+        task = _task(root, options.goal or f"Improve the {options.metric or 'score'}", options)
         return Scaffold(str(root), _write(root, task, {}), own.command, None, None, [], task, [])
-    return _with_new_evaluator(survey, wishes)
+    return _with_new_evaluator(survey, options)
 
 
-def _with_new_evaluator(survey: Survey, wishes: InitOptions) -> Scaffold:
-    root, metric = survey.root, wishes.metric
+def _with_new_evaluator(survey: Survey, options: InitOptions) -> Scaffold:
+    root, metric = survey.root, options.metric
     _refuse_to_replace(root / EVALUATOR)
-    if wishes.direction == "maximize" and not metric:
+    if options.direction == "maximize" and not metric:
         raise InputError("Without --metric the score is a time. Name the metric to maximize.")
-    tests = survey.test_command() if wishes.test_command is None else wishes.test_command or None
-    command, *others = [wishes.command] if wishes.command else survey.benchmarks() or [""]
+    tests = survey.test_command() if options.test_command is None else options.test_command or None
+    command, *others = [options.command] if options.command else survey.benchmarks() or [""]
     if not (score := command or (None if metric else tests)):
         raise InputError(
             f"Found no benchmark{'' if tests else ' and no tests'} in {root}. Name what to "
             f"{'run for the metric' if metric else 'time'} with --command, as in "
             '--command "python bench.py".'
         )
-    judges = survey.judges(command, timed=not metric) if command else []
-    protected = [*judges, *(survey.judges(tests) if tests else ()), *survey.other_tests()]
+    harness = survey.harness_files(command, timed=not metric) if command else []
+    protected = [
+        *harness,
+        *(survey.harness_files(tests) if tests else ()),
+        *survey.unprotected_tests(),
+    ]
     if metric:
-        task = _task(root, wishes.goal or f"Improve the {metric} of `{score}`", wishes)
+        task = _task(root, options.goal or f"Improve the {metric} of `{score}`", options)
     else:
         goal = f"Speed up `{score}`. Keep the code's behaviour and the command's output."
         timed = InitOptions(metric="seconds", direction="minimize")
-        task = _task(root, wishes.goal or goal, timed)
+        task = _task(root, options.goal or goal, timed)
     more = {"setup": survey.setup(tests), "protect": _globs(protected)}
     task |= {key: value for key, value in more.items() if value}
-    proof = proof_of(tests)
+    completion = completion_pattern(tests)
     evaluator = macros("kapso.init", "starter.jinja").evaluator(
-        _literal(tests), proof and f'r"{proof}"', _literal(command), metric
+        _literal(tests), completion and f'r"{completion}"', _literal(command), metric
     )
     return Scaffold(
         folder=str(root),
@@ -97,24 +107,26 @@ def _with_new_evaluator(survey: Survey, wishes: InitOptions) -> Scaffold:
         command=command or None,
         other_commands=others,
         task=task,
-        cautions=_cautions(tests, command, judges, timed=not metric),
+        cautions=_cautions(tests, command, harness, timed=not metric),
     )
 
 
-def _task(root: Path, goal: str, wishes: InitOptions) -> dict[str, Any]:
+def _task(root: Path, goal: str, options: InitOptions) -> dict[str, Any]:
+    """Return the keys that every new task file has."""
     keys = {
         "version": VERSION,
         "goal": goal,
-        "metric": wishes.metric,
-        "direction": wishes.direction,
+        "metric": options.metric,
+        "direction": options.direction,
         "link": ["node_modules"] if (root / "node_modules").is_dir() else None,
     }
     return {key: value for key, value in keys.items() if value}
 
 
 def _cautions(
-    tests: str | None, command: str | None, judges: list[str], *, timed: bool
+    tests: str | None, command: str | None, harness: list[str], *, timed: bool
 ) -> list[str]:
+    """Return a warning for each way in which the new evaluator could be fooled."""
     cautions = [
         (not tests, "No tests guard the score, so wrong code can win. Give --test-command."),
         (
@@ -126,13 +138,14 @@ def _cautions(
             "What the command prints must not change, timings aside. If it prints no results, "
             "only the tests notice skipped work.",
         ),
-        (command and not judges, "Agents may change all that the command runs. See `protect`."),
+        (command and not harness, "Agents may change all that the command runs. See `protect`."),
         ("cargo" in (tests or ""), "Tests inside source files are not protected; tests/ is."),
     ]
     return [caution for applies, caution in cautions if applies]
 
 
 def _write(root: Path, task: dict[str, Any], others: dict[str, str]) -> list[str]:
+    """Write the task file and the `others`, and return their names."""
     keys = yaml.safe_dump(task, sort_keys=False, allow_unicode=True, width=100)
     files = {**others, TASK_FILE: macros("kapso.init", "starter.jinja").task(keys)}
     try:
@@ -151,10 +164,12 @@ def _refuse_to_replace(file: Path) -> None:
 
 
 def _literal(text: str | None) -> str | None:
+    """Return `text` as a Python string literal."""
     return text and json.dumps(text, ensure_ascii=False)
 
 
 def _globs(paths: list[str]) -> list[str]:
+    """Return patterns that match exactly these paths. A path that ends in / is a folder."""
     folders = tuple(path for path in paths if path.endswith("/"))
     needed = (path for path in paths if path in folders or not path.startswith(folders))
     return ["/" + re.sub(r"[][*?\\]", r"\\\g<0>", path) for path in dict.fromkeys(needed)]

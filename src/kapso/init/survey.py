@@ -1,4 +1,4 @@
-"""Finds how a repository runs its tests and its benchmark, and which files those rest on."""
+"""The survey finds how a repository runs its tests and benchmarks, and which files they use."""
 
 import json
 import re
@@ -19,13 +19,13 @@ _TEST_FOLDER = re.compile(r"(?:specs?|testing|testdata|bench|benches|benchmarks?
 _TEST_FILE = re.compile(
     r"tests?\.\w+|.+\.(?:test|spec)\.\w+|(?:jest|vitest)\.config\.\w+|\.mocharc.*"
 )
-_RECIPES = {
+_BUILD_FILES = {
     "make": ("Makefile", "makefile", "GNUmakefile"),
     "npm": ("package.json",),
     "cargo": ("Cargo.toml",),
 }
 # An exit status of 0 is not enough: code under test can end the run early.
-_PROOFS = {
+_COMPLETION_PATTERNS = {
     "pytest": r"\d+ passed",
     "unittest": r"Ran [1-9]\d* tests? in",
     "cargo test": "test result: ok",
@@ -34,10 +34,13 @@ _PROOFS = {
 
 @dataclass(frozen=True)
 class Survey:
+    """Answers questions about the repository at `root` by reading its `files`, and runs nothing."""
+
     root: Path
     files: Collection[str]
 
     def test_command(self) -> str | None:
+        """Return the command that runs the tests, or None if none is found."""
         found = (
             self._python_tests(),
             "Cargo.toml" in self.files and "cargo test -q",
@@ -49,7 +52,7 @@ class Survey:
         return next((command for command in found if command), None)
 
     def benchmarks(self) -> list[str]:
-        """Commands, the likeliest first."""
+        """Return the commands that run benchmarks, the likeliest first."""
         paths = (PurePosixPath(path) for path in self.files if "bench" in path)
         scripts = sorted(filter(self._is_benchmark, paths), key=lambda p: (len(p.parts), p))
         found = [shlex.join([_INTERPRETERS[path.suffix], str(path)]) for path in scripts]
@@ -57,19 +60,25 @@ class Survey:
         return [*found, *filter(None, [self._make(*_BENCH_TARGETS)])]
 
     def setup(self, tests: str | None) -> str | None:
-        """What compiles the code before the clock starts."""
+        """Return a command that compiles the code for `tests`, so that compiling is not timed."""
         builds = {"cargo test": "cargo test -q --no-run", "go test": "go test -run=^$ ./..."}
         return next(
             (build for start, build in builds.items() if (tests or "").startswith(start)), None
         )
 
-    def judges(self, command: str, *, timed: bool = False) -> list[str]:
-        """The files that decide what `command` does, as opposed to the code that it tries."""
+    def harness_files(self, command: str, *, timed: bool = False) -> list[str]:
+        """Return the files that define what `command` does, as opposed to the code that it runs.
+
+        For a `timed` command, these include its data files, and its script unless that is all the
+        code there is.
+        """
         spec = find_evaluator(self.root, list(self.files), eval_command=command, callback=False)
         words = [word.removeprefix("./") for word in re.findall(r"[^\s;&|<>=\"']+", command)]
         named = [word for word in words if word in self.files]
-        recipes = [file for word in words for file in _RECIPES.get(word, ()) if file in self.files]
-        found = [*(spec.files if spec else ()), *recipes]
+        build_files = [
+            file for word in words for file in _BUILD_FILES.get(word, ()) if file in self.files
+        ]
+        found = [*(spec.files if spec else ()), *build_files]
         if timed:
             found += [path for path in named if not is_source(path)]
             scripts = [path for path in named if PurePosixPath(path).suffix in _INTERPRETERS][:1]
@@ -78,8 +87,8 @@ class Survey:
                 found += scripts
         return found
 
-    def other_tests(self) -> list[str]:
-        """Tests and benchmarks that a campaign does not protect by itself."""
+    def unprotected_tests(self) -> list[str]:
+        """Return the tests and benchmarks that a campaign does not protect by default."""
         others = [path for path in self.files if not is_test(path)]
         folders = {found[0] for path in others if (found := _TEST_FOLDER.match(path))}
         loose = (path for path in others if not _TEST_FOLDER.match(path))
@@ -114,7 +123,8 @@ class Survey:
         return packaged or not any(name in self.files for name in ("Cargo.toml", "go.mod"))
 
     def _make(self, *targets: str) -> str | None:
-        text = "\n".join(map(self._text, _RECIPES["make"]))
+        """Return the `make` command for the first of `targets` that the Makefile has."""
+        text = "\n".join(map(self._text, _BUILD_FILES["make"]))
         found = (target for target in targets if re.search(rf"^{target} ?:(?!=)", text, re.M))
         return next((f"make {target}" for target in found), None)
 
@@ -131,6 +141,9 @@ class Survey:
             return file.read(MAX_TEXT_CHARACTERS)
 
 
-def proof_of(tests: str | None) -> str:
-    """What the output of tests that ran to their end holds, as a regular expression."""
-    return next((proof for name, proof in _PROOFS.items() if name in (tests or "")), "")
+def completion_pattern(tests: str | None) -> str:
+    """Return a regular expression for what `tests` prints once it has run to its end, or ""."""
+    return next(
+        (completion for name, completion in _COMPLETION_PATTERNS.items() if name in (tests or "")),
+        "",
+    )

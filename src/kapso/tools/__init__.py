@@ -1,1 +1,1 @@
-"""The tools that agents get, by gate, and the MCP server that offers them."""
+"""This package holds the tools that agents get, and the MCP server that offers them."""

@@ -1,4 +1,7 @@
-"""Opens the lesson bank and the knowledge index for a campaign, which imports neither."""
+"""This module opens the lesson bank and the knowledge index for a campaign.
+
+It is passed to the campaign as an argument, since the campaign's package may import neither.
+"""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, closing
@@ -17,6 +20,7 @@ from kapso.journal.store import Journal
 async def open_sources(
     journal: Journal, config: Config, ask: Ask | None, say: Callable[[str], None]
 ) -> AsyncIterator[ContextSources]:
+    """Yield the sources that briefs and tools draw on: lesson cards and wiki pages, if any."""
     launch = journal.latest(Launch)
     mode = config.mode(launch.mode)
     wanted = mode.knowledge_search

@@ -1,4 +1,4 @@
-"""What one token opens: the tools of one agent's run, for as long as that run lasts."""
+"""A grant ties tool calls to one agent's run, so that none of them outlives the run."""
 
 import asyncio
 from collections.abc import Awaitable, Sequence
@@ -9,22 +9,24 @@ from kapso.models.tool import Signature, Tool
 
 
 class Grant:
+    """The tools that one token gives access to, and its calls that are in progress."""
+
     def __init__(self, tools: Sequence[Tool]) -> None:
         self._tools = tools
         self._calls: set[asyncio.Future[str]] = set()
         self._ended = False
-        self._fault: BaseException | None = None
+        self._first_error: BaseException | None = None
 
     @cached_property
     def signatures(self) -> dict[str, Signature]:
         return {tool.name: Signature(tool) for tool in self._tools}
 
     async def run(self, bound: Awaitable[str]) -> str | None:
-        """None if the call broke, or the run ended first."""
+        """Await a call, and return its text. None if it raised, or if the run ended first."""
         # In a task of its own, it is cancelled just once, and so can clean up.
         call = asyncio.ensure_future(bound)
         self._calls.add(call)
-        call.add_done_callback(self._settle)
+        call.add_done_callback(self._on_call_done)
         if self._ended:
             call.cancel()
         try:
@@ -38,16 +40,16 @@ class Grant:
         return None if error else call.result()
 
     async def end(self) -> None:
-        """Cancels the calls in progress, and raises the first fault that any call had."""
+        """Cancel the calls in progress, and raise the first exception that any call had."""
         self._ended = True
         for call in self._calls:
             call.cancel()
         if self._calls:
             await asyncio.wait(self._calls)
-        if self._fault:
-            raise self._fault
+        if self._first_error:
+            raise self._first_error
 
-    def _settle(self, call: asyncio.Future[str]) -> None:
+    def _on_call_done(self, call: asyncio.Future[str]) -> None:
         self._calls.remove(call)
         if not call.cancelled() and not isinstance(call.exception(), OutOfBudget):
-            self._fault = self._fault or call.exception()
+            self._first_error = self._first_error or call.exception()

@@ -1,4 +1,7 @@
-"""The MCP server. The SDK takes a second to import, so it is loaded when a client connects."""
+"""This module offers tools to agents' programs over MCP, on a loopback port or on stdio.
+
+The SDK takes a second to import, so it is loaded only when a client connects.
+"""
 
 import asyncio
 import secrets
@@ -21,7 +24,7 @@ class Listener:
     def __init__(self) -> None:
         self._grants: dict[str, Grant] = {}
         self._socket: socket.socket | None = None
-        self._answering: asyncio.Task[None] | None = None
+        self._serving: asyncio.Task[None] | None = None
         self._stop = asyncio.Event()
 
     async def __aenter__(self) -> Self:
@@ -29,15 +32,19 @@ class Listener:
 
     async def __aexit__(self, *_: object) -> None:
         self._stop.set()
-        if self._answering:
-            await self._answering
+        if self._serving:
+            await self._serving
         elif self._socket:
             asyncio.get_running_loop().remove_reader(self._socket)
             self._socket.close()
 
     @asynccontextmanager
     async def serve(self, tools: Sequence[Tool]) -> AsyncIterator[ToolEndpoint | None]:
-        """Leaving ends the token and its calls, and raises any fault that a tool had."""
+        """Offer `tools` under a new token, and yield its endpoint, or None if there are no tools.
+
+        Leaving the block revokes the token, cancels its calls, and raises any unexpected exception
+        of a tool.
+        """
         if not tools:
             yield None
             return
@@ -48,40 +55,33 @@ class Listener:
         finally:
             del self._grants[token]
             await grant.end()
-        if self._answering and self._answering.done():
-            self._answering.result()
+        if self._serving and self._serving.done():
+            self._serving.result()
 
     def _url(self) -> str:
         if self._socket is None:
             self._socket = socket.create_server(("127.0.0.1", 0))
             # Or each answer's body would wait 40 ms for its headers to be acknowledged.
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            asyncio.get_running_loop().add_reader(self._socket, self._wake, self._socket)
+            asyncio.get_running_loop().add_reader(self._socket, self._on_first_client, self._socket)
         return f"http://127.0.0.1:{self._socket.getsockname()[1]}/mcp"
 
-    def _wake(self, listener: socket.socket) -> None:
-        """The first client waits in the socket's queue meanwhile."""
+    def _on_first_client(self, listener: socket.socket) -> None:
+        """Start the server. The first client waits in the socket's queue meanwhile."""
         asyncio.get_running_loop().remove_reader(listener)
-        self._answering = asyncio.create_task(self._answer(listener))
+        self._serving = asyncio.create_task(self._serve_http(listener))
 
-    async def _answer(self, listener: socket.socket) -> None:
+    async def _serve_http(self, listener: socket.socket) -> None:
         with listener:
-            web = await asyncio.to_thread(import_module, "kapso.tools.web")
-            await web.answer(listener, self._grants, self._stop)
-
-
-@asynccontextmanager
-async def serve(tools: Sequence[Tool]) -> AsyncIterator[ToolEndpoint | None]:
-    """`Listener.serve`, on a port of its own."""
-    async with Listener() as listener, listener.serve(tools) as endpoint:
-        yield endpoint
+            protocol = await asyncio.to_thread(import_module, "kapso.tools.mcp_protocol")
+            await protocol.serve_http(listener, self._grants, self._stop)
 
 
 async def serve_stdio(tools: Sequence[Tool], *, instructions: str) -> None:
-    """Serves until stdin closes. An error in one call does not end the session."""
+    """Serve `tools` until stdin closes. An error in one call does not end the session."""
     from mcp.server.stdio import stdio_server
 
-    from kapso.tools.protocol import ToolError, mcp_server
+    from kapso.tools.mcp_protocol import ToolError, mcp_server
 
     async def run(_: object, bound: Awaitable[str]) -> str:
         try:

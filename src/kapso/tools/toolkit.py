@@ -1,4 +1,4 @@
-"""A campaign's tools: the gates that its config opens, and those of outside servers."""
+"""The toolkit gathers a campaign's tools: the configured gates, and third-party servers."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -33,7 +33,11 @@ LONGEST_RESULT = 12_000
 
 @asynccontextmanager
 async def open_toolkit(settings: ToolSettings, runner: ProcessRunner) -> AsyncIterator[Toolkit]:
-    """Raises `InputError` for an unknown gate, and for a server that is wrong or does not start."""
+    """Open the gates and connect to the servers that `settings` names.
+
+    Raises `InputError` for an unknown gate, and for a server that is misconfigured or does not
+    start.
+    """
     async with AsyncExitStack() as opened:
         gates: dict[str, Gate] = {
             "evaluate": evaluate_gate.tools,
@@ -49,45 +53,47 @@ async def open_toolkit(settings: ToolSettings, runner: ProcessRunner) -> AsyncIt
             raise InputError(
                 f"tools.gates: unknown gate {unknown[0]!r}. Choose from: {', '.join(gates)}."
             )
-        outside: list[Tool] = []
+        third_party: list[Tool] = []
         if settings.servers:
-            module = await asyncio.to_thread(import_module, "kapso.tools.outside")
-            outside = await opened.enter_async_context(module.connect(settings.servers, runner))
+            module = await asyncio.to_thread(import_module, "kapso.tools.mcp_client")
+            third_party = await opened.enter_async_context(module.connect(settings.servers, runner))
         chosen = [gates[name] for name in dict.fromkeys(settings.gates)]
-        yield _Toolkit(chosen, outside, await opened.enter_async_context(Listener()))
+        yield _ConfiguredToolkit(chosen, third_party, await opened.enter_async_context(Listener()))
 
 
 @dataclass(frozen=True)
-class _Toolkit:
+class _ConfiguredToolkit:
     gates: Sequence[Gate]
-    outside: Sequence[Tool]
+    third_party: Sequence[Tool]
     listener: Listener
 
     def tools(self, access: ToolAccess) -> Sequence[Tool]:
-        return _OnFirstUse(partial(self._made, access))
+        return _LazyTools(partial(self._build, access))
 
     def serve(self, tools: Sequence[Tool]) -> AbstractAsyncContextManager[ToolEndpoint | None]:
         return self.listener.serve(tools)
 
-    def _made(self, access: ToolAccess) -> list[Tool]:
+    def _build(self, access: ToolAccess) -> list[Tool]:
         own = [tool for gate in self.gates for tool in gate(access)]
-        return [_screened(tool, access.redact) for tool in (*own, *self.outside)]
+        return [_with_safe_output(tool, access.redact) for tool in (*own, *self.third_party)]
 
 
-class _OnFirstUse(Sequence[Tool]):
-    """An agent that edits in one reply never looks at its tools."""
+class _LazyTools(Sequence[Tool]):
+    """Builds the tools on first use, since an agent that edits in one reply never looks at them."""
 
     def __init__(self, make: Callable[[], list[Tool]]) -> None:
-        self._made = cache(make)
+        self._build = cache(make)
 
     def __len__(self) -> int:
-        return len(self._made())
+        return len(self._build())
 
     def __getitem__(self, index: Any) -> Any:
-        return self._made()[index]
+        return self._build()[index]
 
 
-def _screened(tool: Tool, redact: Callable[[str], str]) -> Tool:
+def _with_safe_output(tool: Tool, redact: Callable[[str], str]) -> Tool:
+    """Return `tool` with its results masked, clipped and free of terminal codes."""
+
     @wraps(tool.function)
     async def call(**arguments: object) -> str:
         return clip(redact(printable(await tool.function(**arguments))), LONGEST_RESULT)

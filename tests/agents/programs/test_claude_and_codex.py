@@ -13,11 +13,11 @@ import pytest
 from kapso.agents.base import ToolEndpoint
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError
 from kapso.models.tool import Tool
-from kapso.tools.mcp_server import serve
 from tests.support.model_server import KEY, Answer, Call
 from tests.support.programs import harness, open_rig
 from tests.support.projects import git, kapso, scores, write
 from tests.support.tasks import write_files
+from tests.support.tools import serve
 
 pytestmark = pytest.mark.anyio
 

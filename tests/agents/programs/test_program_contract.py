@@ -10,9 +10,9 @@ import pytest
 
 from kapso.errors import AgentUnavailable, InputError
 from kapso.models.tool import Tool
-from kapso.tools.mcp_server import serve
 from tests.support.model_server import KEY, Answer
 from tests.support.tasks import read_files
+from tests.support.tools import serve
 
 pytestmark = pytest.mark.anyio
 

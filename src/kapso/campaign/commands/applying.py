@@ -1,4 +1,4 @@
-"""Puts an experiment's code on a new branch of the user's repository."""
+"""This module does the work of `kapso apply`: it puts an experiment on a new branch."""
 
 import json
 import os
@@ -26,8 +26,8 @@ from kapso.workspace.patching import Patcher, PatchResult
 
 MOST_STEPS_LISTED = 20
 
-_KAPSOS_OWN = (EVALUATION_DIR, DATA_DIR, STATE_DIR, TASK_FILE)
-_CARRIED = (
+_KAPSOS_FILES = (EVALUATION_DIR, DATA_DIR, STATE_DIR, TASK_FILE)
+_CARRIED_MESSAGE = (
     "Add the uncommitted work that the campaign started from\n\n"
     "The next commit builds on it. It is yours, and no agent wrote it.\n"
 )
@@ -35,19 +35,26 @@ _CARRIED = (
 
 @dataclass(frozen=True)
 class Applied:
+    """What `kapso apply` did. Its fields are the keys of the command's JSON."""
+
     repository: str
     experiment: int
     confirmed: bool
+    """Whether fresh runs confirmed the gain."""
     evidence: list[str]
+    """Lines that say what was measured, as they are in the commit's message."""
     branch: str | None
     """None if the repository has the change already."""
     commit: str
     created: bool
+    """False if the commit was there already."""
     files: list[str]
+    """The files that the experiment changes. `PatchResult` explains the next three lists."""
     carried: list[str]
     left_behind: list[str]
     changed_since: list[str]
     artifacts: list[str]
+    """Files that the evaluation wrote, which no commit holds."""
 
 
 async def apply(
@@ -59,23 +66,32 @@ async def apply(
     onto: str | None = None,
     all_uncommitted: bool = False,
 ) -> Applied:
+    """Commit an experiment of the campaign at `root` to a new branch of the user's repository.
+
+    The keywords are the flags of `kapso apply`. Applying the same code twice makes no second
+    branch. Raises `Conflict` if the change does not merge.
+    """
     async with open_with_git(root) as (campaign, journal):
-        id_, launch = _worth_applying(journal, experiment), journal.latest(Launch)
+        id_, launch = _experiment_to_apply(journal, experiment), journal.latest(Launch)
         git, prefix = await _destination(campaign, launch, repo)
         ends = (journal.latest(Origin).commit, journal.history.submissions[id_].commit)
-        graft = Patcher(git, prefix, root, *[_users(await campaign.files(end)) for end in ends])
-        tip = await _tip(git, onto)
-        made = await graft.onto(tip, all_uncommitted=all_uncommitted)
+        patcher = Patcher(
+            git, prefix, root, *[_without_kapsos_files(await campaign.files(end)) for end in ends]
+        )
+        tip = await _base_commit(git, onto)
+        patch = await patcher.apply_onto(tip, all_uncommitted=all_uncommitted)
         confirmed, evidence = _evidence(journal, root, id_)
-        evidence += _reservations(made)
+        evidence += _caveats(patch)
         name, commit = None, tip
-        if made.tree != made.ground or not tip:
-            name, commit = await _branch(git, branch, f"kapso/{slug(launch.goal)}", made.tree)
+        if patch.tree != patch.base_tree or not tip:
+            name, commit = await _choose_branch(
+                git, branch, f"kapso/{slug(launch.goal)}", patch.tree
+            )
         created = commit is None
         if commit is None:
-            if made.carried:
-                tip = await graft.commit(made.ground, tip, _CARRIED)
-            commit = await graft.commit(made.tree, tip, _message(journal, id_, evidence))
+            if patch.carried:
+                tip = await patcher.commit(patch.base_tree, tip, _CARRIED_MESSAGE)
+            commit = await patcher.commit(patch.tree, tip, _commit_message(journal, id_, evidence))
             await git.output("update-ref", "-m", "kapso apply", f"refs/heads/{name}", commit, "")
         return Applied(
             repository=str(git.folder),
@@ -85,15 +101,16 @@ async def apply(
             branch=name,
             commit=commit,
             created=created,
-            files=graft.touched,
-            carried=made.carried,
-            left_behind=made.left_behind,
-            changed_since=made.changed_since,
+            files=patcher.touched,
+            carried=patch.carried,
+            left_behind=patch.left_behind,
+            changed_since=patch.changed_since,
             artifacts=_artifacts(root, id_),
         )
 
 
-def _worth_applying(journal: Journal, wanted: int | None) -> int:
+def _experiment_to_apply(journal: Journal, wanted: int | None) -> int:
+    """Return `wanted`, or else the winner. Raises if it is invalid, or is no gain."""
     id_, outcome = choose_experiment(journal, wanted), journal.find(Outcome)
     result = journal.history.results[id_]
     if id_ == BASELINE:
@@ -112,7 +129,7 @@ def _worth_applying(journal: Journal, wanted: int | None) -> int:
 
 
 async def _destination(campaign: Git, launch: Launch, repo: str | None) -> tuple[Git, str]:
-    """The repository, at its top, and the folder in it that the campaign's root stands for."""
+    """Return the user's repository, and the folder in it that matches the campaign's root."""
     source = local_repository(launch)
     folder = Path(os.path.expanduser(repo)).resolve() if repo else source
     if folder is None:
@@ -139,8 +156,8 @@ async def _destination(campaign: Git, launch: Launch, repo: str | None) -> tuple
     return replace(git, folder=top), prefix
 
 
-async def _tip(git: Git, onto: str | None) -> str | None:
-    """None in a repository that has no commit yet."""
+async def _base_commit(git: Git, onto: str | None) -> str | None:
+    """Return the commit that `onto` names, or else HEAD. None if there is no commit yet."""
     name = f"{onto or 'HEAD'}^{{commit}}"
     tip = await git.find("rev-parse", "--verify", "--end-of-options", name)
     if onto and not tip:
@@ -148,12 +165,14 @@ async def _tip(git: Git, onto: str | None) -> str | None:
     return tip
 
 
-def _users(files: dict[str, Item]) -> dict[str, Item]:
-    return {path: item for path, item in files.items() if path.split("/")[0] not in _KAPSOS_OWN}
+def _without_kapsos_files(files: dict[str, Item]) -> dict[str, Item]:
+    return {path: item for path, item in files.items() if path.split("/")[0] not in _KAPSOS_FILES}
 
 
-async def _branch(git: Git, wanted: str | None, stem: str, tree: str) -> tuple[str, str | None]:
-    """A name that is free, or else one whose commit, also returned, has this very code."""
+async def _choose_branch(
+    git: Git, wanted: str | None, stem: str, tree: str
+) -> tuple[str, str | None]:
+    """Return a free branch name and None, or a branch that has `tree` and its commit."""
     current = await git.find("symbolic-ref", "--quiet", "HEAD")
     for place in count(1):
         name = wanted or (stem if place == 1 else f"{stem}-{place}")
@@ -169,7 +188,7 @@ async def _branch(git: Git, wanted: str | None, stem: str, tree: str) -> tuple[s
 
 
 def _evidence(journal: Journal, root: Path, id_: int) -> tuple[bool, list[str]]:
-    """Whether the gain is confirmed, and what is known of it."""
+    """Return whether the gain is confirmed, and lines that say what was measured."""
     outcome, results = journal.find(Outcome), journal.history.results
     if outcome and outcome.verdict.winner == id_:
         lines = [f"{label}: {text}" for label, text in solution(journal, root).evidence_rows()]
@@ -182,15 +201,16 @@ def _evidence(journal: Journal, root: Path, id_: int) -> tuple[bool, list[str]]:
     ]
 
 
-def _reservations(made: PatchResult) -> list[str]:
+def _caveats(patch: PatchResult) -> list[str]:
+    """Return a note for each way in which the applied code is not the code that was measured."""
     notes = {
-        "The code has changed since. This merge was not measured.": made.changed_since,
-        "It was measured together with uncommitted work that is not here.": made.left_behind,
+        "The code has changed since. This merge was not measured.": patch.changed_since,
+        "It was measured together with uncommitted work that is not here.": patch.left_behind,
     }
     return [note for note, files in notes.items() if files]
 
 
-def _message(journal: Journal, id_: int, evidence: list[str]) -> str:
+def _commit_message(journal: Journal, id_: int, evidence: list[str]) -> str:
     line, work = ancestry(journal.history, id_)[1:], journal.history.submissions
     steps = [
         f"- Experiment {step}: {one_line(work[step].summary, 300) or '(no summary)'}"
@@ -210,7 +230,7 @@ def _message(journal: Journal, id_: int, evidence: list[str]) -> str:
 
 
 def _artifacts(root: Path, id_: int) -> list[str]:
-    """What the delivered code's evaluation wrote, which no commit holds."""
+    """Return the files that the evaluation wrote, if this experiment is the delivered one."""
     manifest = root / STATE_DIR / "delivered.json"
     delivered, files = json.loads(manifest.read_bytes()) if manifest.exists() else (None, {})
     return [str(root / path) for path in files] if delivered == id_ else []

@@ -1,10 +1,12 @@
-"""What this machine offers a campaign, and how to close each gap."""
+"""The checks of `kapso doctor` find what this machine offers, and how to fix what it lacks."""
 
 import os
 import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +16,6 @@ from kapso.agents.programs.runner import ProgramAgent
 from kapso.config import Config
 from kapso.errors import KapsoError
 from kapso.models import providers
-from kapso.record import Record
 from kapso.runtime import extras
 from kapso.runtime.process import ProcessRunner
 from kapso.runtime.sandbox import Sandbox
@@ -23,6 +24,7 @@ from kapso.workspace.python import active_python
 from kapso_referee.confine import landlock_abi
 
 PROGRAMS = ("claude_code", "codex", "gemini", "aider", "openhands")
+# What confinement lacks under a Landlock ABI below each version.
 _OPEN_BEFORE_ABI = {
     2: "files cannot be renamed between folders",
     3: "files outside can be truncated",
@@ -32,7 +34,10 @@ _OPEN_BEFORE_ABI = {
 _TRY_MOUNTS = "from kapso.runtime.mounts import available; raise SystemExit(not available())"
 
 
-class Check(Record):
+@dataclass(frozen=True)
+class Check:
+    """What was found about one subject, such as git or an API key."""
+
     subject: str
     state: Literal["ok", "gap", "problem"]
     """A campaign can start with a gap, but not with a problem."""
@@ -41,19 +46,20 @@ class Check(Record):
 
 
 async def run_checks(config: Config) -> list[Check]:
+    """Check the programs, the sandbox, the agents, the models and the extras."""
     async with ProcessRunner(config.limits) as runner:
         python = active_python()
         sandbox = Sandbox(runner, config.sandbox, python=python)
-        findings = [
+        checks = [
             await _version("git", shutil.which("git"), "Install git.", runner),
             await _version("python", str(python), "Activate a working environment.", runner),
             await _confinement(sandbox),
             *_programs(config),
             *_models(),
             *_extras(),
-            _choice(config),
+            _default_agent(config),
         ]
-    return [each.model_copy(update={"detail": sandbox.redact(each.detail)}) for each in findings]
+    return [replace(check, detail=sandbox.redact(check.detail)) for check in checks]
 
 
 async def _version(subject: str, path: str | None, fix: str, runner: ProcessRunner) -> Check:
@@ -61,23 +67,21 @@ async def _version(subject: str, path: str | None, fix: str, runner: ProcessRunn
         argv = [path or subject, "--version"]
         ended = await runner.run(argv, cwd=Path.cwd(), env=os.environ, seconds=20)
         if not ended.status:
-            return Check(subject=subject, state="ok", detail=f"{one_line(ended.stdout)}, {path}")
+            return Check(subject, "ok", f"{one_line(ended.stdout)}, {path}")
     detail = f"{path} does not start" if path else "not installed"
-    return Check(subject=subject, state="problem", detail=detail, fix=fix)
+    return Check(subject, "problem", detail, fix)
 
 
 async def _confinement(sandbox: Sandbox) -> Check:
-    def finding(state: Literal["ok", "gap", "problem"], detail: str, fix: str | None) -> Check:
-        return Check(subject="confinement", state=state, detail=detail, fix=fix)
-
+    check = partial(Check, "confinement")
     if not sandbox.settings.enabled:
-        return finding("gap", "turned off", "Set sandbox.enabled to true in the config.")
+        return check("gap", "turned off", "Set sandbox.enabled to true in the config.")
     try:
         await sandbox.self_check()
     except KapsoError as error:
-        return finding("problem", str(error), "Use a newer kernel, or pass --no-sandbox.")
+        return check("problem", str(error), "Use a newer kernel, or pass --no-sandbox.")
     if sys.platform == "darwin":
-        return finding("ok", "sandbox-exec; a process that detaches itself is not ended", None)
+        return check("ok", "sandbox-exec; a process that detaches itself is not ended")
     abi = landlock_abi()
     lacks = [words for since, words in _OPEN_BEFORE_ABI.items() if abi < since]
     fixes = [f"Use a kernel with Landlock ABI {max(_OPEN_BEFORE_ABI)}."] if lacks else []
@@ -86,25 +90,21 @@ async def _confinement(sandbox: Sandbox) -> Check:
         lacks.append("modes and times of your files can be changed")
         fixes.append("Allow unprivileged user namespaces.")
     if lacks:
-        return finding("gap", f"Landlock ABI {abi}, but {'; '.join(lacks)}", " ".join(fixes))
-    return finding("ok", f"Landlock ABI {abi} and a mount namespace", None)
+        return check("gap", f"Landlock ABI {abi}, but {'; '.join(lacks)}", " ".join(fixes))
+    return check("ok", f"Landlock ABI {abi} and a mount namespace")
 
 
 def _programs(config: Config) -> Iterator[Check]:
     for name in PROGRAMS:
         program = CodingAgentFactory.lookup(name)
-        if isinstance(program, type) and issubclass(program, ProgramAgent):
-            yield _program(program, config)
-
-
-def _program(program: type[ProgramAgent], config: Config) -> Check:
-    name, path = program.name, program.locate(config.agents)
-    if path is None:
-        return Check(subject=name, state="gap", detail="not installed", fix=program.install)
-    if way := program.signed_in():
-        return Check(subject=name, state="ok", detail=f"{path}, signed in {way}")
-    detail = f"{path}, not signed in"
-    return Check(subject=name, state="gap", detail=detail, fix=program.sign_in_help)
+        if not (isinstance(program, type) and issubclass(program, ProgramAgent)):
+            continue
+        if (path := program.locate(config.agents)) is None:
+            yield Check(program.name, "gap", "not installed", program.install)
+        elif way := program.signed_in():
+            yield Check(program.name, "ok", f"{path}, signed in {way}")
+        else:
+            yield Check(program.name, "gap", f"{path}, not signed in", program.sign_in_help)
 
 
 def _models() -> Iterator[Check]:
@@ -113,9 +113,9 @@ def _models() -> Iterator[Check]:
         fix = f"Set {service.key_variables[-1]}."
         yield _optional(f"{provider} key", variable and f"{variable} is set", "not set", fix)
     try:
-        held = one_line(", ".join(ollama_models()))
+        models = one_line(", ".join(ollama_models()))
         fix = "Start Ollama, and run: ollama pull MODEL"
-        yield _optional("ollama", held, "not running, or without a chat model", fix)
+        yield _optional("ollama", models, "not running, or without a chat model", fix)
     except KapsoError as error:
         yield _optional("ollama", None, "its address cannot be read", str(error))
 
@@ -127,18 +127,18 @@ def _extras() -> Iterator[Check]:
 
 
 def _optional(subject: str, found: str | None, otherwise: str, fix: str) -> Check:
-    if found:
-        return Check(subject=subject, state="ok", detail=found)
-    return Check(subject=subject, state="gap", detail=otherwise, fix=fix)
+    """Return the check of something that a campaign can do without."""
+    return Check(subject, "ok", found) if found else Check(subject, "gap", otherwise, fix)
 
 
-def _choice(config: Config) -> Check:
+def _default_agent(config: Config) -> Check:
+    """Check which agent a campaign would use if none were named."""
     wanted = config.mode(None).coding_agent
     try:
         choice = choose_agent(
             wanted.type, wanted.model, wanted.command, config.models, config.agents
         )
     except KapsoError as error:
-        return Check(subject="agent", state="problem", detail="none", fix=str(error))
+        return Check("agent", "problem", "none", str(error))
     who = " with ".join(filter(None, [choice.agent, choice.model]))
-    return Check(subject="agent", state="ok", detail=f"{who}: {choice.why}")
+    return Check("agent", "ok", f"{who}: {choice.why}")

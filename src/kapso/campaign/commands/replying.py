@@ -1,4 +1,4 @@
-"""Reading and answering a campaign's requests, from outside the process that ran it."""
+"""This module reads and answers agents' requests, from outside the campaign's own process."""
 
 import os
 
@@ -12,11 +12,13 @@ from kapso.workspace.stored import campaign_root, read_journal
 
 
 def open_requests(campaign: str | os.PathLike[str]) -> list[Request]:
+    """Return the requests that the user has not answered yet."""
     with read_journal(campaign_root(campaign)) as journal:
         return journal.open_requests
 
 
 def ideas(campaign: str | os.PathLike[str]) -> dict[int, str]:
+    """Return what each experiment tried or is trying, by its id."""
     with read_journal(campaign_root(campaign)) as journal:
         paused = {id_: pause.idea for id_, pause in journal.inbox.pauses.items()}
         submitted = {id_: work.summary for id_, work in journal.history.submissions.items()}
@@ -26,7 +28,11 @@ def ideas(campaign: str | os.PathLike[str]) -> dict[int, str]:
 
 
 def record_reply(campaign: str | os.PathLike[str], request_id: int, note: str) -> bool:
-    """True if the campaign can now go on without the script that started it."""
+    """Record the user's reply to a request, and return whether the campaign can resume by itself.
+
+    It cannot while the same experiment has other open requests, or if it needs the
+    `iteration_evaluator` of the script that started it.
+    """
     root = campaign_root(campaign)
     if not is_text(note):
         raise InputError("The note has bytes that are not UTF-8 text. Retype it.")

@@ -1,4 +1,8 @@
-"""The user's hints. They wait in files, since only the lock's holder writes the journal."""
+"""This module passes the hints of `kapso steer` to a campaign.
+
+A hint waits in a file, since only the process that holds the campaign's lock may write to the
+journal.
+"""
 
 import shlex
 import time
@@ -19,6 +23,7 @@ MAX_HINT_CHARACTERS = 4000
 
 
 def leave_hint(root: Path, text: str) -> Hint:
+    """Save a hint for the campaign at `root` to take. Raises `InputError` if empty or too long."""
     text = text.encode(errors="replace").decode().strip()
     if not text:
         raise InputError('The hint is empty. Say what to try, as in "cache the parsed tree".')
@@ -28,15 +33,16 @@ def leave_hint(root: Path, text: str) -> Hint:
             "file with `kapso evolve --resume --context FILE`."
         )
     hint = Hint(key=f"{time.time_ns()}-{uuid4().hex[:8]}", text=text)
-    _mailbox(root).mkdir(mode=0o700, exist_ok=True)
-    write_atomically(_mailbox(root) / f"{hint.key}.txt", text, durable=True)
+    _hints_folder(root).mkdir(mode=0o700, exist_ok=True)
+    write_atomically(_hints_folder(root) / f"{hint.key}.txt", text, durable=True)
     return hint
 
 
 def take_hints(root: Path, journal: Journal, redact: Callable[[str], str]) -> list[Hint]:
     """Move the waiting hints into the journal, oldest first, and return those that are new."""
-    files = sorted(_mailbox(root).glob("*.txt"))
-    known = {hint.key for hint in journal.history.hints}  # a kill may have spared their files
+    files = sorted(_hints_folder(root).glob("*.txt"))
+    # A kill may have come between recording a hint and deleting its file.
+    known = {hint.key for hint in journal.history.hints}
     hints = [
         Hint(key=file.stem, text=redact(file.read_text(encoding="utf-8", errors="replace")))
         for file in files
@@ -49,11 +55,11 @@ def take_hints(root: Path, journal: Journal, redact: Callable[[str], str]) -> li
     return hints
 
 
-def prospect(root: Path, journal: Journal) -> str:
-    """When a hint that is left now will be read, if ever."""
+def when_hint_is_read(root: Path, journal: Journal) -> str:
+    """Return a sentence that tells the user when a new hint will be read, if ever."""
     chosen, outcome = journal.find(AgentChosen), journal.find(Outcome)
     resume = f"`kapso evolve --resume -o {shlex.quote(str(root))}`"
-    if chosen and chosen.agent == "tuner" and not _other_agents(journal.latest(Launch)):
+    if chosen and chosen.agent == "tuner" and not _has_agent_besides_tuner(journal.latest(Launch)):
         return "The tuner only searches numbers and cannot read it, so it will change nothing."
     if is_running(root):
         return "It goes into the brief of each experiment that starts from now on."
@@ -66,10 +72,10 @@ def prospect(root: Path, journal: Journal) -> str:
     return f"The campaign is not running. Agents will read it after {resume}."
 
 
-def _other_agents(launch: Launch) -> bool:
+def _has_agent_besides_tuner(launch: Launch) -> bool:
     others = load_config(launch.config).mode(launch.mode).other_agents
     return any(other.type != "tuner" for other in others)
 
 
-def _mailbox(root: Path) -> Path:
+def _hints_folder(root: Path) -> Path:
     return root / STATE_DIR / "hints"

@@ -1,7 +1,8 @@
-"""Asking a running campaign to stop. No signal is sent: it may run inside the user's program.
+"""This module asks a running campaign to stop, through a file.
 
-Each run makes a new empty file and holds its lock. Writing to the file asks that run to stop, and
-no other; the lock shows whether it is alive, and when it has ended.
+No signal is sent, since the campaign may run inside the user's own program. Each run makes a new,
+empty stop file and holds its lock. Writing to the file asks that run to stop, and no other. The
+lock shows whether the run is alive, and when it has ended.
 """
 
 import asyncio
@@ -33,11 +34,12 @@ class StopListener(ExitStack):
 
     @property
     def asked(self) -> bool:
+        """Whether someone has asked this run to stop."""
         return self._file is not None and os.fstat(self._file.fileno()).st_size > 0
 
     @contextmanager
     def cancelling(self, after: asyncio.Event | None) -> Iterator[asyncio.Task[None]]:
-        """A request cancels the current task, as Ctrl-C does, but not before `after` is set."""
+        """Let a stop request cancel the current task, as Ctrl-C does, once `after` is set."""
         listener = asyncio.create_task(self._cancel(asyncio.current_task(), after))
         try:
             yield listener
@@ -54,6 +56,7 @@ class StopListener(ExitStack):
 
 
 def is_running(root: Path) -> bool:
+    """Tell whether a process is running the campaign at `root`."""
     try:
         with locked(_stop_file(root), busy=BlockingIOError(), shared=True):
             pass
@@ -65,6 +68,7 @@ def is_running(root: Path) -> bool:
 
 
 def ask_to_stop(root: Path, *, wait: bool) -> None:
+    """Ask the running campaign to stop. With `wait`, return only when it has ended."""
     with _stop_file(root).open("ab", buffering=0) as file:
         file.write(b"stop\n")
     if wait:

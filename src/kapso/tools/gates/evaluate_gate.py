@@ -1,4 +1,4 @@
-"""Scoring work in progress, without sight of the evaluator's private files."""
+"""The evaluate gate lets an agent score its work without seeing the evaluator's private files."""
 
 from kapso.campaign.tool_access import ToolAccess
 from kapso.errors import OutOfBudget
@@ -7,6 +7,8 @@ from kapso.tools.gates.history_gate import describe_score
 
 
 def tools(access: ToolAccess) -> list[Tool]:
+    """Return the tool that scores the agent's worktree."""
+
     async def evaluate() -> str:
         """Score the code with the real evaluator."""
         try:

@@ -1,4 +1,7 @@
-"""What was tried. It reads results and submissions, never the runs, where the holdout's are."""
+"""The history gate lets an agent look up earlier experiments.
+
+It reads results and submissions but never single runs, since those include the holdout's.
+"""
 
 import heapq
 from collections.abc import Iterable
@@ -11,37 +14,41 @@ from kapso.journal.records import BASELINE, Result
 from kapso.models.tool import Tool, as_tools
 from kapso.runtime.text_index import Document, TextIndex
 from kapso.text import clip, one_line, printable
+from kapso.tools.gates import paginate
 
-_MOST = 15
-_DIFF_PAGE = 8_000
+_MOST_LISTED = 15
 
 
 class HistoryGate:
-    """One index for the campaign, brought up to date when somebody searches."""
+    """Keeps one search index for the campaign, which is updated when an agent searches."""
 
     def __init__(self) -> None:
         self._index = TextIndex()
         self._indexed = 0
 
     def close(self) -> None:
+        """Release the index."""
         self._index.close()
 
     def tools(self, access: ToolAccess) -> list[Tool]:
+        """Return the tools that list, search and show experiments."""
         results = access.history.results
 
         async def get_top_experiments(count: int = 5) -> str:
             """The best experiments so far."""
             scored = (result for result in results.values() if result.status == "scored")
-            best = heapq.nlargest(_few(count), scored, lambda r: access.objective.rank(r.metrics))
+            best = heapq.nlargest(
+                _bounded(count), scored, lambda r: access.objective.rank(r.metrics)
+            )
             return _lines(access, best)
 
         async def get_recent_experiments(count: int = 5) -> str:
             """The latest experiments, failures too."""
-            return _lines(access, islice(reversed(results.values()), _few(count)))
+            return _lines(access, islice(reversed(results.values()), _bounded(count)))
 
         async def search_similar_experiments(query: str) -> str:
             """Was an idea tried?"""
-            self._catch_up(access.history)
+            self._update_index(access.history)
             return _lines(access, (results[int(hit.key)] for hit in self._index.search(query, 8)))
 
         async def get_experiment(number: int, page: int = 1) -> str:
@@ -54,13 +61,14 @@ class HistoryGate:
             get_top_experiments, get_recent_experiments, search_similar_experiments, get_experiment
         )
 
-    def _catch_up(self, history: History) -> None:
+    def _update_index(self, history: History) -> None:
         new = [*islice(reversed(history.results.values()), len(history.results) - self._indexed)]
         self._index.add(_document(history, result) for result in reversed(new))
         self._indexed += len(new)
 
 
 def describe_score(score: float, metrics: Metrics, objective: Objective) -> str:
+    """Return a score with the other metrics, and any constraints that it breaks."""
     others = [f"{name} {value:.6g}" for name, value in metrics.items() if name != objective.metric]
     broken = [rule.describe() for rule in objective.constraints if not rule.kept(metrics)]
     return (
@@ -70,8 +78,8 @@ def describe_score(score: float, metrics: Metrics, objective: Objective) -> str:
     )
 
 
-def _few(count: int) -> int:
-    return min(max(count, 1), _MOST)
+def _bounded(count: int) -> int:
+    return min(max(count, 1), _MOST_LISTED)
 
 
 def _document(history: History, result: Result) -> Document:
@@ -97,13 +105,11 @@ def _line(access: ToolAccess, result: Result) -> str:
 
 
 def _details(access: ToolAccess, result: Result, page: int) -> str:
+    """Return an experiment's result, its output, and one page of its diff."""
     number = result.experiment
     has_diff = number != BASELINE and number in access.history.submissions
-    # Redacted whole, since a page may end in the middle of a secret.
     diff = access.redact(printable(access.diff(number))) if has_diff else ""
-    pages = max(1, -(-len(diff) // _DIFF_PAGE))
-    page = min(max(page, 1), pages)
+    part, page, pages = paginate(diff, page)
     output = clip(access.redact(result.diagnostics), 2000) if page == 1 else ""
-    part = diff[(page - 1) * _DIFF_PAGE : page * _DIFF_PAGE]
     parts = (_line(access, result), output, part and f"Diff, page {page} of {pages}:\n{part}")
     return "\n".join(filter(None, parts))

@@ -1,4 +1,4 @@
-"""Asking for what only the user can provide."""
+"""The inbox gate lets an agent pause and ask for what only the user can provide."""
 
 from kapso.campaign.tool_access import ToolAccess
 from kapso.errors import InputError
@@ -7,6 +7,8 @@ from kapso.text import one_line
 
 
 def tools(access: ToolAccess) -> list[Tool]:
+    """Return the tool that puts a request in the user's inbox."""
+
     async def request_from_user(key: str, hit: str, tried: str, fix: str, next_steps: str) -> str:
         """Pause for what only the user can provide, such as a credential; never for advice.
         key: its name. hit: the obstacle. fix: what the user must do."""

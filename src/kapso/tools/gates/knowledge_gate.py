@@ -1,4 +1,4 @@
-"""The wiki. Searching asks no model, so it costs the campaign nothing."""
+"""The knowledge gate lets an agent search and read the wiki. It asks no model, so it is free."""
 
 import asyncio
 
@@ -6,19 +6,20 @@ from kapso.campaign.tool_access import ToolAccess
 from kapso.errors import KapsoError
 from kapso.models.tool import Tool, as_tools
 from kapso.text import one_line, printable
+from kapso.tools.gates import paginate
 
 _HITS = 6
-_PART = 8_000
 
 
 def tools(access: ToolAccess) -> list[Tool]:
+    """Return the wiki's tools, or none if the campaign has no index."""
     if "page" not in access.providers:
         return []
     from kapso.knowledge.page_provider import PageProvider
 
-    shelf = access.providers["page"]
-    assert isinstance(shelf, PageProvider)
-    knowledge = shelf.knowledge
+    provider = access.providers["page"]
+    assert isinstance(provider, PageProvider)
+    knowledge = provider.knowledge
 
     async def find(query: str, *page_types: str) -> str:
         asked = knowledge.query(query, _HITS, page_types=page_types)
@@ -50,11 +51,7 @@ def tools(access: ToolAccess) -> list[Tool]:
         if page is None:
             return f"No page has that id. The closest:\n{await find(page_id)}"
         access.opened("page", page.id, page.title)
-        # Redacted whole, since a part may end in the middle of a secret.
-        text = access.redact(printable(page.render()))
-        parts = -(-len(text) // _PART)
-        part = min(max(part, 1), parts)
-        heading = f"Part {part} of {parts}:\n" * (parts > 1)
-        return heading + text[(part - 1) * _PART : part * _PART]
+        text, part, parts = paginate(access.redact(printable(page.render())), part)
+        return f"Part {part} of {parts}:\n{text}" if parts > 1 else text
 
     return as_tools(search_knowledge, wiki_idea_search, wiki_code_search, get_wiki_page)

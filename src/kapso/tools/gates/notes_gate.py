@@ -1,4 +1,4 @@
-"""A few words between workers, while they work."""
+"""The notes gate lets agents that work at the same time leave short notes for each other."""
 
 from kapso.brief.agent_report import LONGEST, latest_notes
 from kapso.campaign.tool_access import ToolAccess
@@ -9,6 +9,7 @@ _MOST_IN_A_RUN = 10
 
 
 def tools(access: ToolAccess) -> list[Tool]:
+    """Return the tool that leaves a note and reads those of the others."""
     left: set[str] = set()
 
     async def leave_note(text: str) -> str:

@@ -1,4 +1,4 @@
-"""What is known about the code that this experiment started from."""
+"""The repo memory gate tells an agent what is known about the code that it started from."""
 
 from functools import cache
 
@@ -8,23 +8,24 @@ from kapso.models.tool import Tool, as_tools
 
 
 def tools(access: ToolAccess) -> list[Tool]:
-    recall = cache(access.repo_memory)
+    """Return the tools that summarise, list and read the repo memory."""
+    memory = cache(access.repo_memory)
 
     async def get_repo_memory_summary() -> str:
         """The layout, and what earlier agents learned."""
-        claims = [each.describe() for each in recall().most_useful((), 8)]
-        return "\n".join([*recall().architecture, *(["", "Learned:", *claims] if claims else [])])
+        claims = [each.describe() for each in memory().most_useful((), 8)]
+        return "\n".join([*memory().architecture, *(["", "Learned:", *claims] if claims else [])])
 
     async def list_repo_memory_sections() -> str:
         """The topics of what they learned."""
-        return _contents(recall())
+        return _contents(memory())
 
     async def get_repo_memory_section(section: str) -> str:
         """All that they learned on a topic."""
         name = "_".join(section.lower().split())
-        if (claims := recall().sections().get(name)) is None:
-            return f"There is no such section. Choose from:\n{_contents(recall())}"
-        layout = recall().architecture if name == ARCHITECTURE else []
+        if (claims := memory().sections().get(name)) is None:
+            return f"There is no such section. Choose from:\n{_contents(memory())}"
+        layout = memory().architecture if name == ARCHITECTURE else []
         return "\n".join([*layout, *(f"#{each.experiment}: {each.describe()}" for each in claims)])
 
     return as_tools(get_repo_memory_summary, list_repo_memory_sections, get_repo_memory_section)

@@ -1,4 +1,4 @@
-"""Web research, for an agent in the middle of an experiment."""
+"""The research gate lets an agent do web research in the middle of an experiment."""
 
 import asyncio
 from importlib import import_module
@@ -12,15 +12,16 @@ from kapso.research.researcher import check_request
 
 
 def tools(access: ToolAccess) -> list[Tool]:
-    if (means := access.research) is None:
+    """Return the research tools, or none if there is no way to search."""
+    if (available := access.research) is None:
         return []
-    settings, model = means.config.research, means.session
+    settings, model = available.config.research, available.session
     try:
         search_methods(settings, model)
     except InputError:
         return []
 
-    async def look_into(query: str, mode: ResearchMode, depth: ResearchDepth) -> str:
+    async def search_web(query: str, mode: ResearchMode, depth: ResearchDepth) -> str:
         module = await asyncio.to_thread(import_module, "kapso.research.research_run")
         context = ResearchContext(model)
         try:
@@ -36,14 +37,14 @@ def tools(access: ToolAccess) -> list[Tool]:
 
     async def research_idea(query: str) -> str:
         """Approaches from the web."""
-        return await look_into(query, "idea", "light")
+        return await search_web(query, "idea", "light")
 
     async def research_implementation(query: str) -> str:
         """Code from the web."""
-        return await look_into(query, "implementation", "light")
+        return await search_web(query, "implementation", "light")
 
     async def research_study(query: str) -> str:
         """A web report. Slow."""
-        return await look_into(query, "study", "deep")
+        return await search_web(query, "study", "deep")
 
     return as_tools(research_idea, research_implementation, research_study)

@@ -10,8 +10,9 @@ from mcp.client.stdio import stdio_client
 
 from kapso.errors import IterationEvaluationError, OutOfBudget
 from kapso.models.tool import as_tools
-from kapso.tools.mcp_server import Listener, serve
+from kapso.tools.mcp_server import Listener
 from tests.support.mcp_client import call, connect
+from tests.support.tools import serve
 
 pytestmark = pytest.mark.anyio
 
@@ -127,17 +128,17 @@ import asyncio, sys
 from urllib.parse import urlsplit
 from kapso.runtime.blocking import run_blocking
 from kapso.models.tool import as_tools
-from kapso.tools.mcp_server import serve
+from kapso.tools.mcp_server import Listener
 import kapso.tools.toolkit
 
 async def ping() -> str:
     return "pong"
 
 async def main():
-    async with serve(as_tools(ping)):
+    async with Listener() as listener, listener.serve(as_tools(ping)):
         pass
     assert not {"mcp", "uvicorn", "pydantic_ai"} & set(sys.modules)
-    async with serve(as_tools(ping)) as endpoint:
+    async with Listener() as listener, listener.serve(as_tools(ping)) as endpoint:
         head = f"POST /mcp HTTP/1.1\\r\\nHost: x\\r\\nAuthorization: Bearer {endpoint.token}\\r\\nContent-Type: application/json\\r\\nAccept: application/json, text/event-stream\\r\\n"
         for request in ("nonsense\\r\\n\\r\\n", head + "Content-Length: 1\\r\\n\\r\\n{"):
             reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(endpoint.url).port)

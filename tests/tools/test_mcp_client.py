@@ -9,12 +9,12 @@ from kapso.config import load_config
 from kapso.errors import InputError
 from kapso.models.tool import as_tools
 from kapso.runtime.process import ProcessRunner
-from kapso.tools import outside
-from kapso.tools.mcp_server import serve
+from kapso.tools import mcp_client
 from kapso.tools.toolkit import open_toolkit
 from tests.support.mcp_client import call, connect
 from tests.support.model_server import Answer, Call
 from tests.support.tasks import open_task, scripted_setup
+from tests.support.tools import serve
 
 pytestmark = pytest.mark.anyio
 
@@ -120,7 +120,7 @@ async def start(tools):
     ],
 )
 async def test_a_bad_server_is_refused_with_the_cause(entry, message, monkeypatch):
-    monkeypatch.setattr(outside, "START_SECONDS", 2)
+    monkeypatch.setattr(mcp_client, "START_SECONDS", 2)
     with pytest.raises(InputError, match=rf"tools\.servers\.mine.*{message}"):
         await start({"servers": {"mine": entry, "wiki": SERVER}})
 

@@ -1,4 +1,7 @@
-"""Outside MCP servers. The engine is their only client, so agents need none of their keys."""
+"""This module connects to the third-party MCP servers that the config names.
+
+Kapso is their only client and passes their tools on, so agents need none of their keys.
+"""
 
 import asyncio
 import json
@@ -19,8 +22,8 @@ from kapso.models.tool import SchemaTool, Tool
 from kapso.runtime.process import ProcessRunner
 from kapso.runtime.redaction import Redactor
 from kapso.text import one_line
+from kapso.tools.mcp_protocol import silence_logs
 from kapso.tools.pipes import stdio_transport
-from kapso.tools.protocol import silence_logs
 
 START_SECONDS = 60
 _MOST_PAGES = 50
@@ -32,11 +35,11 @@ _LONGEST_NAME = 50
 async def connect(
     servers: Mapping[str, ToolServer], runner: ProcessRunner
 ) -> AsyncIterator[list[Tool]]:
-    """The tools of all the servers, each named `SERVER_TOOL`."""
+    """Connect to `servers`, and yield all their tools, each named `SERVER_TOOL`."""
     silence_logs()
     connections = [_Connection(name, entry, runner) for name, entry in servers.items()]
     # Each has a task of its own, or the SDK's task groups would wrap the campaign's exceptions.
-    tasks = [asyncio.create_task(connection.hold()) for connection in connections]
+    tasks = [asyncio.create_task(connection.keep_open()) for connection in connections]
     try:
         yield [tool for connection in connections for tool in await connection.tools()]
     finally:
@@ -52,32 +55,35 @@ class _Connection:
         named = {**os.environ, **self._entry.env, **self._entry.headers}
         bare = {f"{key}_TOKEN": text.rpartition(" ")[2] for key, text in entry.headers.items()}
         self._redact = Redactor(named | bare, also_secret=VARIABLE.findall(entry.model_dump_json()))
-        self._settled = asyncio.Event()
+        self._started_or_failed = asyncio.Event()
         self._client: Client | None = None
         self._listed: list[types.Tool] = []
-        self._trouble = ""
+        self._failure = ""
 
-    async def hold(self) -> None:
-        """Keeps the connection until cancelled. What breaks it is told to whoever needs it."""
+    async def keep_open(self) -> None:
+        """Connect, and stay connected until cancelled. A failure is kept for callers to report."""
         try:
             async with asyncio.timeout(START_SECONDS) as start, AsyncExitStack() as opened:
                 client = await self._open(opened)
                 self._listed = await _list_tools(client)
                 start.reschedule(None)
                 self._client = client
-                self._settled.set()
+                self._started_or_failed.set()
                 await asyncio.Future()
         except Exception as error:  # noqa: BLE001 - `tools` and `_call` report it.
-            self._trouble = self._trouble or _cause(error)
+            self._failure = self._failure or _cause(error)
         finally:
             self._client = None
-            self._settled.set()
+            self._started_or_failed.set()
 
     async def tools(self) -> list[Tool]:
-        await self._settled.wait()
+        """Wait for the server to start, and return its tools. Raises `InputError` if it fails."""
+        await self._started_or_failed.wait()
         if self._client is None:
-            raise self._refusal(f"the server did not start ({self._why('')}). Mend or remove it")
-        return [self._offer(tool) for tool in self._listed]
+            raise self._config_error(
+                f"the server did not start ({self._reason()}). Fix or remove it"
+            )
+        return [self._as_tool(tool) for tool in self._listed]
 
     async def _open(self, opened: AsyncExitStack) -> Client:
         entry = self._entry
@@ -89,13 +95,13 @@ class _Connection:
             )
             return await opened.enter_async_context(Client(transport, validate_tool_results=False))
         argv, env = [str(entry.command), *entry.args], get_default_environment() | entry.env
-        pipes = stdio_transport(self._runner, argv, env, self._ended)
+        pipes = stdio_transport(self._runner, argv, env, self._on_exit)
         return await opened.enter_async_context(Client(pipes, validate_tool_results=False))
 
-    def _ended(self, why: str) -> None:
-        self._trouble = why
+    def _on_exit(self, why: str) -> None:
+        self._failure = why
 
-    def _offer(self, tool: types.Tool) -> Tool:
+    def _as_tool(self, tool: types.Tool) -> Tool:
         async def call(**arguments: object) -> str:
             return self._redact(await self._call(tool.name, arguments))
 
@@ -106,28 +112,33 @@ class _Connection:
         return SchemaTool(name, self._redact(tool.description or ""), call, tool.input_schema)
 
     async def _call(self, name: str, arguments: dict[str, object]) -> str:
-        """Another server's failure is news for the agent, not a fault of the campaign."""
-        if self._client is None or self._trouble:
-            return f"Error: the server {self._name} is gone ({self._why('')})."
+        """Call a tool.
+
+        A failure is returned as text for the agent, and does not end the campaign.
+        """
+        if self._client is None or self._failure:
+            return f"Error: the server {self._name} is gone ({self._reason()})."
         try:
             result = await self._client.call_tool(name, arguments)
         except (MCPError, ValueError, RuntimeError) as error:
-            return f"Error from the server {self._name}: {self._why(_cause(error))}"
+            return f"Error from the server {self._name}: {self._reason(_cause(error))}"
         return "Error: " * result.is_error + _text(result)
 
-    def _why(self, otherwise: str) -> str:
-        return one_line(self._redact(self._trouble or otherwise), 500)
+    def _reason(self, otherwise: str = "") -> str:
+        return one_line(self._redact(self._failure or otherwise), 500)
 
     def _checked(self, entry: ToolServer) -> ToolServer:
         if not re.fullmatch(r"[A-Za-z][\w-]*", self._name, re.ASCII):
-            raise self._refusal("name it with a letter, then letters, digits, - and _")
+            raise self._config_error("name it with a letter, then letters, digits, - and _")
         if bool(entry.command) == bool(entry.url):
-            raise self._refusal("give either `command` or `url`")
+            raise self._config_error("give either `command` or `url`")
         if (entry.args or entry.env) if entry.url else entry.headers:
-            raise self._refusal("`args` and `env` go with `command`, and `headers` with `url`")
+            raise self._config_error("`args` and `env` go with `command`, and `headers` with `url`")
         return entry
 
     def _expanded(self, entry: ToolServer) -> ToolServer:
+        """Return `entry` with each `${VARIABLE}` filled in."""
+
         def filled(text: str) -> str:
             whole = with_variables(text, f"tools.servers.{self._name}")
             return text if whole == text else whole.strip()  # A key from a file ends in a newline.
@@ -140,7 +151,7 @@ class _Connection:
             headers={name: filled(text) for name, text in entry.headers.items()},
         )
 
-    def _refusal(self, why: str) -> InputError:
+    def _config_error(self, why: str) -> InputError:
         return InputError(f"tools.servers.{one_line(self._name)}: {why}.")
 
 
