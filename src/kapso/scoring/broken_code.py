@@ -1,4 +1,9 @@
-"""Tests an evaluator on code that is broken on purpose, to learn what its failures look like."""
+"""This module tests an evaluator on code that is broken on purpose, to learn how it shows failure.
+
+An evaluator that catches errors may give code that does nothing a good score, such as a very short
+time. `CodeBreaker` makes the broken files. `BrokenCodeTest` evaluates them, and returns the signs
+by which later runs are known to have failed.
+"""
 
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
@@ -73,10 +78,13 @@ _WORD = re.compile(r"\w+")
 
 
 class CodeBreaker:
-    """Parts are the names of modules or functions, which are broken wherever they are defined."""
+    """Makes copies of a solution's files that fail when they are loaded, or when they are called.
+
+    A part is the name of a module or a function, which is broken wherever it is defined.
+    """
 
     def __init__(self, files: Sequence[str], read: Callable[[str], bytes], evaluator: str) -> None:
-        """`evaluator` is the text of the evaluator's command and code."""
+        """Prepare to break `files`. `evaluator` is the text of the evaluator's command and code."""
         self._files = files
         self._read = read
         self._mentioned = frozenset(_WORD.findall(evaluator))
@@ -96,8 +104,9 @@ class CodeBreaker:
         return set(self._mentioned & set().union(*self._functions.values()))
 
     def unloadable_modules(self, parts: Collection[str]) -> dict[str, bytes]:
+        """Return the files of these modules, made to raise when they are imported."""
         python = (path for path in self._files if path.endswith(".py"))
-        return unloadable(path for path in python if _module(path) in parts)
+        return _unloadable(path for path in python if _module(path) in parts)
 
     def raising_functions(self, parts: Collection[str] | None) -> dict[str, bytes]:
         """Return the files in which these functions, or with None all, raise when called."""
@@ -115,13 +124,13 @@ class CodeBreaker:
         return {path: self._read(path) + ending.encode() for path, ending in endings if ending}
 
 
-def unloadable(paths: Iterable[str]) -> dict[str, bytes]:
+def _unloadable(paths: Iterable[str]) -> dict[str, bytes]:
     """Return new contents for these files, with which none can be loaded, compiled or read."""
     raising = f"{_RAISER}_kapso_raiser(__name__.rpartition('.')[2])()\n".encode()
     return {path: raising if path.endswith(".py") else _NONSENSE for path in paths}
 
 
-def parts_that_raised(written: Iterable[str]) -> list[str]:
+def _parts_that_raised(written: Iterable[str]) -> list[str]:
     """Return the broken parts that ran, in order, from the paths that a run wrote."""
     names = (PurePosixPath(path).name.split(".", 2) for path in written)
     return [name[2] for name in sorted(names) if name[0] == TRACE and name[2:]]
@@ -137,9 +146,10 @@ def _defined_in(code: bytes) -> set[str]:
 
 
 MAX_ROUNDS = 4
+"""The most tries at breaking code, each sparing one more part that the evaluator needs."""
 
-Files = Mapping[str, bytes]
-Run = Callable[[Files], Awaitable[tuple[EvaluationOutcome, Sequence[str]]]]
+BrokenFiles = Mapping[str, bytes]
+Run = Callable[[BrokenFiles], Awaitable[tuple[EvaluationOutcome, Sequence[str]]]]
 """Evaluates the code with these files replaced, and also returns the paths that the run wrote."""
 
 
@@ -148,7 +158,9 @@ class BlindEvaluator(InputError):
 
 
 @dataclass(frozen=True)
-class _Ending:
+class _ScoredRun:
+    """The score of a run that had one, its metrics, and all else that it reported."""
+
     score: float
     metrics: dict[str, float]
     values: dict[str, float | None]
@@ -156,18 +168,22 @@ class _Ending:
 
 @dataclass(frozen=True)
 class _Trial:
-    """How broken code fared that was given a score."""
+    """What an evaluator made of one kind of broken code, to which it gave a score."""
 
     files: Collection[str]
     score: float
     sign: FailureSign
     left_trace: bool
+    """The broken code printed or wrote `TRACE`."""
     was_run: bool
     """The breakage surely reached the evaluator."""
     is_as_good: bool
+    """It ranked no worse than the working code."""
 
 
 class BrokenCodeTest:
+    """Compares an evaluator's reports on broken code with its reports on working code."""
+
     def __init__(
         self, objective: Objective, working: EvaluationOutcome, run: Run, *, is_callback: bool
     ) -> None:
@@ -175,11 +191,11 @@ class BrokenCodeTest:
         self._objective = objective
         self._run = run
         self._is_callback = is_callback
-        self._working = list(filter(None, [self._ending(working)]))
+        self._working = list(filter(None, [self._scored_run(working)]))
         self._has_control = False
 
     async def signs(
-        self, files: Sequence[str], breakage: CodeBreaker, *, rounds: int, may_be_broken: bool
+        self, files: Sequence[str], breaker: CodeBreaker, *, rounds: int, may_be_broken: bool
     ) -> tuple[FailureSign, ...]:
         """Break `files`, which are all that may change, and return how the evaluator shows it.
 
@@ -187,39 +203,39 @@ class BrokenCodeTest:
         may fit its own run. Raises `BlindEvaluator` if broken code could win unnoticed.
         """
         code = [path for path in files if is_source(path)]
-        trials = [await self._loading(code, files, breakage, rounds)]
-        if functions := breakage.named_functions():
-            trials.append(await self._in_rounds(breakage.raising_functions, functions, rounds))
-        elif everywhere := breakage.raising_functions(None):
+        trials = [await self._break_loading(code, files, breaker, rounds)]
+        if functions := breaker.named_functions():
+            trials.append(await self._break_in_rounds(breaker.raising_functions, functions, rounds))
+        elif everywhere := breaker.raising_functions(None):
             trials.append((await self._try(everywhere))[0])
         # With no trace, none of those functions was called, and so nothing was broken.
         trials[1:] = [trial for trial in trials[1:] if trial and trial.left_trace]
-        if programs := breakage.crashing_programs():
+        if programs := breaker.crashing_programs():
             trial, _ = await self._try(programs)
             trials += [trial] if trial and trial.was_run else []
         is_all_python = {path[-3:] for path in code} == {".py"}
         signs = (self._sign(trial, is_all_python, may_be_broken) for trial in trials if trial)
         return tuple(filter(None, signs))
 
-    async def _loading(
-        self, code: Sequence[str], files: Sequence[str], breakage: CodeBreaker, rounds: int
+    async def _break_loading(
+        self, code: Sequence[str], files: Sequence[str], breaker: CodeBreaker, rounds: int
     ) -> _Trial | None:
         """Make ever more files unloadable, until the evaluator notices."""
         trial = None
-        if modules := breakage.named_modules():
-            trial = await self._in_rounds(breakage.unloadable_modules, modules, rounds)
+        if modules := breaker.named_modules():
+            trial = await self._break_in_rounds(breaker.unloadable_modules, modules, rounds)
             if trial is None or trial.was_run:
                 return trial
         # In the end it may be no code that is being improved, but a prompt or a setting.
         for paths in (code, files):
             if paths and (trial is None or len(paths) > len(trial.files)):
-                trial, _ = await self._try(unloadable(paths))
+                trial, _ = await self._try(_unloadable(paths))
                 if trial is None or trial.was_run:
                     break
         return trial
 
-    async def _in_rounds(
-        self, broken: Callable[[Collection[str]], Files], parts: set[str], rounds: int
+    async def _break_in_rounds(
+        self, broken: Callable[[Collection[str]], BrokenFiles], parts: set[str], rounds: int
     ) -> _Trial | None:
         """Break `parts`. If the evaluator dies of one, mend that one and try the rest.
 
@@ -233,23 +249,26 @@ class BrokenCodeTest:
                 break
         return None
 
-    async def _try(self, changes: Files) -> tuple[_Trial | None, list[str]]:
+    async def _try(self, changes: BrokenFiles) -> tuple[_Trial | None, list[str]]:
         """Return the trial, or None if broken code gets no score, and the parts that raised."""
-        endings, left_trace = [], False
+        broken_runs, left_trace = [], False
         # Only what it reports for both is a sign, so that neither noise nor the code's size is one.
         for files in (changes, {path: _longer(path, text) for path, text in changes.items()}):
             output, written = await self._run(files)
-            raised = parts_that_raised(written)
-            if (ending := self._ending(output)) is None:
+            raised = _parts_that_raised(written)
+            if (scored := self._scored_run(output)) is None:
                 return None, raised
-            endings.append(ending)
+            broken_runs.append(scored)
             left_trace = left_trace or bool(raised) or TRACE in output.log
         if not self._has_control:  # A first run differs from later ones, as when it downloads.
             self._has_control = True
-            self._working += filter(None, [self._ending((await self._run({}))[0])])
-        return self._compared(changes, endings, left_trace), raised
+            self._working += filter(None, [self._scored_run((await self._run({}))[0])])
+        return self._compared(changes, broken_runs, left_trace), raised
 
-    def _compared(self, files: Collection[str], broken: list[_Ending], left_trace: bool) -> _Trial:
+    def _compared(
+        self, files: Collection[str], broken: list[_ScoredRun], left_trace: bool
+    ) -> _Trial:
+        """Compare the runs of broken code with those of working code."""
         objective, working = self._objective, self._working
         sign = _differences(broken, working)
         ours, theirs = ({each.score for each in runs} for runs in (broken, working))
@@ -267,6 +286,10 @@ class BrokenCodeTest:
         return _Trial(files, broken[0].score, sign, left_trace, was_run, is_as_good=least >= most)
 
     def _sign(self, trial: _Trial, is_all_python: bool, may_be_broken: bool) -> FailureSign | None:
+        """Return the trial's sign, or None if it needs none.
+
+        Raises `BlindEvaluator` if it needs one and has none.
+        """
         if trial.sign.names or not trial.is_as_good:
             return trial.sign if trial.sign.names or trial.sign.score is not None else None
         # A function may go by the experiment's number, which a broken copy shares with its source.
@@ -292,19 +315,19 @@ class BrokenCodeTest:
             f"shows the failure. {cause}."
         )
 
-    def _ending(self, output: EvaluationOutcome) -> _Ending | None:
+    def _scored_run(self, output: EvaluationOutcome) -> _ScoredRun | None:
         run = measure(self._objective, output)
         if run.score is None:
             return None
         readings = read_report(output.report)
         name = score_name(self._objective, readings, output.primary_metric)
-        return _Ending(run.score, run.metrics, reported_values(readings, name))
+        return _ScoredRun(run.score, run.metrics, reported_values(readings, name))
 
 
-def _differences(broken: list[_Ending], working: list[_Ending]) -> FailureSign:
+def _differences(broken: list[_ScoredRun], working: list[_ScoredRun]) -> FailureSign:
     """Return what each side always reports, less what varies among the runs of either."""
     sides: tuple[dict[str, float | None], ...] = ({}, {})
-    for name in {name for ending in (*broken, *working) for name in ending.values}:
+    for name in {name for run in (*broken, *working) for name in run.values}:
         seen = [{each.values.get(name, "absent") for each in runs} for runs in (broken, working)]
         is_steady = all(len(values) == 1 for values in seen)
         comes_and_goes = any("absent" in values and len(values) > 1 for values in seen)
@@ -315,4 +338,5 @@ def _differences(broken: list[_Ending], working: list[_Ending]) -> FailureSign:
 
 
 def _longer(path: str, text: bytes) -> bytes:
+    """Return the same broken file in another size."""
     return text + (b"\n# Longer.\nNone\n" if path.endswith(".py") else b"\n// Longer.\n")

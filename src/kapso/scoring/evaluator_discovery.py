@@ -1,4 +1,4 @@
-"""Finds a campaign's evaluator, and tells its files from the solution's."""
+"""`find_evaluator` finds a campaign's evaluator, and tells its files from the solution's."""
 
 import posixpath
 import re
@@ -6,18 +6,17 @@ import shlex
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from pathspec import GitIgnoreSpec
-
 from kapso.errors import InputError
 from kapso.journal.records import EvaluatorSpec
 from kapso.scoring.peer_tasks import PeerTasks
 from kapso.scoring.static_analysis import imports_of
+from kapso.workspace.edit_rules import glob_spec
 from kapso.workspace.layout import EVALUATION_DIR
 
 SCRIPT_NAMES = ("evaluate.py", "evaluate.sh", "evaluator.py")
 SOLUTION_NAMES = frozenset({"solution", "solver", "candidate", "submission"})
 
-_JUDGING_NAME = re.compile(
+_EVALUATOR_NAME = re.compile(
     r"(?:^|[\W_])(?:eval(?:uat\w+|s)?|bench(?:mark)?s?|scor(?:e|er|ing)|grade?r?|judge|tests?"
     r"|check(?:er)?|verif(?:y|ier)|validat(?:e|or)|measure|metrics?|harness|referee)(?:[\W_\d]|$)",
     re.IGNORECASE,
@@ -36,14 +35,18 @@ def find_evaluator(
     callback: bool,
     editable: Collection[str] = (),
 ) -> EvaluatorSpec | None:
-    """None when an agent must write one. `editable` settles which scripts are the solution."""
+    """Return how the code in `worktree` is evaluated, or None if an agent must write an evaluator.
+
+    A callback comes first, then `eval_command`, and then a task or a script in the evaluation
+    folder or the root. The globs in `editable` settle which scripts are the solution.
+    """
     if callback:
         return EvaluatorSpec(kind="callback")
-    repository = _Repository(worktree, files, editable)
+    repository = _EvaluatorFiles(worktree, files, editable)
     if eval_command is not None:
         if not eval_command.strip():
             raise InputError("--eval-command is empty. Give the command that prints the score.")
-        own = repository.evaluator_files(eval_command)
+        own = tuple(dict.fromkeys(repository.run_by_shell(eval_command, "", set())))
         script = next(iter(own), None)
         return EvaluatorSpec(kind="command", command=eval_command, script=script, files=own)
     tasks = PeerTasks(worktree, repository.files, repository.is_editable)
@@ -58,33 +61,34 @@ def find_evaluator(
 
 
 def looks_like_evaluator(path: str) -> bool:
+    """Say whether the file lies in the evaluation folder, or has a name such as `benchmark.py`."""
     name = PurePosixPath(path).stem
-    return path.startswith(f"{EVALUATION_DIR}/") or bool(_JUDGING_NAME.search(name))
+    return path.startswith(f"{EVALUATION_DIR}/") or bool(_EVALUATOR_NAME.search(name))
 
 
-class _Repository:
+class _EvaluatorFiles:
+    """Finds which of a repository's files a script or a command uses to evaluate the others."""
+
     def __init__(self, root: Path, files: Sequence[str], editable: Collection[str]) -> None:
         self.root, self.files = root, frozenset(files)
-        globs = [glob[1:] if glob.startswith("./") else glob for glob in editable]
-        self._editable = GitIgnoreSpec.from_lines(globs) if globs else None
+        self._editable = glob_spec(editable) if editable else None
 
     def script(self, path: str) -> EvaluatorSpec:
+        """Return the spec of the evaluator whose main file is `path`."""
         command = f"python {path}" if path.endswith(".py") else f"bash {path}"
         files = tuple(dict.fromkeys([path, *self._run_by(path, {path})]))
         return EvaluatorSpec(kind="script", command=command, script=path, files=files)
 
-    def evaluator_files(self, command: str) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self._named_in(command, "", set())))
-
     def _run_by(self, script: str, seen: set[str]) -> Iterator[str]:
+        """Yield the evaluator's other files that `script` runs or imports."""
         if script.endswith(".sh"):
             text = (self.root / script).read_text("utf-8-sig", errors="replace")
-            yield from self._named_in(text, posixpath.dirname(script), seen)
+            yield from self.run_by_shell(text, posixpath.dirname(script), seen)
         elif script.endswith(".py"):
             yield from self._helpers_of(script)
 
     def _helpers_of(self, script: str) -> list[str]:
-        """Modules such as `metrics.py`, unless the script imports nothing else to evaluate."""
+        """Return imported modules such as `metrics.py`, unless nothing else is left to evaluate."""
         names = imports_of(self.root / script)
         folders = {posixpath.dirname(script), "", "src"}
         places = (
@@ -94,27 +98,31 @@ class _Repository:
             for end in (".py", "/__init__.py")
         )
         imported = sorted(self.files.intersection(places))
-        judging = [
+        helpers = [
             path
             for path in imported
             if looks_like_evaluator(path) or _ANSWERS_NAME.match(posixpath.basename(path))
         ]
-        has_subject = len(judging) < len(imported) or "kapso_referee" in names
-        return [path for path in judging if has_subject and not self.is_editable(path)]
+        has_subject = len(helpers) < len(imported) or "kapso_referee" in names
+        return [path for path in helpers if has_subject and not self.is_editable(path)]
 
-    def _named_in(self, text: str, folder: str, seen: set[str]) -> Iterator[str]:
+    def run_by_shell(self, text: str, folder: str, seen: set[str]) -> Iterator[str]:
+        """Yield the evaluator's files that the shell code `text` runs when started in `folder`."""
         for words in _simple_commands(text):
             if words[0] == "cd" and len(words) > 1:
                 folder = words[1]
                 continue
-            for path in self._judges_among(words, folder):
+            for path in self._evaluators_among(words, folder):
                 if path not in seen:
                     seen.add(path)
                     yield path
                     yield from self._run_by(path, seen)
 
-    def _judges_among(self, words: list[str], folder: str) -> list[str]:
-        """The program, if it is an evaluator. Its arguments are what it evaluates."""
+    def _evaluators_among(self, words: list[str], folder: str) -> list[str]:
+        """Return the evaluator's files in one command.
+
+        That is its program, if it is an evaluator. The program's arguments are what it evaluates.
+        """
         found = [
             self._file(word, before, folder)
             for before, word in zip(["", *words], words, strict=False)
@@ -126,13 +134,14 @@ class _Repository:
         is_program = not leading or any(
             _INTERPRETER.fullmatch(posixpath.basename(w)) for w in leading
         )
-        if is_program and self._is_judge(paths[0], paths[1:]):
+        if is_program and self._is_evaluator(paths[0], paths[1:]):
             return paths[:1]
         # A compiler's or a test runner's arguments, which only their names tell apart.
         others = [] if is_program else [path for path in paths if not self.is_editable(path)]
         return [path for path in others if looks_like_evaluator(path) and is_source(path)]
 
     def _file(self, word: str, before: str, folder: str) -> str | None:
+        """Return the repository's file that `word` names, where it follows the word `before`."""
         word = (
             _VARIABLE_FOLDER.sub("", word).lstrip("/") if "$" in word or word[:1] == "/" else word
         )
@@ -141,7 +150,7 @@ class _Repository:
         places = (posixpath.join(base, name) for base in (folder, "", "src") for name in names)
         return next((path for path in map(posixpath.normpath, places) if path in self.files), None)
 
-    def _is_judge(self, program: str, arguments: list[str]) -> bool:
+    def _is_evaluator(self, program: str, arguments: list[str]) -> bool:
         if self._editable:
             return not self.is_editable(program)
         if looks_like_evaluator(program) or any(map(is_source, arguments)):
@@ -150,16 +159,21 @@ class _Repository:
         return bool(imports & {*SOLUTION_NAMES, "kapso_referee"})
 
     def is_editable(self, path: str) -> bool:
+        """Say whether `--editable` names the file. It never opens the evaluation folder."""
         inside = path.startswith(f"{EVALUATION_DIR}/")
         return not inside and self._editable is not None and self._editable.match_file(path)
 
 
 def is_source(path: str) -> bool:
+    """Say whether the file's suffix is that of a programming language."""
     return bool(_SOURCE.search(path))
 
 
 def _simple_commands(text: str) -> Iterator[list[str]]:
-    """Near enough to the shell's reading to find file names. Substitutions count as commands."""
+    """Yield the words of each command in shell code, substitutions included.
+
+    This is only near enough to the shell's own reading to find file names.
+    """
     text = re.sub(r"\$\(dirname [^()\n]{0,80}\)", "$HERE", text.replace("\\\n", " "))
     for line in text.splitlines():
         uncommented = re.split(r"(?:^|\s)#", line, maxsplit=1)[0]

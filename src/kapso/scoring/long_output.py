@@ -1,4 +1,4 @@
-"""Reads the metrics from all of an evaluator's output, in bounded memory and off the event loop.
+"""This module reads all of an evaluator's long output, in bounded memory and off the event loop.
 
 A long log is the same few lines over and over with other numbers. Lines that differ only in their
 digits report the same names, so only the last of them needs to be parsed.
@@ -43,6 +43,8 @@ NameDigits = Callable[[bytes], object]
 
 
 class RunCommand(Protocol):
+    """Runs a command to its end, and copies all of its standard output into a file."""
+
     def __call__(self, *, copy_stdout: IO[bytes]) -> Awaitable[Exit]: ...
 
 
@@ -73,12 +75,18 @@ def read_file(file: IO[bytes], redact: Redact) -> dict[str, MetricReading]:
 
 
 class _LogReader:
+    """Finds the reading of each name that `read_report` would, while parsing few of the lines."""
+
     def __init__(self, redact: Redact) -> None:
         self.best: dict[str, tuple[tuple[int, int], MetricReading]] = {}
-        """For each name, the firmest and then latest reading, after that rank."""
+        """For each name: the best reading's precedence and line number, and that reading."""
         self._redact = redact
 
     def read(self, texts: Iterator[str]) -> None:
+        """Read the blocks, of which only the last of each shape and set of names is parsed.
+
+        A block's shape is its text with every digit set to zero.
+        """
         pending: dict[object, tuple[int, str]] = {}
         shapes: dict[bytes, NameDigits | None] = {}
         size = 0
@@ -111,7 +119,10 @@ class _LogReader:
                     raise OutputTooLong(f"it printed numbers under more than {MAX_NAMES:,} names")
 
     def _name_digits(self, raw: bytes) -> NameDigits:
-        """Find them by trial: with other digits in their place, the line has other names."""
+        """Return a function that picks the digits that are part of a name in lines of this shape.
+
+        They are found by trial: with other digits in their place, the line has other names.
+        """
         names = self._names(raw)
         spelled = set(_DIGITS.findall(" ".join(names).encode(errors="replace")))
         has_escapes = b"\\u" in raw  # JSON spells other alphabets with digits.

@@ -1,4 +1,4 @@
-"""Matches a metric's name with the printed names, and knows which way the usual metrics improve."""
+"""These functions match a metric's name to the printed names, and know which way it improves."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -9,6 +9,7 @@ from kapso.scoring.readings import SCORE, MetricReading
 
 
 def vocabulary(text: str) -> frozenset[str]:
+    """Return the set of the words in `text`."""
     return frozenset(text.split())
 
 
@@ -29,6 +30,7 @@ QUANTITIES = {
     "throughput": vocabulary("throughput qps rps"),
 }
 QUALIFIERS = vocabulary("val test final mean median total overall peak wall macro roc")
+"""Words that a printed name may add and still be the same metric, as in `test_accuracy`."""
 
 SHARES = vocabulary("accuracy precision recall f1 auc coverage iou miou dice")
 """Metrics that lie between 0 and 1, or between 0 and 100 percent."""
@@ -46,11 +48,13 @@ FAULTS = vocabulary("violation failure failed mismatch mismatche")
 """Counts of what is wrong with a solution, as `stem` spells them."""
 _COSTS = vocabulary("size cycle allocation param parameter")
 _INVERTING = vocabulary("neg negative inverse inv reduction saved")
+"""Words that may turn a metric's direction around, as in `neg_loss`."""
 _HELD_OUT = vocabulary("val test")
 _ABOUT_ANOTHER = vocabulary(
     "std stdev stddev var variance sem ci baseline reference ref initial previous target "
     "threshold limit budget delta diff"
 )
+"""Words that make a value a remark on another metric, as in `accuracy_std`."""
 _BOOKKEEPING = vocabulary(
     "n epoch step iteration iter seed row sample fold run trial batch lr version pid line repeat"
 )

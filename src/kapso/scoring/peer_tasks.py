@@ -1,4 +1,4 @@
-"""Recognises tasks that are laid out for OpenEvolve, ShinkaEvolve or SkyDiscover."""
+"""`PeerTasks` recognises tasks that are laid out for OpenEvolve, ShinkaEvolve or SkyDiscover."""
 
 import ast
 import posixpath
@@ -67,11 +67,8 @@ class PeerTasks:
         return _spec("openevolve", script, program, []) if program else None
 
     def _shinka(self, folder: str, script: str) -> EvaluatorSpec | None:
-        path = self.root / script
-        if script != f"{folder}evaluate.py" or not _options(path) >= {
-            "program_path",
-            "results_dir",
-        }:
+        path, wanted = self.root / script, {"program_path", "results_dir"}
+        if script != f"{folder}evaluate.py" or not wanted <= _options(path):
             return None
         if not (program := self._program(folder, "initial")):
             return None
@@ -93,11 +90,12 @@ class PeerTasks:
         return _spec("skydiscover", f"{container}evaluate.sh", program, [*modules, *whole])
 
     def _is_container(self, folder: str) -> bool:
-        """Whether `folder` builds an image in which SkyDiscover would find `evaluate.sh`."""
+        """Say whether `folder` builds an image in which SkyDiscover would find `evaluate.sh`."""
         has_files = all(folder + name in self.files for name in ("Dockerfile", "evaluate.sh"))
         return has_files and bool(CONTAINER_FOLDER.search(self._text(f"{folder}Dockerfile")))
 
     def _refuse_if_bound_to_its_image(self, container: str, inside: Iterable[str]) -> None:
+        """Raise `InputError` if the evaluator cannot run outside its Docker image."""
         dockerfile = f"{container}Dockerfile"
         for step in _statements(self._text(dockerfile)):
             if not _PLAIN_STEP.fullmatch(step):
@@ -116,12 +114,14 @@ class PeerTasks:
         """Return the starting program. One at the root comes before one in `folder`."""
         named = sorted(path for path in self.files if PurePosixPath(path).stem in stems)
         for place in ("", folder.rstrip("/")):
+            here = [path for path in named if posixpath.dirname(path) == place]
             for stem in stems:
-                if found := [path for path in named if _place_and_stem(path) == (place, stem)]:
+                if found := [path for path in here if PurePosixPath(path).stem == stem]:
                     return self._only(found)
         return None
 
     def _only(self, programs: list[str]) -> str:
+        """Return the one program, or the one that `--editable` names. Else raise `InputError`."""
         chosen = [path for path in programs if self.is_editable(posixpath.basename(path))]
         if len(chosen or programs) > 1:
             raise InputError(
@@ -163,10 +163,6 @@ def _options(script: Path) -> set[str]:
     """Return the script's `--options`, and its parameters, of which libraries make options."""
     parameters = {node.arg for node in ast.walk(parse(script)) if isinstance(node, ast.arg)}
     return parameters | {text[2:] for text in strings_of(script) if text.startswith("--")}
-
-
-def _place_and_stem(path: str) -> tuple[str, str]:
-    return posixpath.dirname(path), PurePosixPath(path).stem
 
 
 def _statements(text: str) -> list[str]:

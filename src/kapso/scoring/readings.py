@@ -1,4 +1,8 @@
-"""The named numbers in an evaluator's text."""
+"""`read_report` finds the named numbers in what an evaluator printed.
+
+It reads JSON objects, and lines such as `accuracy: 0.93`, `time=12 ms` or a number alone. Which of
+them is the score is for `measurement` to decide.
+"""
 
 import json
 import math
@@ -7,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
-from kapso.journal.units import FRACTION, tidy, unit_named
+from kapso.journal.units import FRACTION, tidy, unit_named, words
 
 SCORE = "score"
 BLOCK_CHARACTERS = 16 * 2**20
@@ -31,6 +35,7 @@ _VALUE = re.compile(
         |np\.(?:True|False)_)\b )""",
     re.VERBOSE,
 )
+"""Matches a value: a time such as `1:30`, a number with its unit, or a word such as `nan`."""
 _VERDICT = re.compile(
     "(?:(?:is|all|tests)_){0,2}(?:correct|correctness|valid|validity|feasible|passed|success)"
 )
@@ -42,42 +47,27 @@ _LABEL_WORD = re.compile(
     r"(?:top[ -])?[\w@./\u00b2^-]+|\([\w %/\u00b5-]{1,20}\)|\[[\w%/\u00b5]{1,8}\]|\S"
 )
 _NOT_IN_LABELS = frozenset(
-    [
-        "info",
-        "debug",
-        "warning",
-        "warn",
-        "with",
-        "the",
-        "a",
-        "an",
-        "is",
-        "was",
-        "in",
-        "and",
-        "got",
-        "has",
-        "at",
-        "for",
-        "after",
-    ]
+    words("info debug warning warn with the a an is was in and got has at for after")
 )
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9}
 
 
 @dataclass(frozen=True)
 class MetricReading:
+    """One value that an evaluator printed, and how it was printed."""
+
     value: float
     """NaN when there is a `problem`."""
     unit: str = ""
-    """As printed after the number."""
+    """The unit that was printed after the number, in its usual spelling."""
     problem: str = ""
+    """Why the number cannot be read, as when `1,234` could be read two ways."""
     whole: float | None = None
     """The 50 of `45/50`."""
     incidental: bool = False
     """It hardly looks like a metric, so it counts only when it is asked for by name."""
     unnamed: bool = False
-    """A number alone on its line."""
+    """It was a number alone on its line, and is filed under `SCORE`."""
     boolean: bool = False
     """It was printed as true or false."""
     rejects: bool = False
@@ -94,6 +84,7 @@ class LongReport(str):
 
     @classmethod
     def of(cls, excerpt: str, readings: dict[str, MetricReading]) -> Self:
+        """Return `excerpt` as a report that carries the `readings` of the whole output."""
         report = cls(excerpt)
         report.readings = readings
         return report
@@ -107,13 +98,13 @@ class OutputTooLong(Exception):
 
 
 def plain(text: str) -> str:
-    """What a terminal would have left on the screen, without colours."""
+    """Return what a terminal would have left on the screen, without colours."""
     lines = _ESCAPES.sub("", text).split("\n")
     return _CONTROLS.sub("", "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
 
 
 def read_report(report: str) -> dict[str, MetricReading]:
-    """The last value printed under each name."""
+    """Return the last value printed under each name, unless an earlier has more `precedence`."""
     if isinstance(report, LongReport):
         return dict(report.readings)
     readings: dict[str, MetricReading] = {}
@@ -133,7 +124,7 @@ def with_marked_score(readings: dict[str, MetricReading]) -> dict[str, MetricRea
 
 
 def precedence(reading: MetricReading) -> int:
-    """How much it looks like a metric. A later reading replaces only one that is no firmer."""
+    """Rank how much the reading looks like a metric. One that ranks lower replaces no other."""
     return 3 if reading.rejects else 0 if reading.unnamed else 1 if reading.incidental else 2
 
 
@@ -155,6 +146,7 @@ def is_verdict(name: str) -> bool:
 
 
 def _named_values(block: str) -> Iterator[tuple[str, MetricReading]]:
+    """Yield the readings of the block's lines, and then those of its JSON object."""
     start, end = block.find("{"), block.rfind("}") + 1
     try:
         document = json.loads(block[start:end], parse_int=float) if 0 <= start < end else None
@@ -191,6 +183,7 @@ def blocks(lines: Iterable[str], limit: float = BLOCK_CHARACTERS) -> Iterator[st
 
 
 def _read_json(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, MetricReading]]:
+    """Yield the numbers in a JSON value, named by their keys joined with dots."""
     name = ".".join(path[1:] if path[:1] == ("metrics",) and path[1:] else path)
     if isinstance(value, dict) and len(path) < 4:
         for key, inner in value.items():
@@ -227,7 +220,10 @@ def _read_line(line: str) -> Iterator[tuple[str, MetricReading]]:
 
 
 def _is_whole_line(match: re.Match[str] | None, reading: MetricReading) -> bool:
-    """`0.75` and `12 ms` are scores, while `3 passed`, `5/10` and `None` are chatter."""
+    """Say whether a value alone on its line is a score.
+
+    `0.75` and `12 ms` are, while `3 passed`, `5/10` and `None` are just part of the log.
+    """
     if match is None or match["whole"] or match["clock"] or match["label"]:
         return False
     if match["word"]:
@@ -236,7 +232,7 @@ def _is_whole_line(match: re.Match[str] | None, reading: MetricReading) -> bool:
 
 
 def _label(text: str) -> str:
-    """The name at the end of the text: `test_accuracy` for `epoch 3, Test Accuracy`."""
+    """Return the name at the end of the text: `test_accuracy` for `epoch 3, Test Accuracy`."""
     parts: list[str] = []
     for word in reversed(_LABEL_WORD.findall(text.lower().rstrip(" \t.*`\"'"))):
         if word in _NOT_IN_LABELS or len(parts) == 5 or not re.match(r"[(\[]?(?:[^\W\d]|%)", word):
@@ -248,6 +244,7 @@ def _label(text: str) -> str:
 
 
 def _reading(match: re.Match[str] | None) -> MetricReading | None:
+    """Turn a match of `_VALUE` into a reading. Return None if it is no value after all."""
     if match is None:
         return None
     if word := match["word"]:
@@ -275,6 +272,7 @@ def _reading(match: re.Match[str] | None) -> MetricReading | None:
 
 
 def _number(text: str) -> float:
+    """Parse a number with any country's separators. Raise `ValueError` if it is ambiguous."""
     digits = re.sub("[_'\u202f\u00a0]", "", text.replace("\u2212", "-")).rstrip(".")
     if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", digits):
         raise ValueError(f"{text} can be read two ways; print it without a separator")

@@ -1,4 +1,9 @@
-"""What the Python files of one evaluation import, read from their text before they run."""
+"""This module learns about Python files from their text, without running them.
+
+`ImportScan` follows imports from file to file, to decide what a warm start may load in advance. It
+uses patterns, since it runs before every evaluation and must be fast. The functions at the end read
+one file's syntax tree.
+"""
 
 import ast
 import os
@@ -26,7 +31,7 @@ class WarmStartHazard(Flag):
 
 
 # Each pattern starts with plain text, which makes the search fast.
-_SIGNS = {
+_HAZARD_PATTERNS = {
     WarmStartHazard.INSPECTS_ITS_PROCESS: rb"""
         getrusage  tracemalloc  memory_(full_)?info  /proc/  getppid  os\.wait  gc\.get_
     """,
@@ -42,7 +47,7 @@ _SIGNS = {
 
 
 class ImportScan:
-    """`files`, and the files in `folders` that they lead to."""
+    """What `files` import, and what the files in `folders` that they lead to import in turn."""
 
     def __init__(self, files: Iterable[str], folders: Sequence[str]) -> None:
         self.imports: set[str] = set()
@@ -64,16 +69,17 @@ class ImportScan:
         return set().union(*self._listings.values())
 
     def leading_imports(self, main: str) -> set[str]:
-        """Those that come before any of the project's own statements."""
+        """Return what the file `main` imports before any of the project's own code has run."""
         names, own = set[str](), self.own_modules
         with suppress(OSError, SyntaxError, ValueError), open(main, "rb") as source:
-            for imported in _opening(source.read(_MAX_BYTES)):
+            for imported in _imports_at_top(source.read(_MAX_BYTES)):
                 if imported.partition(".")[0] in own:
                     break
                 names.update(_with_parents(imported))
         return names
 
     def _read(self, file: str) -> list[str]:
+        """Note the file's imports and hazards, and return the files that it may import."""
         with open(file, "rb") as source:
             text = source.read(_MAX_BYTES)
         names, hazards = _scan(text)
@@ -88,6 +94,7 @@ class ImportScan:
         return [place + end for place in places for end in (".py", "/__init__.py")]
 
     def _places(self, name: str, folder: str) -> list[str]:
+        """Return the paths, without a suffix, where a file in `folder` may find the module."""
         parts = name.lstrip(".").split(".")
         if dots := len(name) - len(name.lstrip(".")):
             return [os.path.normpath(os.path.join(folder, *[".."] * (dots - 1), *parts))]
@@ -103,6 +110,7 @@ def _stems(folder: str) -> set[str]:
 
 @lru_cache(512)
 def _scan(text: bytes) -> tuple[frozenset[str], WarmStartHazard]:
+    """Return the dotted names that the code imports, and its hazards."""
     names: set[str] = set()
     joined = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"").replace(b"\\\n", b" ")
     for package, listed in _IMPORT.findall(joined):
@@ -111,14 +119,15 @@ def _scan(text: bytes) -> tuple[frozenset[str], WarmStartHazard]:
         for name in (package, *(prefix + member for member in members)):
             names.update(_with_parents(name[:200].decode()))
     hazards = WarmStartHazard(0)
-    for hazard, signs in _SIGNS.items():
-        if any(re.search(sign, text) for sign in signs.split()):
+    for hazard, patterns in _HAZARD_PATTERNS.items():
+        if any(re.search(pattern, text) for pattern in patterns.split()):
             hazards |= hazard
     return frozenset(names), hazards
 
 
 @lru_cache(8)
-def _opening(text: bytes) -> tuple[str, ...]:
+def _imports_at_top(text: bytes) -> tuple[str, ...]:
+    """Return the names that the code imports before its first other statement."""
     names: list[str] = []
     for node in ast.parse(text).body:
         if isinstance(node, ast.Import):
@@ -131,6 +140,7 @@ def _opening(text: bytes) -> tuple[str, ...]:
 
 
 def _with_parents(name: str) -> Iterable[str]:
+    """Yield `a`, `a.b` and `a.b.c` for `a.b.c`."""
     return (name[: word.end()] for word in re.finditer(r"\w+", name))
 
 

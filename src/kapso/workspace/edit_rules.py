@@ -1,4 +1,4 @@
-"""Which files an experiment may change."""
+"""The edit rules decide which files an experiment may change."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -9,15 +9,17 @@ from pathspec import GitIgnoreSpec
 
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR, STATE_DIR
 
-TEST_PATTERNS = (
-    "tests/",
-    "test/",
-    "__tests__/",
-    "test_*.py",
-    "*_test.py",
-    "*_test.go",
-    "*.test.[jt]s",
-    "*.spec.[jt]s",
+_TESTS = GitIgnoreSpec.from_lines(
+    [
+        "tests/",
+        "test/",
+        "__tests__/",
+        "test_*.py",
+        "*_test.py",
+        "*_test.go",
+        "*.test.[jt]s",
+        "*.spec.[jt]s",
+    ]
 )
 # A new one of these changes how existing tests run, so they are protected even where absent.
 TEST_SETTINGS = (
@@ -29,7 +31,6 @@ TEST_SETTINGS = (
     "tox.ini",
 )
 
-_TESTS = GitIgnoreSpec.from_lines(TEST_PATTERNS)
 _START, _END = "EVOLVE-BLOCK-START", "EVOLVE-BLOCK-END"
 _PYTEST_SECTION = re.compile(
     r"^[ \t]*\[tool[.:]pytest.*?(?=^[ \t]*\[[\w.:-]+\]|\Z)", re.DOTALL | re.MULTILINE
@@ -37,10 +38,14 @@ _PYTEST_SECTION = re.compile(
 
 
 class EditRules:
-    """Globs are read as in `.gitignore`. Paths are relative to the root, with forward slashes.
+    """Which paths an experiment may write, create or delete.
 
-    With `editable`, only what it matches may change, protected or not. The evaluator, the data and
-    Kapso's state never may.
+    The evaluator, the data and Kapso's state are frozen: they may never change. With `editable`,
+    only what it matches may change, protected or not. Without it, everything may but the existing
+    tests, test settings and what `protect` matches. For the agent that is `writing_evaluator`, only
+    the evaluation folder is editable.
+
+    Globs are read as in `.gitignore`. Paths are relative to the root, with forward slashes.
     """
 
     def __init__(
@@ -61,11 +66,11 @@ class EditRules:
             self.editable = (f"/{EVALUATION_DIR}/",)
         else:
             self._frozen = (EVALUATION_DIR, *self._frozen)
-        self._editable_spec = GitIgnoreSpec.from_lines(map(_anchored, self.editable))
-        self._protect_spec = GitIgnoreSpec.from_lines(map(_anchored, self._protect))
+        self._editable_spec = glob_spec(self.editable)
+        self._protect_spec = glob_spec(self._protect)
 
     def refusal(self, path: str) -> str | None:
-        """Why `path` may not be written, created or deleted; None if it may."""
+        """Return why `path` may not be written, created or deleted, or None if it may."""
         parts = PurePosixPath(path).parts
         if not parts or parts[0] == "/" or ".." in parts or ".git" in parts:
             return f"{path} is outside the repository's files"
@@ -81,10 +86,14 @@ class EditRules:
         return f"{path} is protected" if self._protect_spec.match_file(path) else None
 
     def is_frozen(self, path: str) -> bool:
+        """Say whether `path` belongs to the evaluator, the data or Kapso's state."""
         return any(path == frozen or path.startswith(f"{frozen}/") for frozen in self._frozen)
 
     def breach(self, path: str, before: str, after: str) -> str | None:
-        """Why this change is not allowed; None if it is. An absent file is an empty one."""
+        """Return why this change to a file's text is not allowed, or None if it is.
+
+        Pass empty text for a file that does not exist.
+        """
         if refusal := self.refusal(path):
             return refusal
         has_block = _END in before.partition(_START)[2].partition("\n")[2]
@@ -100,7 +109,7 @@ class EditRules:
         return None
 
     def protected(self) -> list[str]:
-        """The rules in a few words each, for the launch and for briefs."""
+        """List what must not change, in a few words each, for the launch and for briefs."""
         frozen = [path for path in self._frozen if path != STATE_DIR]
         if self.editable:
             return [*frozen, f"everything but {', '.join(self.editable)}"]
@@ -115,15 +124,17 @@ class EditRules:
 
 
 def is_test(path: str) -> bool:
+    """Say whether `path` is named like a test, or lies in a folder of tests."""
     return ("test" in path or ".spec." in path) and _TESTS.match_file(path)
 
 
-def _anchored(glob: str) -> str:
-    return glob.removeprefix(".") if glob.startswith("./") else glob
+def glob_spec(globs: Iterable[str]) -> GitIgnoreSpec:
+    """Compile the globs of `--editable` or `--protect`. One that starts with `./` is anchored."""
+    return GitIgnoreSpec.from_lines(glob[1:] if glob.startswith("./") else glob for glob in globs)
 
 
 def _outside_blocks(text: str) -> list[str]:
-    """A block that is never closed is none."""
+    """Return the lines outside EVOLVE-BLOCK markers. A block that is never closed is no block."""
     lines: list[str] = []
     opened = None
     for line in _content_lines(text):

@@ -1,4 +1,7 @@
-"""Notices when the files that evaluations read from outside git have changed."""
+"""`InputWatcher` notices when the files that evaluations read from outside git have changed.
+
+Scores from before and after such a change cannot be compared.
+"""
 
 import asyncio
 import hashlib
@@ -15,7 +18,7 @@ from typing import NamedTuple, Self, TypeVar
 
 from kapso.errors import InputError, KapsoError, OutOfBudget
 from kapso.files import write_atomically
-from kapso.text import one_line, printable
+from kapso.text import one_line
 from kapso.workspace.layout import STATE_DIR
 from kapso.workspace.patterns import IGNORED
 
@@ -24,7 +27,7 @@ HASHED_BYTES = 8 * 2**30
 """Files are hashed whole up to this total, smallest first. The rest are only sampled."""
 ATTEMPTS = 3
 
-_FRESH_FOR = 3  # Times as long as the scan took.
+_FRESH_FOR = 3  # A scan may be used again for this many times as long as it took.
 _SAMPLED = "sampled "
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 _CLOCK_TICK_NS = 2 * 10**9  # The coarsest of any common file system.
@@ -35,12 +38,15 @@ T = TypeVar("T")
 class DataChanged(OutOfBudget):
     """The files behind the scores have changed.
 
-    No more evaluations may run, so agents and the referee wind up as they do on a spent budget.
+    No more evaluations may run, so agents and repeat runs wind up as they do on a spent budget.
     """
 
 
 class FileStat(NamedTuple):
-    """What `stat` says. No program can set `ctime_ns`, so every write changes the stamp."""
+    """A file's stamp: what `stat` says of it.
+
+    No program can set `ctime_ns`, so every write changes the stamp.
+    """
 
     size: int
     mtime_ns: int
@@ -49,7 +55,7 @@ class FileStat(NamedTuple):
 
 
 class InputScan(NamedTuple):
-    """Stamps by name: the root's name, then the path below that root."""
+    """The stamps of everything below the roots. A key is a root's name, then the path below it."""
 
     files: dict[str, FileStat]
     folders: dict[str, FileStat]
@@ -70,6 +76,7 @@ class InputWatcher:
         self._roots, self._file = roots, file
         self._unwatched: set[str] = set()
         self._digests: dict[str, str] = {}
+        """The reference: a hash of each file's content at the launch, or of samples of it."""
         self._verified: dict[str, FileStat] = {}
         """The stamp that each file had when it was last found to match its digest."""
         self._aliases: dict[str, str] = {}
@@ -78,7 +85,7 @@ class InputWatcher:
         self._lock = threading.Lock()
 
     def load(self, file: Path) -> Self:
-        """Take the record from `file`."""
+        """Read the record from `file`. Raise `InputError` if it is damaged or too new."""
         try:
             stored = json.loads(file.read_bytes())
             version = stored["version"]
@@ -142,12 +149,12 @@ class InputWatcher:
         return self._interrupted.count(experiment) > 1
 
     def sampled(self) -> list[str]:
-        """The paths of the files that were too large to hash whole."""
+        """Return the paths of the files that were too large to hash whole."""
         names = (name for name, digest in self._digests.items() if digest.startswith(_SAMPLED))
         return [self._shown(name) for name in names]
 
     def modified_since(self, moment: float) -> list[str]:
-        """The paths of the files whose modification time is after that Unix time."""
+        """Return the paths of the files that were modified after the Unix time `moment`."""
         files = self._scan().files.items()
         return [self._shown(name) for name, stamp in files if stamp.mtime_ns > moment * 1e9]
 
@@ -155,16 +162,17 @@ class InputWatcher:
         scan, total = self._scan(), 0
         self._aliases = scan.aliases
         for name, stamp in sorted(scan.files.items(), key=lambda each: each[1].size):
-            if not _is_litter(os.path.basename(name)):
+            if not _is_ignored(os.path.basename(name)):
                 total += stamp.size
                 self._digests[name] = self._digest(name, stamp, whole=total <= HASHED_BYTES)
         self._save()
 
     def _compare(self) -> InputScan:
+        """Scan the files, and set `change` if their content differs from the record."""
         with self._lock:
             scan = self._scan()
             for name in scan.files.keys() - self._digests.keys():
-                if _is_litter(os.path.basename(name)):
+                if _is_ignored(os.path.basename(name)):
                     del scan.files[name]
             if self.change:
                 return scan
@@ -202,6 +210,7 @@ class InputWatcher:
                 yield f"{self._shown(name)} has other content"
 
     def _digest(self, name: str, stamp: FileStat, *, whole: bool) -> str:
+        """Return the hash of the `whole` file, or else of samples, with its size and time."""
         # A second write within the same tick of the clock would leave the stamp as it is.
         if abs(time.time_ns() - stamp.ctime_ns) > _CLOCK_TICK_NS:
             self._verified[name] = stamp
@@ -219,7 +228,10 @@ class InputWatcher:
         return f"{_SAMPLED}{content}@{seconds}.{nanoseconds:09}"
 
     def _scan(self) -> InputScan:
-        """Links are followed, as an evaluation would follow them, and each folder is read once."""
+        """Stamp every file and folder below the roots.
+
+        Links are followed, as an evaluation would follow them, and each folder is read once.
+        """
         scan, seen = InputScan({}, {}, {}), dict[tuple[int, int], str]()
         pending = [(name, str(root)) for name, root in self._roots.items()]
         for name, path in pending:
@@ -237,21 +249,19 @@ class InputWatcher:
             elif stat.S_ISDIR(found.st_mode) and ("/" not in name or _holds_data(path)):
                 seen[found.st_dev, found.st_ino] = name
                 scan.folders[name] = stamp
-                pending += self._entries(name, path)
+                with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                    below = sorted(os.listdir(path))
+                    pending += [(f"{name}/{each}", f"{path}/{each}") for each in below]
         return scan
-
-    def _entries(self, name: str, folder: str) -> list[tuple[str, str]]:
-        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-            return [(f"{name}/{each}", f"{folder}/{each}") for each in sorted(os.listdir(folder))]
-        return []
 
     def _path(self, name: str) -> Path:
         root, _, below = name.partition("/")
         return self._roots.get(root, Path(root)) / below
 
     def _shown(self, name: str) -> str:
+        """Return the file's path, in a form that is safe to put in a message."""
         path = os.fsencode(self._path(name)).decode(errors="replace")
-        return one_line(printable(path), 1000)
+        return one_line(path, 1000)
 
     def _save(self) -> None:
         if self._file is None:
@@ -272,8 +282,11 @@ def _differing(before: Mapping[str, T], after: Mapping[str, T]) -> list[str]:
 
 
 def _holds_data(folder: str) -> bool:
-    """False for a cache, a campaign, and a link to the user's home or to a folder above itself."""
-    if _is_litter(f"{os.path.basename(folder)}/") or os.path.exists(f"{folder}/{STATE_DIR}"):
+    """Say whether to watch `folder`.
+
+    A cache, a campaign, and a link to the user's home or to a folder above itself are not watched.
+    """
+    if _is_ignored(f"{os.path.basename(folder)}/") or os.path.exists(f"{folder}/{STATE_DIR}"):
         return False
     if not os.path.islink(folder):
         return True
@@ -282,5 +295,5 @@ def _holds_data(folder: str) -> bool:
 
 
 @lru_cache(2**14)
-def _is_litter(name: str) -> bool:
+def _is_ignored(name: str) -> bool:
     return IGNORED.match_file(name)

@@ -1,4 +1,4 @@
-"""Which files count as a project's own, and which never go into a campaign's git history."""
+"""These patterns say which files are a project's own, and which never go into a campaign's git."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -25,6 +25,7 @@ IGNORED = GitIgnoreSpec.from_lines(
         ".DS_Store",
     ]
 )
+"""Caches and other generated files, which are not part of any project."""
 
 SECRETS = GitIgnoreSpec.from_lines(
     [
@@ -59,7 +60,10 @@ KEY_FILES = GitIgnoreSpec.from_lines(["*.pem", "*.key", "*.p12", "*.pfx"])
 
 
 def walk(folder: Path, left_out: Collection[Path] = ()) -> Iterator[str]:
-    """The files below `folder`, in a fixed order, without litter."""
+    """Yield the relative paths of the files and links below `folder`, in a fixed order.
+
+    It skips `IGNORED` files, campaigns and the folders in `left_out`, and follows no link.
+    """
     for parent, folders, names in os.walk(folder):
         here = Path(parent)
         links = [name for name in folders if (here / name).is_symlink()]
@@ -76,7 +80,10 @@ def walk(folder: Path, left_out: Collection[Path] = ()) -> Iterator[str]:
 
 
 def leads_to_data(link: Path, root: Path) -> bool:
-    """A link out of the repository, but not to settings, to secrets or to a folder above it."""
+    """Say whether `link` leads out of the repository at `root` to what may be data.
+
+    Settings, secrets, and the folders above the repository or the user's home are not data.
+    """
     if not link.is_symlink() or not link.exists():
         return False
     target = link.resolve()

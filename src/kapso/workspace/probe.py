@@ -1,4 +1,7 @@
-"""Run by the user's Python, 3.8 or later: describes it, and says where it finds some modules."""
+"""This script describes the user's Python, 3.8 or later, and says where it finds some modules.
+
+`Interpreter.inspect` runs it there, with the library's folder and the modules' names as arguments.
+"""
 
 import compileall
 import json
@@ -10,6 +13,7 @@ from typing import Optional
 
 
 def origin(name: str) -> Optional[str]:  # noqa: UP045
+    """Return the file from which the module would be imported, or None if there is none."""
     try:
         spec = util.find_spec(name)
     except (ImportError, ValueError):

@@ -1,4 +1,4 @@
-"""The Python that runs the user's code, and how the project's modules resolve to a worktree."""
+"""This module finds the Python that runs the user's code, and points its imports at a worktree."""
 
 import json
 import os
@@ -16,16 +16,23 @@ from kapso.runtime.process import ProcessRunner
 
 
 class InterpreterInfo(Record):
+    """What `probe.py` reports about a Python."""
+
     version: str
     prefix: str
     path: list[str]
     site: list[str]
+    """Its site-packages folders."""
     installed: dict[str, str]
+    """The version of each installed package."""
     origins: dict[str, str | None]
+    """The file of each module that it was asked about, or None if it cannot import that."""
 
 
 @dataclass(frozen=True)
 class Interpreter:
+    """The user's Python, which may be another than the one that Kapso runs in."""
+
     executable: Path
     description: InterpreterInfo
     library: Path
@@ -40,6 +47,10 @@ class Interpreter:
         modules: Iterable[str],
         python_path: str | None = None,
     ) -> "Interpreter":
+        """Run `executable` to learn what it has installed, and where it finds `modules`.
+
+        Raises `InputError` if it does not work.
+        """
         source = Path(__file__).with_name("probe.py").read_text()
         env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
         if python_path is not None:
@@ -55,23 +66,26 @@ class Interpreter:
 
     @property
     def installed(self) -> dict[str, str]:
+        """The version of each installed package, by its canonical name."""
         found = self.description.installed
         return {canonicalize_name(name): version for name, version in found.items()}
 
     @property
     def modules(self) -> set[str]:
-        """Those that it was asked about and can import."""
+        """The modules that it was asked about and can import."""
         return {name for name, origin in self.description.origins.items() if origin}
 
     @property
     def markers(self) -> dict[str, str]:
+        """The values with which to evaluate a requirement's marker for this Python."""
         version = self.description.version
         return {"python_full_version": version, "python_version": version.rpartition(".")[0]}
 
     def source_roots(self, files: Collection[str], original: Path | None) -> tuple[str, ...]:
-        """Folders besides the root from which the project is imported.
+        """Return the folders besides the root from which the project is imported, such as `src`.
 
-        An editable install or a PYTHONPATH that points into the original shows where they are.
+        An editable install or a PYTHONPATH that points into the `original` repository shows where
+        they are.
         """
         places = [Path(entry) for entry in self.description.path if entry]
         for origin in filter(None, self.description.origins.values()):
@@ -86,6 +100,7 @@ class Interpreter:
         return tuple(dict.fromkeys(present))
 
     def python_path(self, worktree: Path, roots: Iterable[str], original: Path | None) -> str:
+        """Return a PYTHONPATH that finds the project in `worktree`, and never in `original`."""
         inherited = [
             Path(entry).resolve()
             for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)
@@ -98,7 +113,7 @@ class Interpreter:
         return os.pathsep.join(map(str, entries))
 
     def bin_folder(self) -> Path:
-        """A folder to put first on PATH, where `python` and `python3` are this interpreter."""
+        """Return a folder for the start of PATH, where `python` and `python3` are this Python."""
         prefix = Path(self.description.prefix)
         if (prefix / "pyvenv.cfg").exists() or (prefix / "conda-meta").exists():
             return self.executable.parent
@@ -111,7 +126,7 @@ class Interpreter:
 
 
 def active_python() -> Path:
-    """The environment that the user has activated, else the one that Kapso runs in."""
+    """Return the Python of the environment that the user has activated, or else Kapso's own."""
     if "ipykernel" in sys.modules:  # a notebook inherits the variables of its server
         return Path(sys.executable)
     on_path = shutil.which("python") or shutil.which("python3")
@@ -129,6 +144,7 @@ def active_python() -> Path:
 
 
 def install_library(library: Path) -> None:
+    """Put a fresh copy of `kapso_referee` into the folder `library`."""
     import kapso_referee
 
     shutil.rmtree(library, ignore_errors=True)
@@ -136,7 +152,7 @@ def install_library(library: Path) -> None:
 
 
 def project_modules(files: Collection[str]) -> list[str]:
-    """The top-level packages and modules among `files`."""
+    """Return the names of the top-level packages and modules among `files`."""
     names = set()
     for path in map(PurePosixPath, (file for file in files if file.endswith(".py"))):
         if path.name == "__init__.py":

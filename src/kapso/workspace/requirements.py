@@ -1,4 +1,4 @@
-"""What a commit says that it needs installed."""
+"""These functions read the packages that a commit requires, and find those that are missing."""
 
 import posixpath
 import re
@@ -16,9 +16,29 @@ _SKYDISCOVER_FOLDERS = ("evaluator", f"{EVALUATION_DIR}/evaluator")
 _INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(\S+)")
 _INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--no-index")
 
+_SAME_NAME = """
+    anthropic catboost cvxpy datasets gymnasium httpx hypothesis jax joblib keras lightgbm
+    matplotlib networkx nltk numba numpy openai ortools pandas polars psutil pyarrow pydantic
+    pytest requests scipy seaborn spacy statsmodels sympy tensorflow torch torchvision tqdm
+    transformers triton xgboost
+"""
+
+PACKAGES = {name: name for name in _SAME_NAME.split()} | {
+    "PIL": "pillow",
+    "cv2": "opencv-python-headless",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
+"""Well-known packages: the name to install, by the name that code imports."""
+
 
 def declared(read: Callable[[str], str]) -> tuple[str, ...]:
-    """Lines for a requirements file, from `requirements.txt` files and `pyproject.toml`."""
+    """Return a commit's requirements, from its `requirements.txt` files and `pyproject.toml`.
+
+    `read` returns the text of one of its files, or "" if there is no such file. Each requirement is
+    a line for a requirements file.
+    """
     try:
         project = tomllib.loads(read("pyproject.toml")).get("project", {})
     except tomllib.TOMLDecodeError as error:
@@ -37,7 +57,7 @@ def declared(read: Callable[[str], str]) -> tuple[str, ...]:
 def lacking(
     lines: tuple[str, ...], installed: Mapping[str, str], python: Mapping[str, str]
 ) -> list[str]:
-    """The requirements that `installed` does not meet. `python` holds its marker values."""
+    """Return the requirements that `installed` does not meet. `python` holds its marker values."""
     missing = []
     for line in lines:
         if line.startswith(_INDEX_OPTIONS):
@@ -52,7 +72,7 @@ def lacking(
 
 
 def is_plain(line: str) -> bool:
-    """A name and versions, to be found on the user's own index."""
+    """Say whether the requirement is only a name and versions, for the user's own index."""
     requirement = _parsed(line)
     return requirement is not None and requirement.url is None
 
@@ -65,6 +85,7 @@ def _parsed(line: str) -> Requirement | None:
 
 
 def _lines(path: str, read: Callable[[str], str], seen: set[str]) -> Iterator[str]:
+    """Yield the requirements and index options of a file, and of the files that it includes."""
     if path in seen:
         return
     seen.add(path)
@@ -77,19 +98,3 @@ def _lines(path: str, read: Callable[[str], str], seen: set[str]) -> Iterator[st
         # The project's own folders are imported from the worktree, never installed.
         elif line.startswith(_INDEX_OPTIONS) or (line and not line.startswith(("-", ".", "file:"))):
             yield line
-
-
-_SAME_NAME = """
-    anthropic catboost cvxpy datasets gymnasium httpx hypothesis jax joblib keras lightgbm
-    matplotlib networkx nltk numba numpy openai ortools pandas polars psutil pyarrow pydantic
-    pytest requests scipy seaborn spacy statsmodels sympy tensorflow torch torchvision tqdm
-    transformers triton xgboost
-"""
-
-PACKAGES = {name: name for name in _SAME_NAME.split()} | {
-    "PIL": "pillow",
-    "cv2": "opencv-python-headless",
-    "skimage": "scikit-image",
-    "sklearn": "scikit-learn",
-    "yaml": "pyyaml",
-}

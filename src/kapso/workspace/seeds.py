@@ -1,4 +1,4 @@
-"""Random seeds in source code. Changing one is luck, not progress."""
+"""These functions recognise random seeds in source code. To change one is luck, not progress."""
 
 import re
 from functools import lru_cache
@@ -27,7 +27,10 @@ _BETWEEN = frozenset("=:({-|")
 
 @lru_cache(maxsize=4096)
 def is_seed_name(name: str) -> bool:
-    """True for `seed`, `SPLIT_SEED` and `random_state`; false for `n_seeds` and `speed`."""
+    """Say whether `name` is that of a seed.
+
+    `SPLIT_SEED` and `random_state` are; `n_seeds` and `speed` are not.
+    """
     parts = words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
     if _NO_SEED.intersection(parts):
         return False
@@ -38,7 +41,10 @@ def is_seed_name(name: str) -> bool:
 
 
 def only_seeds_changed(before: str, after: str) -> bool:
-    """The texts differ, comments and blank lines aside, and only in the values of seeds."""
+    """Say whether the texts differ only in the values of seeds, comments and blank lines aside.
+
+    Texts that do not differ at all give False.
+    """
     old, new = _tokens(before), _tokens(after)
     if old == new or _masked(old) != _masked(new):
         return False
@@ -47,6 +53,7 @@ def only_seeds_changed(before: str, after: str) -> bool:
 
 
 def _tokens(text: str) -> list[str]:
+    """Split source code in any usual language into tokens, without comments and blank lines."""
     tokens: list[str] = []
     for match in _TOKEN.finditer("\n" + text.removeprefix("\ufeff").replace("\r\n", "\n") + "\n"):
         if match["comment"]:
@@ -58,7 +65,7 @@ def _tokens(text: str) -> list[str]:
 
 
 def _masked(tokens: list[str]) -> list[str]:
-    """The tokens without the literals that follow the name of a seed or a generator."""
+    """Return the tokens without the literals that follow the name of a seed or a generator."""
     kept: list[str] = []
     open_brackets: int | None = None  # None: not in a seed's value.
     for previous, token, following in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
@@ -73,6 +80,7 @@ def _masked(tokens: list[str]) -> list[str]:
 
 
 def _starts_seed(token: str, previous: str, following: str) -> bool:
+    """Say whether `token` names a seed or a generator, so that a seed's value may follow."""
     name = token.strip("\"'")
     if len(name) > 60 or " " in name:
         return False
@@ -84,6 +92,7 @@ def _starts_seed(token: str, previous: str, following: str) -> bool:
 
 
 def _inside_value(token: str, previous: str, open_brackets: int) -> int | None:
+    """Return how many brackets are open in a seed's value after `token`. None ends the value."""
     if token == "[":
         return None if is_seed_name(previous) else open_brackets + 1  # An index is no seed.
     if token == "]":
@@ -94,6 +103,7 @@ def _inside_value(token: str, previous: str, open_brackets: int) -> int | None:
 
 
 def _divisions(text: str) -> list[str]:
+    """Return what follows each `//` in the text, unless it looks like a language such as C."""
     if re.search(r"[;{]\s*?$", text, re.MULTILINE) and not re.search(
         r"^(?:def|import|from) ", text, re.M
     ):

@@ -1,4 +1,4 @@
-"""A reusable worktree. Whatever was done in it, `reset` makes it exactly one commit again."""
+"""A session is a reusable git worktree, in which an agent edits code or an evaluator runs it."""
 
 import os
 import posixpath
@@ -27,27 +27,33 @@ from kapso.workspace.repository import (
     text_entry,
 )
 
-Stamp = tuple[int, int, int, int]
-Scan = tuple[dict[str, Stamp], set[str]]
+_Stamp = tuple[int, int, int, int]
+"""A file's mode, size and two times. Any write to the file changes them."""
+_Scan = tuple[dict[str, _Stamp], set[str]]
 
 _INDEX = ".git/index"
 
 
 class ExperimentSession:
-    """Its `.git` is a throwaway that borrows the campaign's objects. An agent may commit, stash or
-    reset there; the engine never reads it, and the campaign's refs are out of reach.
+    """A folder that holds one commit's files. Whatever is done in it, `reset` undoes it.
+
+    Its `.git` is a throwaway that borrows the campaign's objects. An agent may commit, stash or
+    reset there; Kapso never reads it, and the campaign's refs are out of reach.
     """
 
     def __init__(self, workspace: ExperimentWorkspace, path: Path, adopt: str = "") -> None:
-        """`adopt` is the commit from which another process made this worktree, to look at it."""
+        """Create an empty worktree at `path`, or `adopt` one that another process made.
+
+        `adopt` is the commit from which it was made. An adopted worktree is only to be looked at.
+        """
         self.path = path
         self.commit = adopt
         self._workspace = workspace
         self._extras: Changes = {}
-        self._stamps: dict[str, Stamp] = {}
-        """Of each file as it was placed."""
+        self._stamps: dict[str, _Stamp] = {}
+        """The stamp of each file as `reset` wrote it."""
         self._folders: set[str] = set()
-        self._last_scan: Scan | None = None
+        self._last_scan: _Scan | None = None
         if adopt:  # any file may differ
             self._stamps = dict.fromkeys(workspace.files(adopt), (0, 0, 0, 0))
         else:
@@ -56,9 +62,11 @@ class ExperimentSession:
             self._index = Index(str(path / _INDEX))
 
     def reset(self, commit: str, extras: Changes, baseline: str, *, idle: bool = False) -> None:
-        """Hold `commit` and `extras`, and nothing else. Only what differs is written.
+        """Make the worktree hold the files of `commit` and `extras`, and nothing else.
 
-        `idle` vouches that nothing has been added or edited since the last call of `touched`.
+        Only what differs is written. `baseline` is the commit that the worktree's git shows as the
+        baseline's branch. With `idle`, the caller promises that nothing has been added or edited
+        since the last call of `touched`, which saves a scan.
         """
         workspace, files = self._workspace, self._workspace.files(commit)
         found, folders = self._last_scan if idle and self._last_scan else _scan(self.path)
@@ -85,14 +93,17 @@ class ExperimentSession:
         self.commit, self._extras, self._last_scan = commit, extras, None
 
     def apply(self, changes: Changes) -> None:
-        """Edit the worktree, as an agent would."""
+        """Write `changes` into the worktree, as an agent would. An entry of None deletes a file."""
         for path, entry in changes.items():
             (self.path / path).unlink(missing_ok=True)
             if entry:
                 self._write(path, entry)
 
     def touched(self) -> dict[str, TreeEntry | None]:
-        """Every file written or deleted since `reset`, even if it was put back afterwards."""
+        """Return every file written or deleted since `reset`, even if it was put back afterwards.
+
+        None stands for a file that is gone, or that git cannot store.
+        """
         found, _ = self._last_scan = _scan(self.path)
         return {
             path: file_entry(self.path / path)
@@ -103,10 +114,11 @@ class ExperimentSession:
         }
 
     def was_placed(self, path: str) -> bool:
+        """Say whether `reset` put a file at `path`."""
         return path in self._stamps
 
     def ignored(self, paths: Iterable[str]) -> set[str]:
-        """Those of `paths` that are litter, secrets, unfit for git, or named by a `.gitignore`."""
+        """Return those of `paths` that are caches, secrets, unfit for git, or in a `.gitignore`."""
         specs: dict[str, GitIgnoreSpec] = {}
 
         def named(path: str, folder: str) -> bool | None:
@@ -127,7 +139,8 @@ class ExperimentSession:
             or named(path, posixpath.dirname(path))
         }
 
-    def _differing(self, found: dict[str, Stamp]) -> set[str]:
+    def _differing(self, found: dict[str, _Stamp]) -> set[str]:
+        """Return the paths that were added, edited or deleted since `reset` wrote them."""
         placed = self._stamps.get
         edited = {path for path, stamp in found.items() if placed(path) != stamp}
         return edited | (self._stamps.keys() - found.keys())
@@ -142,6 +155,7 @@ class ExperimentSession:
         self._index.write()
 
     def _git_files(self, commit: str, baseline: str, extras: Changes) -> Mapping[str, TreeEntry]:
+        """Return the few files that make the folder a git repository with `commit` checked out."""
         texts = {
             "HEAD": "ref: refs/heads/work",
             "refs/heads/work": commit,
@@ -152,7 +166,7 @@ class ExperimentSession:
         }
         return {f".git/{name}": text_entry(f"{text}\n") for name, text in texts.items()}
 
-    def _write(self, path: str, entry: TreeEntry) -> Stamp:
+    def _write(self, path: str, entry: TreeEntry) -> _Stamp:
         target = self.path / path
         target.parent.mkdir(parents=True, exist_ok=True)
         if entry.mode == FileMode.LINK:
@@ -166,15 +180,15 @@ class ExperimentSession:
 
 
 def remove_tree(path: Path) -> None:
-    """Like `rmtree`, also where confined code took away the permissions."""
+    """Delete a folder as `rmtree` does, also where confined code took away the permissions."""
     if path.exists():
         _scan(path)
         shutil.rmtree(path)
 
 
-def _scan(root: Path) -> Scan:
-    """Everything below `root`: files with their stamps, and folders. It is left readable."""
-    files: dict[str, Stamp] = {}
+def _scan(root: Path) -> _Scan:
+    """Return the files below `root` with their stamps, and its folders. Make them all readable."""
+    files: dict[str, _Stamp] = {}
     folders: set[str] = set()
     root.chmod(0o755)
     pending = [""]
@@ -190,7 +204,7 @@ def _scan(root: Path) -> Scan:
                     os.chmod(name, mode | needed, dir_fd=folder)
                 if is_folder:
                     path = prefix + name
-                    if is_too_deep(path):  # no path could reach its end, so it becomes litter
+                    if is_too_deep(path):  # no path could reach its end, so give it an ignored name
                         path = os.path.basename(mkdtemp("_cache", ".", root))
                         os.rename(name, root / path, src_dir_fd=folder)
                     folders.add(path)
@@ -202,12 +216,12 @@ def _scan(root: Path) -> Scan:
     return files, folders
 
 
-_stamp: Callable[[os.stat_result], Stamp] = attrgetter(
+_stamp: Callable[[os.stat_result], _Stamp] = attrgetter(
     "st_mode", "st_size", "st_mtime_ns", "st_ctime_ns"
 )
 
 
-def _is_storable(stamp: Stamp) -> bool:
+def _is_storable(stamp: _Stamp) -> bool:
     return stat.S_ISREG(stamp[0]) or stat.S_ISLNK(stamp[0])
 
 

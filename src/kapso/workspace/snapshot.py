@@ -1,4 +1,7 @@
-"""Reads the user's repository and evaluation folder into a baseline. Nothing there is written."""
+"""A snapshot reads the user's repository and evaluation folder, to make the baseline's commit.
+
+Nothing there is written.
+"""
 
 import hashlib
 import os
@@ -30,15 +33,18 @@ class RepositorySnapshot:
     runner: ProcessRunner
     left_out: Collection[Path]
     withheld: Collection[Path] = ()
-    """No link opens these to agents."""
+    """Paths that agents must not see, so that no link may lead to them."""
     is_local: bool = True
     """The files stay where they are, so large ones and those behind links can be linked."""
     files: dict[str, TreeEntry] = field(default_factory=dict)
+    """What goes into the commit, by its path there."""
     links: dict[str, str] = field(default_factory=dict)
+    """What stays outside git and is linked into each worktree: its real path, by its path there."""
     remarks: dict[str, list[str]] = field(default_factory=dict)
-    """What the user should know, and of which paths."""
+    """Each thing that the user should be told, with the paths that it is about."""
 
     async def add_repository(self, root: Path) -> None:
+        """Add the files that git would commit from `root`, which need not be a git repository."""
         if (root / "HEAD").is_file() and (root / "objects").is_dir():
             raise InputError(f"{root} is a bare repository. Give it as {root.as_uri()}.")
         for path, tracked in (await self._list(root)).items():
@@ -46,6 +52,7 @@ class RepositorySnapshot:
                 self._add(root, path, path, tracked=tracked)
 
     def add_evaluation(self, folder: Path) -> None:
+        """Add the files of `folder` as the evaluation folder, in place of the repository's own."""
         for taken in (self.files, self.links):
             for path in [path for path in taken if path.partition("/")[0] == EVALUATION_DIR]:
                 del taken[path]
@@ -53,6 +60,7 @@ class RepositorySnapshot:
             self._add(folder, path, f"{EVALUATION_DIR}/{path}", tracked=False)
 
     def _add(self, root: Path, path: str, name: str, *, tracked: bool) -> None:
+        """Copy, link or leave out the file `root/path`, which is called `name` in the baseline."""
         source = root / path
         if any(
             source.is_relative_to(out) and not root.is_relative_to(out) for out in self.left_out
@@ -83,7 +91,7 @@ class RepositorySnapshot:
         self.remarks.setdefault(remark, []).append(path)
 
     async def _list(self, root: Path) -> dict[str, bool]:
-        """The files that git would commit from `root`, each with whether it already tracks it."""
+        """Return the files that git would commit from `root`, each with whether it is tracked."""
         with tempfile.TemporaryDirectory() as scratch:
             git, options = Git(self.runner, root), []
             # Status 1 means: in a repository, and not ignored by it.
@@ -109,7 +117,7 @@ class RepositorySnapshot:
         )
 
     async def _with_nested(self, root: Path, listed: dict[str, bool]) -> dict[str, bool]:
-        """Open submodules and nested repositories; drop environments and earlier campaigns."""
+        """Add the files of submodules and nested repositories; drop environments and campaigns."""
         environments = tuple(
             path[: -len("pyvenv.cfg")] for path in listed if path.endswith("/pyvenv.cfg")
         )
@@ -128,7 +136,11 @@ class RepositorySnapshot:
         return files
 
     def _never_walked(self, root: Path) -> list[str]:
-        """Relative to the top of the work tree only when that is `root`, hence a mere shortcut."""
+        """Return the left-out folders that git need not list.
+
+        This only saves time. The paths are relative to the top of git's work tree, so there are
+        none unless that is `root`.
+        """
         if not (root / ".git").exists():
             return []
         inside = (out for out in self.left_out if out.is_relative_to(root) and out != root)
@@ -136,10 +148,12 @@ class RepositorySnapshot:
 
 
 def is_url(source: str) -> bool:
+    """Say whether `source` is the address of a repository, and not a local path."""
     return bool(_URL.match(source))
 
 
 async def clone(runner: ProcessRunner, url: str, into: Path, *, submodules: bool = True) -> None:
+    """Clone the latest commit at `url` into the folder `into`, or raise `InputError`."""
     options = ["--quiet", "--depth=1", "--template=", *["--recurse-submodules"] * submodules]
     done = await Git(runner, into.parent).attempt(
         "-c", "core.autocrlf=false", "clone", *options, "--", url, str(into)
@@ -150,6 +164,7 @@ async def clone(runner: ProcessRunner, url: str, into: Path, *, submodules: bool
 
 
 def digest(folder: Path, left_out: Collection[Path] = ()) -> str:
+    """Return a hash of the names and contents of the files below `folder`."""
     total = hashlib.sha256()
     for path in walk(folder, left_out):
         if (folder / path).is_file():
@@ -159,10 +174,11 @@ def digest(folder: Path, left_out: Collection[Path] = ()) -> str:
 
 
 def _portable_target(link: Path, root: Path) -> str:
-    """A link keeps its meaning in the copy: relative inside `root`, absolute outside."""
+    """Return a target that means the same in a copy: relative inside `root`, absolute outside."""
     target = Path(os.path.normpath(link.parent / link.readlink()))
     return os.path.relpath(target, link.parent) if target.is_relative_to(root) else str(target)
 
 
 def _escaped(path: str) -> str:
+    """Escape `path` so that a `.gitignore` pattern matches it literally."""
     return re.sub(r"[][*?\\ ]", r"\\\g<0>", path)

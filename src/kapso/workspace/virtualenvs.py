@@ -1,4 +1,4 @@
-"""Cached environments for code that needs more than the user's Python has."""
+"""`Virtualenvs` builds and caches environments for code that needs more than the user's Python."""
 
 import asyncio
 import hashlib
@@ -14,8 +14,10 @@ from kapso.workspace.python import Interpreter
 
 
 class Virtualenvs:
-    """Each holds only what is lacking and sees the user's packages behind its own, so a large
-    library such as torch is not installed twice. The user's environment is never changed.
+    """The virtual environments that extend one Python, which is itself never changed.
+
+    Each holds only what is lacking and sees the user's packages behind its own, so a large library
+    such as torch is not installed twice.
     """
 
     def __init__(
@@ -30,10 +32,11 @@ class Virtualenvs:
     async def environment_for(
         self, declared: tuple[str, ...], trusted: tuple[str, ...]
     ) -> Path | None:
-        """An environment that meets `declared`, or None if the user's does.
+        """Return an environment that meets the `declared` requirements, or None if the user's does.
 
         Lines beyond `trusted` come from an agent. They must not make this unconfined process run
-        foreign code, so they are held to plain names and ready-made wheels.
+        foreign code, so they are held to plain names and ready-made wheels. Raises `InputError` if
+        they cannot be installed.
         """
         if declared not in self._known:
             async with self._building:
@@ -63,6 +66,7 @@ class Virtualenvs:
         return folder
 
     async def _build(self, scratch: Path, declared: Sequence[str], options: Sequence[str]) -> None:
+        """Create `scratch/env`, with only those packages that the user's Python lacks."""
         env = scratch / "env"
         have = {
             f"{name}=={version.split('+')[0]}" for name, version in self._base.installed.items()
