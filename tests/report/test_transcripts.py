@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from kapso.journal.history import History
 from kapso.report.details import Details
-from kapso.runtime.redaction import Redactor
+from kapso.runtime.redaction import PublishingRedactor
 
 KEYS = st.sampled_from(["type", "text", "content", "input", "command", "name", "other"])
 VALUES = st.recursive(
@@ -23,6 +23,6 @@ def test_any_log_reads_as_printable_turns(tmp_path_factory, lines):
     root = tmp_path_factory.getbasetemp() / "transcribed"
     (folder := root / ".kapso/transcripts").mkdir(parents=True, exist_ok=True)
     (folder / "001.log").write_bytes(b"\n".join([*lines, b"the last words"]))
-    turns = Details(root, History(), Redactor({})).of(1, 1000)["transcript"]["turns"]
+    turns = Details(root, History(), PublishingRedactor()).of(1, 1000)["transcript"]["turns"]
     assert turns[-1]["text"].endswith("the last words")
     assert not any("\x1b" in turn["kind"] + turn["text"] for turn in turns)

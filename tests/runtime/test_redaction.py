@@ -1,8 +1,10 @@
+import time
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kapso.runtime.redaction import MASK, Redactor, is_secret
+from kapso.runtime.redaction import MASK, PublishingRedactor, Redactor, is_secret
 
 SECRET = "OPENAI_API_KEY HF_TOKEN PGPASSWORD AWS_SECRET_ACCESS_KEY db_pass MYSQL_PWD SSH_AUTH_SOCK"
 PLAIN = "PATH PWD OLDPWD MAX_TOKENS TOKENIZERS_PARALLELISM GIT_AUTHOR_NAME KEYBOARD SSL_CERT_FILE"
@@ -61,3 +63,25 @@ def test_a_secret_never_survives_and_a_number_always_does(secret, noise, number)
     redacted = Redactor({"A_TOKEN": f"x{secret}"})(f"{noise}x{secret}{noise} score: {number}")
     assert f"x{secret}" not in redacted
     assert redacted.endswith(f" score: {number}")
+
+
+def test_code_that_an_agent_edits_keeps_what_only_publishing_masks():
+    code = 'eos_token = "</s>"\n'
+    assert Redactor({})(code) == code
+    assert PublishingRedactor()(code) == f'eos_token = "{MASK}"\n'
+
+
+@pytest.mark.parametrize(
+    "code", ['input("Password: ").strip()', 'say("token: " + name + "!")', "password = read()"]
+)
+def test_publishing_leaves_the_code_around_a_string(code):
+    assert PublishingRedactor()(code) == code
+
+
+@pytest.mark.parametrize("path", ["a.py", "a.yaml"])
+def test_publishing_takes_time_in_proportion_to_the_text(path):
+    pieces = ["a", " ", "a=", "token=", 'token="', '"token: " ', "TOKEN=1", "https://", "\\", "1"]
+    text = "\n".join("token: " + piece * (200_000 // len(piece)) for piece in pieces)
+    started = time.process_time()
+    assert PublishingRedactor()(text, path).count("\n") == text.count("\n")
+    assert time.process_time() - started < 5

@@ -1,41 +1,32 @@
-"""The user's notes to agents. They are kept apart, because one may hold a secret."""
+"""This module keeps the user's replies to agents out of the journal, as one may hold a secret."""
 
-import os
-import re
 from collections.abc import Container
 from pathlib import Path
 
 from kapso.files import write_atomically
 from kapso.journal.history import Inbox
 from kapso.journal.records import Request
+from kapso.runtime.redaction import secrets_in_reply
 from kapso.workspace.layout import STATE_DIR
-
-_ABOUT_CREDENTIALS = re.compile(
-    r"(?<![a-z])(?:(?:api)?key|token|secret"
-    r"|pass(?:word|wd|phrase)|credential|log ?in|auth)s?(?![a-z])",
-    re.I,
-)
-_NAMED_SECRET = re.compile(
-    r"(?:key|token|secret|password|passphrase)\w*(?: is|\s*[:=])\s*[\"']?([^\s\"']{6,})", re.I
-)
-_WORD = re.compile(r"[^\s\"'`:=]{6,}")
-_PLAIN_URL = re.compile(r"https?://[\w./-]+(?=\s|$)")
-_LIKE_A_PASSWORD = re.compile(r"\d.*[A-Za-z]|[A-Za-z].*\d|[!#%&*]|[A-Za-z]{20}")
-_LIKE_A_TOKEN = re.compile(r"(?=[A-Za-z]{0,15}\d)[A-Za-z\d]{16}")
-_NAME_IN_CODE = re.compile(r"\$?[A-Z]+(?:_[A-Z]+)+|[a-z]+(?:_[a-z]+)+|[\w/-]+\.[a-z]{2,7}")
 
 
 class Replies:
+    """The user's replies to agents' requests, one private file for each."""
+
     def __init__(self, root: Path, inbox: Inbox) -> None:
         self._folder = root / STATE_DIR / "replies"
         self._inbox = inbox
 
     def save(self, request: int, note: str) -> None:
+        """Store the user's reply to a request, so that it survives a power cut."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
         write_atomically(self._folder / str(request), note, durable=True)
 
     def for_brief(self, experiment: int) -> list[str]:
-        """Its own replies, and the latest to others, so that the user is not asked twice."""
+        """Return the replies that an experiment's brief shows.
+
+        Those are its own, and the latest to other experiments, so that the user is not asked twice.
+        """
         answered = self._answered()
         shown = [
             pair for pair in answered if pair[0].experiment == experiment or pair in answered[-3:]
@@ -48,33 +39,22 @@ class Replies:
         ]
 
     def secrets(self) -> list[str]:
+        """Return the words in all stored replies that may be a secret."""
         return [secret for pair in self._answered() for secret in _secrets(*pair)]
 
     def forget_secrets(self, finished: Container[int]) -> None:
+        """Delete the replies to `finished` experiments that may hold a secret."""
         for request, note in self._answered():
             if request.experiment in finished and _secrets(request, note):
                 (self._folder / str(request.id)).unlink()
 
     def _answered(self) -> list[tuple[Request, str]]:
-        inbox = self._inbox
-        files = (
-            (inbox.requests[id_], self._folder / str(id_))
-            for id_ in inbox.requests
-            if id_ not in inbox.open
-        )
+        closed = (each for each in self._inbox.requests.values() if each.id not in self._inbox.open)
+        files = ((request, self._folder / str(request.id)) for request in closed)
         return [
             (request, file.read_text(encoding="utf-8")) for request, file in files if file.exists()
         ]
 
 
 def _secrets(request: Request, note: str) -> list[str]:
-    """The parts of a note that may be a secret. Paths and names in code are none."""
-    expected = _ABOUT_CREDENTIALS.search(f"{request.key} {request.fix} {note}")
-    words = [word.strip(".,;()<>") for word in _WORD.findall(_PLAIN_URL.sub(" ", note))]
-    shape = _LIKE_A_PASSWORD if expected else _LIKE_A_TOKEN
-    found = [word for word in words if shape.search(word)]
-    found += [word for word in words if expected and word == note.strip()]
-    found += [value.rstrip(".,;") for value in _NAMED_SECRET.findall(note)]
-    return [
-        word for word in found if not _NAME_IN_CODE.fullmatch(word) and not os.path.exists(word)
-    ]
+    return secrets_in_reply(f"{request.key} {request.fix}", note)

@@ -9,8 +9,8 @@ from pathlib import Path
 from pygit2.enums import FileMode
 
 from kapso.campaign.context import CampaignContext
-from kapso.campaign.leaks import without_secrets
 from kapso.journal.launch import Origin
+from kapso.runtime.redaction import mask_new_credentials
 from kapso.scoring.evaluator_discovery import is_source
 from kapso.workspace.edit_rules import EditRules
 from kapso.workspace.python import project_modules
@@ -60,7 +60,10 @@ def gather(
                 draft.too_large.append(path)
                 continue
             text, was = (os.fsdecode(workspace.read(each)) for each in (entry, old))
-            masked = text if text == was else without_secrets(context, text, was)
+            known, passed = context.replies.secrets(), context.config.sandbox.pass_env
+            masked = text
+            if text != was:
+                masked = mask_new_credentials(text, was, context.sandbox.redact, known, passed)
             entry = TreeEntry(entry.mode, os.fsencode(masked))
             if masked != text:
                 draft.breaches.append(f"{path} holds a secret. Read it from the environment")

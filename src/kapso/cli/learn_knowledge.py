@@ -70,10 +70,10 @@ def learn_knowledge(
 def _source(given: str) -> object:
     """Return the source that a command-line argument names: a repository, campaign or findings."""
     from kapso.campaign.result import SolutionResult
-    from kapso.knowledge.ingest.campaigns import is_campaign
     from kapso.research.findings import ResearchFindings, Source
     from kapso.user_files import read_user_text
     from kapso.workspace.snapshot import is_url
+    from kapso.workspace.stored import is_campaign
 
     if is_url(given):
         return Source.Repo(given)

@@ -1,30 +1,36 @@
 """Makes a trajectory of a campaign's folder, which is only read."""
 
-import os
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
-import pygit2
-
+from kapso.agents.tuner.discovery import EVERYTHING, find_parameters, stable_names
 from kapso.agents.tuner.saved_study import LESSONS_KEY
-from kapso.errors import InputError
+from kapso.errors import AgentUnavailable, InputError
 from kapso.journal.launch import Launch, Outcome
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Experiment, Measurement, Operator, Result
 from kapso.journal.store import Journal
 from kapso.lessons.cards import as_scope
-from kapso.lessons.diffs import Diffs
+from kapso.lessons.code_change import CodeChange
 from kapso.lessons.keywords import slug
+from kapso.lessons.ledger import Values
 from kapso.lessons.trajectory import Runs, Step, Trajectory, short_hash
-from kapso.runtime.redaction import Redactor
+from kapso.runtime.redaction import PublishingRedactor
 from kapso.scoring.evidence import Evidence
-from kapso.text import one_line
+from kapso.text import one_line, printable
+from kapso.workspace.campaign_reader import CampaignReader, ChangedFile
+from kapso.workspace.edit_rules import EditRules
 from kapso.workspace.stored import read_journal
 
 _EXCEPTION = re.compile(r"^[\w.]{0,80}(?:Error|Exception)\b.*", re.MULTILINE)
 _FOLDERS = re.compile(r"(?<![\w.])/(?:[\w.@+-]+/)+")
 _LEAST_SHORTFALL, _MOST_SHORTFALL = 1e-12, 1e12
+_MOST_LINES, _LONGEST_LINE = 60, 200
+_MOST_FILES, _LARGEST_FILE = 20, 300_000
 
 
 def import_campaign(root: Path, id_: str | None) -> Trajectory:
@@ -33,12 +39,7 @@ def import_campaign(root: Path, id_: str | None) -> Trajectory:
             raise InputError(
                 f"The campaign in {root} has not ended. Wait for it, or finish it with --resume."
             )
-        try:
-            trajectory = _Importer(root, journal).trajectory()
-        except (pygit2.GitError, KeyError) as error:
-            raise InputError(
-                f"The campaign in {root} lacks a part of its history ({error}). Restore its .git."
-            ) from None
+        trajectory = _Importer(root, journal).trajectory()
     digest = trajectory.fingerprint()
     id_ = id_ or f"{slug(trajectory.goal, 32) or 'campaign'}-{digest[:8]}"
     return trajectory.model_copy(update={"id": id_, "digest": digest})
@@ -50,8 +51,9 @@ class _Importer:
         launch = self._launch = journal.latest(Launch)
         self._objective = journal.latest(Objective)
         self._evidence = Evidence(self._objective, journal.history)
-        self._redact = Redactor(os.environ, also_secret=launch.pass_env)
-        self._diffs = Diffs(root, launch.goal, self._redact)
+        self._redact = PublishingRedactor(launch.pass_env)
+        reader = CampaignReader(root, journal.history)
+        self._changes = _ChangeExtractor(reader, launch.goal, self._redact)
         self._steps: dict[int, Step] = {}
 
     def trajectory(self) -> Trajectory:
@@ -84,7 +86,7 @@ class _Importer:
             id=id_,
             parent=experiment.parent if experiment else BASELINE,
             base=history.change_base(id_) if experiment else BASELINE,
-            commit=history.submissions[id_].commit,
+            commit=history.commit_of(id_),
             operator=_operator(experiment),
             status="invalid" if invalid else result.status,
             score=None if invalid else result.score,
@@ -97,13 +99,12 @@ class _Importer:
     def _with_work(self, step: Step, parent: Step) -> Step:
         history = self._history
         idea = history.experiments[step.id].merged or history.debug_root(step.id)[0]
-        change = self._diffs.between(history.submissions[step.base].commit, step.commit)
         seen = history.consulted.get(step.id, ())
         repairs = parent.status == "failed" and parent.runs.failures
         work = {
             "summary": one_line(self._redact(history.submissions[idea].summary), 300),
-            "change": change,
-            "repair": self._diffs.between(parent.commit, step.commit) if repairs else None,
+            "change": self._changes.between(step.base, step.id),
+            "repair": self._changes.between(parent.id, step.id) if repairs else None,
             "used": tuple(each.id for each in seen if (each.kind, each.how) == ("card", "used")),
             "trials": self._trials(step.id),
         }
@@ -144,3 +145,65 @@ def _operator(experiment: Experiment | None) -> Operator:
     if experiment is None:
         return "draft"
     return "tune" if experiment.agent == "tuner" else experiment.operator
+
+
+class _ChangeExtractor:
+    def __init__(self, reader: CampaignReader, goal: str, redact: PublishingRedactor) -> None:
+        self._reader, self._goal, self._redact = reader, goal, redact
+        self._split = lru_cache(maxsize=2 * _MOST_FILES)(self._split_off_constants)
+
+    def between(self, old: int, new: int) -> CodeChange:
+        files = list(islice(self._reader.changed_files(old, new), _MOST_FILES))
+        kept = [file for file in files if file.is_shareable and _is_small_text(file)]
+        lines = (line for file in kept for line in self._diff_lines(file))
+        text = "\n".join(islice(lines, _MOST_LINES))
+        if len(kept) == len(files) < _MOST_FILES and (moved := self._moved_constants(files)):
+            return CodeChange(diff=text, old=moved[0], new=moved[1])
+        return CodeChange(diff=text)
+
+    def _diff_lines(self, file: ChangedFile) -> Iterator[str]:
+        old, new = (printable(_text(content)).encode() for content in (file.old, file.new))
+        for line in (
+            ChangedFile(file.path, old, new).patch(self._redact, context=2).text.split("\n")
+        ):
+            if line.startswith("@@"):
+                yield f"@@ {one_line(self._redact(file.path))}"
+            elif line.startswith(("+", "-", " ")):
+                yield line[0] + " ".join(line[1:].splitlines())[:_LONGEST_LINE]
+
+    def _moved_constants(self, files: list[ChangedFile]) -> tuple[Values, Values] | None:
+        """The constants before and after, if nothing else changed."""
+        old: Values = {}
+        new: Values = {}
+        for path, before, after in files:
+            if len(before.split()) != len(after.split()):  # which saves parsing most files
+                return None
+            (rest, was), (rest_now, now) = self._split(path, before), self._split(path, after)
+            if rest != rest_now or was.keys() != now.keys():
+                return None
+            moved = [name for name in now if now[name] != was[name]]
+            old |= {name: was[name] for name in moved}
+            new |= {name: now[name] for name in moved}
+        spelled = repr([old, new])
+        return (old, new) if new and self._redact(spelled) == spelled else None
+
+    def _split_off_constants(self, path: str, content: bytes) -> tuple[list[str], Values]:
+        """All but the file's constants, and their values, as the tuner finds them."""
+        text = _text(content)
+        try:
+            parameters = find_parameters({path: text}, EditRules(), self._goal, [EVERYTHING])
+        except AgentUnavailable:  # a declaration that cannot be followed
+            parameters = []
+        constants = [parameter.constant for parameter in parameters]
+        edges = sorted([0, len(text), *(at for c in constants for at in (c.start, c.end))])
+        rest = " ".join(text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True))
+        named = zip(stable_names(parameters, {path: text}), constants, strict=True)
+        return rest.split(), {name: constant.value for name, constant in named}
+
+
+def _is_small_text(file: ChangedFile) -> bool:
+    return all(len(text) <= _LARGEST_FILE and b"\0" not in text for text in (file.old, file.new))
+
+
+def _text(content: bytes) -> str:
+    return content.decode("utf-8-sig", errors="replace")

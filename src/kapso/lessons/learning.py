@@ -22,7 +22,7 @@ from kapso.lessons.reports import Reports
 from kapso.lessons.sync import BankSync, origin_of
 from kapso.lessons.trajectory import ID, Trajectory, TrajectoryStore
 from kapso.operation import Operation
-from kapso.runtime.redaction import Redactor
+from kapso.runtime.redaction import PublishingRedactor
 from kapso.workspace.layout import STATE_DIR
 from kapso.workspace.stored import campaign_root
 
@@ -156,7 +156,7 @@ async def _worded(operation: Operation, lesson: Lesson, prompt: str, model: str 
     except (AgentFailed, AgentUnavailable) as error:
         operation.event(f"The cards keep their plain wording. {session.redact(str(error))}")
         return _Words({})
-    words = wording.read_answer(answer, lesson, Redactor(os.environ))
+    words = wording.read_answer(answer, lesson, PublishingRedactor())
     return _Words(words, session.name if words else None)
 
 

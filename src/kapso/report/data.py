@@ -1,6 +1,5 @@
 """All that the report says about a campaign, as JSON values. It only reads the campaign."""
 
-import os
 import time
 from collections.abc import Callable
 from functools import cache
@@ -18,7 +17,7 @@ from kapso.journal.store import Journal
 from kapso.models.usage import Usage
 from kapso.report.details import Details
 from kapso.report.gains import Gains
-from kapso.runtime.redaction import Redactor
+from kapso.runtime.redaction import PublishingRedactor
 from kapso.status.outline import ancestry, leader, node, outline
 from kapso.status.view import OperationStatusView
 from kapso.text import clip, printable
@@ -55,7 +54,7 @@ class _ReportBuilder:
         self._objective = journal.find(Objective) or _NO_OBJECTIVE
         self._best = leader(journal)
         self._gains = Gains(self._objective, self._history)
-        self._redact = Redactor(os.environ, also_secret=launch.pass_env)
+        self._redact = PublishingRedactor(launch.pass_env)
         self._details = Details(root, self._history, self._redact)
 
     def overview(self) -> dict[str, Any]:

@@ -8,13 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import pygit2
-
 from kapso.journal.history import History
-from kapso.runtime.redaction import Redactor
+from kapso.runtime.redaction import PublishingRedactor
 from kapso.text import clip, printable
-from kapso.workspace.layout import PRIVATE_DIR, STATE_DIR
-from kapso.workspace.patterns import KEY_FILES, SECRETS
+from kapso.workspace.campaign_reader import CampaignReader, ChangedFile, MissingHistory
+from kapso.workspace.layout import STATE_DIR
 
 MAX_FILES = 200
 _UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -27,12 +25,9 @@ _DEPTH = 8
 class Details:
     """Each `limit` is a number of characters."""
 
-    def __init__(self, root: Path, history: History, redact: Redactor) -> None:
+    def __init__(self, root: Path, history: History, redact: PublishingRedactor) -> None:
         self._root, self._history, self._redact = root, history, redact
-        self._git: pygit2.Repository | None = None
-        # Not `ExperimentWorkspace`, which tidies the repository. A young campaign has none yet.
-        with suppress(pygit2.GitError):
-            self._git = pygit2.Repository(str(root), pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
+        self._reader = CampaignReader(root, history)
 
     def of(self, id_: int, limit: int) -> dict[str, Any]:
         plan, result = self._history.experiments.get(id_), self._history.results.get(id_)
@@ -45,33 +40,28 @@ class Details:
 
     def diff(self, old: int, new: int, limit: int) -> dict[str, Any] | None:
         """None when the code is not in git, or not yet."""
-        if self._git is None:
-            return None
         try:
-            commits = (self._history.submissions[id_].commit for id_ in (old, new))
-            before, after = (self._git[commit].peel(pygit2.Tree) for commit in commits)
-            patches = before.diff_to_tree(after)
-            files = []
-            for patch in filter(None, patches):
-                files.append(file := self._file(patch, limit))
-                limit -= len(file["text"]) + len(file["path"])
-                if limit <= 0 or len(files) == MAX_FILES:
-                    break
-        except (KeyError, pygit2.GitError):
+            changed = sorted(self._reader.changed_files(old, new))
+        except MissingHistory:
             return None
-        return {"files": files, "more_files": len(patches) - len(files)}
+        files = []
+        for each in changed[:MAX_FILES]:
+            files.append(file := self._file(each, limit))
+            limit -= len(file["text"]) + len(file["path"])
+            if limit <= 0:
+                break
+        return {"files": files, "more_files": len(changed) - len(files)}
 
-    def _file(self, patch: pygit2.Patch, limit: int) -> dict[str, Any]:
-        path = os.fsdecode(patch.delta.new_file.raw_path)
-        _, added, removed = patch.line_stats
-        private = path.startswith(f"{PRIVATE_DIR}/") or _holds_secrets(path)
-        note = "private" if private else "binary" if patch.delta.is_binary else None
-        data = b"" if note else b"".join(patch.data.partition(b"\n@@")[1:])[1:]
-        if len(data) > limit:  # at a line's end, since half a secret would not be masked
-            data, note = data[:limit].rpartition(b"\n")[0], "cut"
-        text = data.decode(errors="replace").replace("\r\n", "\n")
-        shown = {"path": _visible(self._redact(path)), "text": _visible(self._redact(text))}
-        return shown | {"added": added, "removed": removed, "note": note}
+    def _file(self, file: ChangedFile, limit: int) -> dict[str, Any]:
+        patch = file.patch(self._redact, limit=limit)
+        note = "binary" if patch.is_binary else "cut" if patch.is_cut else None
+        return {
+            "path": _visible(self._redact(file.path)),
+            "text": "" if file.is_private else _visible(patch.text),
+            "added": patch.added,
+            "removed": patch.removed,
+            "note": "private" if file.is_private else note,
+        }
 
     def _transcript(self, id_: int, limit: int) -> dict[str, Any]:
         name = f"{STATE_DIR}/transcripts/{id_:03}.log"
@@ -87,10 +77,6 @@ class Details:
 
     def _masked(self, text: str) -> str:
         return self._redact(printable(text))
-
-
-def _holds_secrets(path: str) -> bool:
-    return SECRETS.match_file(path) or KEY_FILES.match_file(path)
 
 
 def _visible(code: str) -> str:

@@ -7,7 +7,7 @@ from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
 from kapso.scoring.evidence import Evidence
-from kapso.scoring.stats import mean
+from kapso.scoring.stats import difference_error, mean
 from kapso.status.outline import ancestry
 
 _STANDARD_ERRORS = 2
@@ -55,9 +55,7 @@ class Gains:
         if before is None or after is None:
             return {"before": before, "after": after, "gain": None, "within_noise": False}
         gain = self._objective.merit(after - before)
-        unclear = self._noisy and abs(gain) <= _STANDARD_ERRORS * self._error(start, end)
-        return {"before": before, "after": after, "gain": gain, "within_noise": unclear}
-
-    def _error(self, start: int, end: int) -> float:
         deviation = self._evidence.deviation(start, end) or self._usual_deviation
-        return deviation * math.sqrt(1 / len(self.runs(start)) + 1 / len(self.runs(end)))
+        error = difference_error(deviation, self.runs(start), self.runs(end))
+        unclear = self._noisy and abs(gain) <= _STANDARD_ERRORS * error
+        return {"before": before, "after": after, "gain": gain, "within_noise": unclear}

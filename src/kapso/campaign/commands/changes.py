@@ -1,4 +1,9 @@
-"""What an experiment changed, read from a campaign that may still be running."""
+"""This module reads what an experiment changed, for `kapso diff` and `kapso apply`.
+
+The campaign may still be running. Unlike the patches of `CampaignReader`, these are for `git
+apply`: the git program makes them, with renames and binary files, and nothing is masked or left
+out.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -16,7 +21,7 @@ from kapso.workspace.stored import read_journal
 
 
 def choose_experiment(journal: Journal, experiment: int | None) -> int:
-    """`experiment`, checked; by default the winner, or the best so far."""
+    """Return `experiment` if it has finished. For None, return the winner or the best so far."""
     history = journal.history
     if BASELINE not in history.results:
         raise InputError("This campaign has not measured its baseline yet. Try again later.")
@@ -30,22 +35,25 @@ def choose_experiment(journal: Journal, experiment: int | None) -> int:
 
 
 class ExperimentDiff:
-    """From the baseline, or from the experiment's parent, to the experiment."""
+    """The difference from the baseline, or from the experiment's parent, to the experiment."""
 
     def __init__(self, git: Git, journal: Journal, experiment: int, *, from_parent: bool) -> None:
         history = journal.history
         self.experiment = experiment
         self.base = history.experiments[experiment].parent if from_parent and experiment else 0
         self._git = git
-        self._ends = [history.submissions[id_].commit for id_ in (self.base, experiment)]
+        self._commits = [history.commit_of(id_) for id_ in (self.base, experiment)]
 
     async def patch(self, *, binary: bool) -> bytes:
+        """Return the patch. With `binary`, it holds the content of binary files too."""
         return await self._compare("--patch", *(["--binary"] if binary else []))
 
     async def stat(self) -> bytes:
+        """Return git's table of the changed files."""
         return await self._compare("--stat")
 
     async def facts(self) -> dict[str, Any]:
+        """Return the changed files with their numbers of lines, as JSON values."""
         fields = iter((await self._compare("--numstat", "-z")).decode(errors="replace").split("\0"))
         files = []
         for row in filter(None, fields):
@@ -58,12 +66,12 @@ class ExperimentDiff:
         return {"experiment": self.experiment, "base": self.base, "files": files}
 
     async def _compare(self, *options: str) -> bytes:
-        return await self._git.output("diff-tree", "-r", "-M", *options, *self._ends)
+        return await self._git.output("diff-tree", "-r", "-M", *options, *self._commits)
 
 
 @asynccontextmanager
 async def open_with_git(root: Path) -> AsyncIterator[tuple[Git, Journal]]:
-    """The campaign's repository and journal, only to be read."""
+    """Open the campaign's repository and its journal, only to read them."""
     with read_journal(root) as journal:
         async with ProcessRunner(load_config().limits) as runner:
             yield Git(runner, root), journal

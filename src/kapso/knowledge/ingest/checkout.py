@@ -1,9 +1,8 @@
-"""A repository's files as text, without its secrets, and how to cite them. Nothing is run."""
+"""This module reads a repository's files as text, with secrets masked. It runs none of them."""
 
 import asyncio
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -15,7 +14,7 @@ from pygit2.enums import RepositoryOpenFlag
 from kapso.errors import InputError
 from kapso.knowledge.pages import Citation
 from kapso.runtime.process import ProcessRunner
-from kapso.runtime.redaction import MASK, Redactor, without_credentials
+from kapso.runtime.redaction import PublishingRedactor
 from kapso.text import printable
 from kapso.workspace.layout import EVALUATION_DIR
 from kapso.workspace.patterns import KEY_FILES
@@ -25,7 +24,7 @@ MOST_FILE_BYTES = 2_000_000
 MOST_BYTES = 200_000_000
 CLONE_SECONDS = 900
 
-_READ = GitIgnoreSpec.from_lines(
+_WANTED_FILES = GitIgnoreSpec.from_lines(
     [
         *(f"*.{suffix}" for suffix in "py md mdx markdown rst txt ipynb toml cfg sh".split()),  # noqa: SIM905
         *(f"*.{suffix}" for suffix in "js mjs ts tsx go rs java kt c h cpp hpp cu".split()),  # noqa: SIM905
@@ -37,22 +36,16 @@ _READ = GitIgnoreSpec.from_lines(
 )
 _ADDRESS = re.compile(r"([a-z+]+://)(?:([^/]*)@)?([^?#]*)")
 _FORGE = re.compile(r"(?:\w+://)?(?:git@)?(github\.com|gitlab\.com)[:/](.+)")
-_SECRET_NAME = r"PASSW(?:OR)?D|SECRET|TOKEN|(?:API|SECRET|ACCESS)_?KEY"
-_QUOTE = r"""\\?["']"""
-# In quotes, or as a shell sets it. With a digit, which placeholders such as "your-key" lack.
-_ASSIGNED_SECRET = re.compile(
-    rf"((?i:{_SECRET_NAME})(?:{_QUOTE}\]?|: str)? ?[=:] ?{_QUOTE}|(?:{_SECRET_NAME})=)"
-    r"(?=[\w./+=@!#%*~-]{0,200}\d)[\w./+=@!#%*~-]{8,200}"
-)
-_KEY_BLOCK = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[A-Za-z\d+/=\s]*")
 
 
 @dataclass(frozen=True)
 class Checkout:
+    """The text files of a repository, and where they came from."""
+
     address: str
     """A URL without credentials, or an absolute path."""
     files: dict[str, str]
-    """By path, those near the top first. Lines keep their numbers."""
+    """The text by path, those near the top first. Masking keeps the lines' numbers."""
     commit: str | None = None
 
     @property
@@ -70,6 +63,7 @@ class Checkout:
         return self.address if is_url(self.address) else Path(self.address).as_uri()
 
     def cite(self, path: str, first: int | None = None, last: int | None = None) -> Citation:
+        """Return a citation of a file, or of its lines from `first` to `last`."""
         title = f"{path}:{first}-{last}" if first else path
         place = quote(path) + (f"#L{first}-L{last}" if first else "")
         if forge := _FORGE.fullmatch(self.address):
@@ -79,7 +73,7 @@ class Checkout:
 
 
 def public_address(source: str) -> str:
-    """`source` without a password, a token or a query."""
+    """Return `source` without a password, a token or a query. A path is made absolute."""
     if not is_url(source):
         return os.path.realpath(os.path.expanduser(source))
     if not (parts := _ADDRESS.match(source)):
@@ -89,55 +83,54 @@ def public_address(source: str) -> str:
     return address.removesuffix(".git") if _FORGE.fullmatch(address) else address
 
 
-def masker(url: str = "") -> Callable[[str], str]:
-    """Masks the secrets of the environment and of `url`, and whatever looks like a key."""
-    redact = Redactor(os.environ)
-    if (parts := _ADDRESS.match(url)) and parts[2]:
+def _redactor(source: str) -> PublishingRedactor:
+    """Return a redactor that also knows the password or token in the address `source`."""
+    redact = PublishingRedactor()
+    if (parts := _ADDRESS.match(source)) and parts[2]:
         secret = parts[2].rpartition(":")[2]
         redact.add(secret, unquote(secret))
-
-    def mask(text: str) -> str:
-        text = _KEY_BLOCK.sub(lambda key: MASK + "\n" * key[0].count("\n"), text)
-        return _ASSIGNED_SECRET.sub(rf"\1{MASK}", redact(without_credentials(text)))
-
-    return mask
+    return redact
 
 
 async def check_out(source: str, runner: ProcessRunner, wiki_dir: Path) -> Checkout:
+    """Read the repository at a path or a URL, apart from a wiki that lies inside it."""
     address, commit = public_address(source), None
     if is_url(source):
         root = runner.scratch_path()
         commit = await _clone(runner, source, root)
     elif not (root := Path(address)).is_dir():
         raise InputError(f"There is no folder at {address}. Give a repository's path or URL.")
-    intake = RepositorySnapshot(runner, left_out=[wiki_dir], is_local=False)
-    await intake.add_repository(root)
-    files = await asyncio.to_thread(_read, root.resolve(), list(intake.files), masker(source))
+    snapshot = RepositorySnapshot(runner, left_out=[wiki_dir], is_local=False)
+    await snapshot.add_repository(root)
+    files = await asyncio.to_thread(_read, root.resolve(), list(snapshot.files), _redactor(source))
     return Checkout(address, files, commit)
 
 
 async def _clone(runner: ProcessRunner, url: str, into: Path) -> str:
+    """Clone the repository, and return its head commit, or "" if it has none."""
     try:
         async with asyncio.timeout(CLONE_SECONDS):
             await clone(runner, url, into, submodules=False)  # they could name any host
     except TimeoutError:
         raise InputError("Cloning took too long. Clone it yourself, and give the path.") from None
     except InputError as error:
-        told = str(error).replace(url, public_address(url))
-        raise InputError(masker(url)(re.sub(r"\?\S+", "", told))) from None
+        message = str(error).replace(url, public_address(url))
+        raise InputError(_redactor(url)(re.sub(r"\?\S+", "", message))) from None
     git = pygit2.Repository(str(into), RepositoryOpenFlag.NO_SEARCH)
     return "" if git.head_is_unborn else str(git.head.target)
 
 
-def _read(root: Path, paths: list[str], mask: Callable[[str], str]) -> dict[str, str]:
+def _read(root: Path, paths: list[str], redact: PublishingRedactor) -> dict[str, str]:
     files, total = {}, 0
     for path in sorted(paths, key=lambda path: (path.count("/"), path)):
-        if not (path.isprintable() and _READ.match_file(path)) or KEY_FILES.match_file(path):
+        if not (path.isprintable() and _WANTED_FILES.match_file(path)) or KEY_FILES.match_file(
+            path
+        ):
             continue
         file = root / path
         if file.resolve() != file or (size := file.stat().st_size) > MOST_FILE_BYTES:
             continue
         if (total := total + size) > MOST_BYTES:
             raise InputError(f"It has over {MOST_BYTES // 10**6} MB of text. Give a folder of it.")
-        files[path] = mask(printable(file.read_text("utf-8-sig", "replace")))
+        files[path] = redact(printable(file.read_text("utf-8-sig", "replace")), path)
     return files

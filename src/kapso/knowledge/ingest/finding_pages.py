@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 
 from kapso.errors import InputError
 from kapso.knowledge.ingest import prose
-from kapso.knowledge.ingest.checkout import masker
 from kapso.knowledge.ingest.drafts import Drafts, PageBlock
 from kapso.knowledge.pages import Citation
 from kapso.research.findings import ResearchFindings, Source
+from kapso.runtime.redaction import PublishingRedactor
 from kapso.text import printable
 
 Finding = Source.Idea | Source.Implementation | Source.ResearchReport
@@ -53,7 +53,7 @@ def _add(drafts: Drafts, finding: Finding, retrieved: set[str]) -> str:
         raise InputError(
             f"A finding's content must be text of 1 to {MOST_CHARACTERS:,} characters."
         )
-    mask = masker()
+    mask = PublishingRedactor()
     query = mask(str(finding.query))
     sections = prose.sections(mask(printable(finding.content)), whole=True)
     body = prose.flattened(sections)

@@ -13,8 +13,8 @@ from kapso.errors import InputError, KapsoError
 from kapso.formatting import number
 from kapso.knowledge.corpus import fingerprint
 from kapso.knowledge.indexing import upsert_pages
-from kapso.knowledge.ingest.campaigns import CampaignPages, is_campaign, topic
-from kapso.knowledge.ingest.checkout import check_out, masker, public_address
+from kapso.knowledge.ingest.campaigns import CampaignPages, topic
+from kapso.knowledge.ingest.checkout import check_out, public_address
 from kapso.knowledge.ingest.drafts import Drafts, PageBlock
 from kapso.knowledge.ingest.finding_pages import Finding, findings_pages
 from kapso.knowledge.ingest.insights import Insights
@@ -27,8 +27,10 @@ from kapso.knowledge.pages import Citation, WikiPage
 from kapso.knowledge.stores.base import open_store
 from kapso.operation import Operation
 from kapso.research.findings import ResearchFindings, Source
+from kapso.runtime.redaction import PublishingRedactor
 from kapso.text import clip, json_object, macros, one_line
 from kapso.workspace.snapshot import is_url
+from kapso.workspace.stored import is_campaign
 
 SOURCES_AT_ONCE = 4
 MOST_JUDGED = 20
@@ -199,7 +201,7 @@ def name_of(source: AnySource) -> str:
         return public_address(source.url) if is_url(source.url) else source.url
     if isinstance(source, Source.Solution):
         return str(source.obj.code_path)
-    return f"{type(source).__name__} on {one_line(masker()(str(source.query)), 80)!r}"
+    return f"{type(source).__name__} on {one_line(PublishingRedactor()(str(source.query)), 80)!r}"
 
 
 @dataclass(frozen=True)
@@ -255,7 +257,7 @@ class Ingestor:
 
 def _account(drafts: Drafts, solution: Any, home: Citation) -> str:
     """Of a solution with no journal, all that is known is what its maker says."""
-    mask, score = masker(), getattr(solution, "final_score", None)
+    mask, score = PublishingRedactor(), getattr(solution, "final_score", None)
     goal, logs = mask(str(solution.goal)), getattr(solution, "experiment_logs", [])
     scored = f" Its reported score is {number(score)}." if isinstance(score, int | float) else ""
     body = [PageBlock("Goal", "heading"), PageBlock(goal)]
