@@ -1,1 +1,1 @@
-"""Who changes the code."""
+"""This package holds the agents, which change the code. `base.py` defines their interface."""

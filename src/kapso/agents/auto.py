@@ -1,4 +1,4 @@
-"""Which agent and model work when the user has not said."""
+"""This module chooses the agent and the model when the user has not named them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +18,8 @@ HOW_TO_GET_A_MODEL = (
 
 @dataclass(frozen=True)
 class DetectedAgent:
+    """The agent and model that will be used, and the reason to give the user."""
+
     agent: str
     model: str | None
     why: str
@@ -32,22 +34,34 @@ def choose_agent(
     *,
     embedded: bool = True,
 ) -> DetectedAgent:
-    """With `embedded` off, `builtin` may come back without a model."""
+    """Return the agent and model that the user named, or else the first that is available.
+
+    The order is: a signed-in program, a provider's key, Ollama, the embedded model, the tuner. With
+    `embedded` off the last two are skipped, so `builtin` may come back without a model. Raises
+    `InputError` if `builtin` was asked for and no model can be had.
+    """
     if agent == "auto" and command:
         return DetectedAgent("command", model, "an agent command was given")
     if agent == "auto" and model:
         return DetectedAgent("builtin", model, "a model was given")
     if model or agent not in ("auto", "builtin"):
         return DetectedAgent(agent, model, "as asked")
-    program = _signed_in(agents or load_config().agents) if agent == "auto" else None
-    if choice := program or _model_at_hand(settings):
+    program = _signed_in_program(agents or load_config().agents) if agent == "auto" else None
+    if choice := program or _available_model(settings):
         return choice
     if not embedded:
         return DetectedAgent("builtin", None, "no model was found")
-    return _last_resort(agent, settings.defaults["local"])
+    local = settings.defaults["local"]
+    if not (obstacle := _why_no_embedded_model(local)):
+        why = "no key or Ollama model was found, and the embedded runtime is installed"
+        return DetectedAgent("builtin", f"local:{local}", why)
+    if agent == "builtin":
+        raise InputError(f"The builtin agent needs a model: {HOW_TO_GET_A_MODEL}. {obstacle}")
+    how = f"sign in to Claude Code or Codex, {HOW_TO_GET_A_MODEL}"
+    return DetectedAgent("tuner", None, f"no model was found; to use one, {how}. {obstacle}")
 
 
-def _signed_in(agents: AgentSettings) -> DetectedAgent | None:
+def _signed_in_program(agents: AgentSettings) -> DetectedAgent | None:
     for program in (ClaudeCodeAgent, CodexAgent):
         if program.locate(agents) and program.has_own_sign_in():
             why = f"{program.title} is signed in; it will run {program.signed_in()}"
@@ -55,7 +69,8 @@ def _signed_in(agents: AgentSettings) -> DetectedAgent | None:
     return None
 
 
-def _model_at_hand(settings: ModelSettings) -> DetectedAgent | None:
+def _available_model(settings: ModelSettings) -> DetectedAgent | None:
+    """Return the builtin agent with a provider's default model if a key is set, or Ollama's."""
     defaults = settings.defaults
     for provider in providers.HOSTED:
         if variable := providers.key_variable(provider):
@@ -69,17 +84,8 @@ def _model_at_hand(settings: ModelSettings) -> DetectedAgent | None:
     return None
 
 
-def _last_resort(agent: str, local: str) -> DetectedAgent:
-    if not (obstacle := _obstacle_to(local)):
-        why = "no key or Ollama model was found, and the embedded runtime is installed"
-        return DetectedAgent("builtin", f"local:{local}", why)
-    if agent == "builtin":
-        raise InputError(f"The builtin agent needs a model: {HOW_TO_GET_A_MODEL}. {obstacle}")
-    how = f"sign in to Claude Code or Codex, {HOW_TO_GET_A_MODEL}"
-    return DetectedAgent("tuner", None, f"no model was found; to use one, {how}. {obstacle}")
-
-
-def _obstacle_to(local: str) -> str | None:
+def _why_no_embedded_model(local: str) -> str | None:
+    """Return why the embedded model `local` cannot be used, or None if it can."""
     if not extras.installed(*extras.MODULES["local"]):
         return extras.lacking("local", "The embedded model")
     from kapso.models.embedded.weights import check_obtainable
@@ -92,7 +98,7 @@ def _obstacle_to(local: str) -> str | None:
 
 
 def ollama_models() -> list[str]:
-    """The chat models that a running Ollama holds itself, newest first."""
+    """Return the chat models that a running Ollama has installed locally, newest first."""
     import httpx2
 
     url = providers.ollama_url()

@@ -1,4 +1,8 @@
-"""What every agent is given, and what it gives back."""
+"""An agent takes a `Task`, edits the files in its worktree, and returns a `Report`.
+
+The engine then commits and scores what the agent left; an agent never reports its own score. This
+module defines that interface, and the registry in which agents are found by name.
+"""
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -32,33 +36,45 @@ class ToolEndpoint:
 
 @dataclass(frozen=True)
 class Task:
-    """One experiment. The agent edits `worktree`; the engine commits and scores what it leaves."""
+    """One experiment's work.
+
+    The agent edits `worktree`; the engine commits and scores the result.
+    """
 
     id: int
+    """The number of this experiment."""
     parent: int
+    """The experiment whose code is in the worktree at the start. The baseline is 0."""
     worktree: Path
     files: Sequence[str]
     """The parent's files, relative to the worktree."""
     brief: Brief
+    """What the agent is told. `brief.render()` gives the prompt."""
     rules: EditRules
+    """Which files the agent may change."""
     objective: Objective | None
     """None while the agent writes the evaluator."""
     history: History
+    """Every experiment so far, with its submission and its result."""
     seed: int
+    """The seed for the agent's random choices and model calls in this experiment."""
     shell: Shell
-    """Runs commands in the worktree, confined."""
+    """Runs commands in the worktree, inside the sandbox."""
     meter: Meter
     """Every model call goes through it, so that it is budgeted and journaled."""
     evaluate: Callable[[], Awaitable[Measurement]]
     """Scores the worktree as it stands. Raises `OutOfBudget` when the agent should wrap up."""
     evaluations: int | None
-    """This experiment's share of `max_evaluations`, less the run that scores its result."""
+    """How often the agent may call `evaluate`, or None if it has no share of its own.
+
+    This is the experiment's share of `max_evaluations`, less the run that scores its result.
+    """
     announce: Callable[[str], None]
-    """Says in a few words what the agent is doing, for the status."""
+    """Shows in the status what the agent is doing. Give it a few words."""
     tools: Sequence[Tool] = ()
     """The campaign's tools for this experiment, `evaluate` among them."""
     serve_tools: Callable[[], AbstractAsyncContextManager[ToolEndpoint | None]] = nullcontext
-    """Offers `tools` over MCP while it is open. Gives None when there are none."""
+    """A context manager that offers `tools` over MCP while it is open. With none, it gives None."""
     transcribe: Callable[[str], None] = lambda line: None
     """Appends a line to the experiment's transcript, without secrets."""
     dollars: float | None = None
@@ -69,38 +85,51 @@ class Task:
 
 @dataclass(frozen=True)
 class Report:
+    """What an agent says about its work. The work itself is in the worktree."""
+
     summary: str
     """The idea, in one line."""
     memo: dict[str, JsonValue] = field(default_factory=dict)
-    """Kept with the submission, where later tasks find it in `history`."""
+    """Data of the agent's own. It is stored with the submission, for later tasks' `history`."""
     text: str = ""
     """The agent's last message, whole. Claims about the repository and notes are read from it."""
     used: tuple[str, ...] = ()
-    """The ids of the brief's references that it applied, unless `text` names them."""
+    """The ids of the brief's references that the agent applied, if `text` does not name them."""
 
 
 @dataclass(frozen=True)
 class AgentSetup:
-    """What an agent is made from."""
+    """The settings and the model that an agent is constructed with."""
 
     settings: AgentSettings
     model: ModelClient | None = None
+    """The client for the model that the user named, for an agent that calls it through Kapso."""
     command: str | None = None
+    """The shell command of the `command` agent."""
     model_name: str | None = None
-    """For an outside program, which names and calls its model itself."""
+    """The model's name, for an outside program, which calls the model itself."""
     models: ModelSettings | None = None
+    """The config's default models and prices."""
     cost_budget: bool = False
-    """The campaign has one, so an agent that cannot price its work must refuse."""
+    """Whether the campaign has a cost budget.
+
+    If so, an agent that cannot price its work refuses.
+    """
 
 
 class CodingAgentInterface(Protocol):
-    """Made from an `AgentSetup`; raises `InputError` there if something that it needs is missing.
+    """The interface of every agent.
 
-    One instance serves all workers at once.
+    An agent is constructed with an `AgentSetup`, and raises `InputError` then if something that it
+    needs is missing. One instance serves all workers at once.
     """
 
     async def run(self, task: Task) -> Report:
-        """Change the code. Raises `AgentFailed`, `AgentCrashed` or `AgentUnavailable`."""
+        """Change the code in `task.worktree`, and report the idea.
+
+        Raise `AgentFailed` to fail this experiment, `AgentCrashed` if the agent's own program
+        broke, or `AgentUnavailable` to stop the campaign because only the user can help.
+        """
         ...
 
 
@@ -109,7 +138,7 @@ class SupportsAsk(Protocol):
     """An agent that brings its own model, which can then also audit and judge."""
 
     async def answer(self, prompt: str, shell: Shell, meter: Meter) -> str:
-        """Reply to `prompt` from an empty worktree. Raises as `run` does."""
+        """Reply to `prompt`, working in the empty worktree of `shell`. It raises as `run` does."""
         ...
 
 

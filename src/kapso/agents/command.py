@@ -1,4 +1,4 @@
-"""Any program as an agent: it gets the brief on stdin and edits its working directory."""
+"""The command agent runs any shell command as an agent."""
 
 import re
 
@@ -6,7 +6,7 @@ from kapso.agents.base import AgentSetup, Report, Task
 from kapso.brief.agent_report import without_closing_lines
 from kapso.errors import AgentCrashed, AgentUnavailable, InputError
 from kapso.runtime.policy import named_paths
-from kapso.runtime.process import CannotStart, Exit
+from kapso.runtime.process import CannotStart
 from kapso.text import one_line, printable
 
 _SHELL_COULD_NOT_START = (126, 127)
@@ -15,6 +15,11 @@ _TAIL = 1000
 
 
 class CommandAgent:
+    """An agent whose command gets the brief on stdin and edits its working directory.
+
+    The last line that it prints is the summary.
+    """
+
     def __init__(self, setup: AgentSetup) -> None:
         if not setup.command or not setup.command.strip():
             raise InputError("The command agent needs a command. Give one with --agent-command.")
@@ -23,8 +28,19 @@ class CommandAgent:
 
     async def run(self, task: Task) -> Report:
         task.announce("running the agent's command")
+        env = {"KAPSO_EXPERIMENT": str(task.id)}
         try:
-            ended = await self._start(task)
+            async with task.serve_tools() as endpoint:
+                if endpoint:
+                    env |= {"KAPSO_MCP_URL": endpoint.url, "KAPSO_MCP_TOKEN": endpoint.token}
+                ended = await task.shell.run(
+                    self._command,
+                    stdin=task.brief.render() + "\n",
+                    env=env,
+                    read=self._readable,
+                    keys=True,
+                    on_line=task.transcribe,
+                )
         except CannotStart as error:
             raise _unavailable(str(error)) from None
         tail = task.brief.redact(printable(f"{ended.stdout}\n{ended.stderr}")).strip()[-_TAIL:]
@@ -37,21 +53,6 @@ class CommandAgent:
         text = task.brief.redact(ended.stdout).strip()
         last_line = without_closing_lines(text).strip().rpartition("\n")[2]
         return Report(one_line(last_line, 200) or "Ran the agent's command", text=text)
-
-    async def _start(self, task: Task) -> Exit:
-        env = {"KAPSO_EXPERIMENT": str(task.id)}
-        async with task.serve_tools() as endpoint:
-            if endpoint:
-                env |= {"KAPSO_MCP_URL": endpoint.url, "KAPSO_MCP_TOKEN": endpoint.token}
-            brief = task.brief.render() + "\n"
-            return await task.shell.run(
-                self._command,
-                stdin=brief,
-                env=env,
-                read=self._readable,
-                keys=True,
-                on_line=task.transcribe,
-            )
 
 
 def _unavailable(cause: str) -> AgentUnavailable:

@@ -1,4 +1,4 @@
-"""A model session asks single questions of a model: ours to call, or an agent program's own."""
+"""A model session asks single questions of a model, directly or through an agent program."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -32,7 +32,7 @@ Metering = Callable[[float], AbstractAsyncContextManager[Meter]]
 
 
 def metered_by(meter: Meter) -> Metering:
-    """Charge every question to the same meter."""
+    """Return a `Metering` that charges every question to the same meter."""
 
     @asynccontextmanager
     async def metering(seconds: float) -> AsyncIterator[Meter]:
@@ -49,6 +49,7 @@ class ModelSession:
     name: str
     source: ModelClient | SupportsAsk
     empty_shell: Callable[[], AbstractContextManager[Shell]]
+    """Opens a shell in an empty folder, where an agent program runs while it answers."""
     redact: Callable[[str], str]
     metering: Metering
 
@@ -76,6 +77,7 @@ class ModelSession:
 
     @property
     def is_small(self) -> bool:
+        """Whether this is the embedded model, which is too weak for many questions."""
         return isinstance(self.source, ModelClient) and self.source.embedded
 
     @property
@@ -109,9 +111,9 @@ class ModelSession:
 async def open_model_session(
     agent: str, model: str | None, config: Config, runner: ProcessRunner, meter: Meter
 ) -> AsyncIterator[ModelSession | None]:
-    """Open the named model, or else one at hand. Yields None if there is none.
+    """Open the named model, or else one that is available. Yield None if there is none.
 
-    The embedded model is too slow to be chosen unasked.
+    The embedded model is too slow to be chosen unless the user names it.
     """
     if model == NO_MODEL:
         yield None

@@ -126,7 +126,7 @@ async def test_an_outage_is_waited_out_and_the_session_goes_on(rig):
 
 
 async def test_a_wrong_address_is_not_waited_for(rig, monkeypatch):
-    monkeypatch.setattr("kapso.agents.programs.runner.TRIES_AT_A_SILENT_ADDRESS", 1)
+    monkeypatch.setattr("kapso.agents.programs.runner.TRIES_WHEN_UNREACHABLE", 1)
     for name in ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"):
         monkeypatch.setenv(name, os.environ["http_proxy"])  # a port that refuses
     with pytest.raises(AgentUnavailable, match="cannot reach"):

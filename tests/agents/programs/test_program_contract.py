@@ -17,7 +17,7 @@ from tests.support.tools import serve
 pytestmark = pytest.mark.anyio
 
 
-async def test_it_edits_reports_pays_and_leaves_no_litter(rig):
+async def test_it_edits_reports_pays_and_leaves_no_stray_files(rig):
     rig.say(*rig.edit(), last="Set X to 2\n\nMore about it.")
     report = await rig.run(rig.agent(cost_budget=True))
     assert read_files(rig.worktree) == {"main.py": "X = 2\n"}

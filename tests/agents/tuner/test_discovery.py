@@ -73,7 +73,7 @@ def test_python_constants_are_found(source, expected):
         "SEED = 3  # kapso: 1..9",
     ],
 )
-def test_what_is_no_knob_is_left(source):
+def test_what_is_no_parameter_is_left(source):
     assert found("model.py", source) == {}
 
 
@@ -179,7 +179,7 @@ def test_ranges_suit_the_name(name, start, holds):
         ("a.py", "VERBOSE = 16  # kapso: 1 | 16", "16", ("1", "16")),
     ],
 )
-def test_a_comment_declares_a_knob(path, text, literal, meaning):
+def test_a_comment_declares_a_parameter(path, text, literal, meaning):
     [constant] = [parameter.constant for parameter in parameters({path: text})]
     assert text[constant.start : constant.end] == literal
     assert (constant.bounds or constant.choices) == meaning
@@ -228,7 +228,7 @@ def test_any_declaration_is_followed_or_explained(declaration, path):
         (["*"], {"TILE", "RATE", "RATE_DECAY", "net.sizes[0]", "net.sizes[1]", "a.py:6"}),
     ],
 )
-def test_only_what_is_declared_or_named_is_a_knob(tune, names):
+def test_only_what_is_declared_or_named_is_a_parameter(tune, names):
     source = (
         "TILE = 8  # kapso: 1..64\nRATE = 0.1\nRATE_DECAY = 0.9\nSEED = 4\n"
         "G = 9.81  # kapso: fixed\nhalf = G * 0.5\n"

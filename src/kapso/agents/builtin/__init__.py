@@ -1,4 +1,4 @@
-"""Kapso's own agent, for any model."""
+"""This package holds Kapso's own agent, which works with any model."""
 
 from kapso.agents.builtin.builtin_agent import BuiltinAgent
 

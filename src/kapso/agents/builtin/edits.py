@@ -1,4 +1,4 @@
-"""Changing a file's text without losing any of it."""
+"""This module changes files as a model asks, and refuses changes that would lose code."""
 
 import os
 import re
@@ -9,6 +9,8 @@ from kapso.agents.builtin.reply import UnusableReply
 from kapso.brief.safe_folder import SafeFolder
 from kapso.text import clip, fence
 
+_BOM = "\ufeff"
+_LARGEST_FILE_BYTES = 20_000_000
 _COMMENT = re.compile(r"(?:#|//|/\*|<!--|--|\.\.\.|…|\[|\()[ (\[]*(.*)")
 _LEFT_OUT = re.compile(
     r"^(\.\.\.|…)"
@@ -22,7 +24,7 @@ _LEFT_OUT = re.compile(
 
 
 def check_complete(path: str, old: str, new: str) -> None:
-    """Refuses `new` if it stands in for part of `old` with a remark like "... rest unchanged"."""
+    """Raise `UnusableReply` if `new` replaces code with a remark like "... rest unchanged"."""
     known = {line.strip() for line in old.split("\n")}
     lines = [line.strip() for line in new.split("\n")]
     if not old.strip() or known <= {*lines, ""}:
@@ -45,7 +47,11 @@ def check_complete(path: str, old: str, new: str) -> None:
 
 
 def replace_once(path: str, text: str, search: str, replacement: str) -> str:
-    """Tries the same lines, then those lines with other spacing, then a part of a line."""
+    """Return `text` with the one occurrence of `search` replaced.
+
+    It looks for the same lines, then for those lines with other spacing, then for part of a line.
+    Raises `UnusableReply` if there is no match, or more than one.
+    """
     if not search.strip():
         if text.strip():
             raise UnusableReply(f"The text to search for in {path} is empty.")
@@ -55,16 +61,17 @@ def replace_once(path: str, text: str, search: str, replacement: str) -> str:
     wanted, new = _without_shared_margins(search.split("\n"), replacement.split("\n"))
     for spans in (_exact_spans(lines, wanted), _loose_spans(lines, wanted)):
         if spans:
-            start, end = _only(spans, path, search)
+            start, end = _only_span(spans, path, search)
             lines[start:end] = _reindent(new, wanted, lines[start:end], path)
             return "\n".join(lines)
     edge = r"(?:(?<!\w)|(?!\w))"
     pieces = [match.span() for match in re.finditer(edge + re.escape(search) + edge, text)]
-    start, end = _only(pieces, path, search)
+    start, end = _only_span(pieces, path, search)
     return text[:start] + replacement + text[end:]
 
 
 def _without_shared_margins(wanted: list[str], new: list[str]) -> tuple[list[str], list[str]]:
+    """Drop the blank lines around the search text, and as many around its replacement."""
     for end in (0, -1):
         while not wanted[end].strip():
             del wanted[end]
@@ -73,7 +80,7 @@ def _without_shared_margins(wanted: list[str], new: list[str]) -> tuple[list[str
     return wanted, [] if new == [""] else new
 
 
-def _only(spans: Sequence[tuple[int, int]], path: str, search: str) -> tuple[int, int]:
+def _only_span(spans: Sequence[tuple[int, int]], path: str, search: str) -> tuple[int, int]:
     if len(spans) == 1:
         return spans[0]
     problem = (
@@ -85,7 +92,7 @@ def _only(spans: Sequence[tuple[int, int]], path: str, search: str) -> tuple[int
 
 
 def _exact_spans(lines: Sequence[str], wanted: Sequence[str]) -> list[tuple[int, int]]:
-    """The first two, which is enough to know whether there is just one."""
+    """Return the first two line ranges that match, which tells whether there is just one."""
     text, needle = ("\n" + "\n".join(part) + "\n" for part in (lines, wanted))
     first = text.find(needle)
     starts = [text.count("\n", 0, at) for at in (first, text.find(needle, first + 1)) if at >= 0]
@@ -93,17 +100,20 @@ def _exact_spans(lines: Sequence[str], wanted: Sequence[str]) -> list[tuple[int,
 
 
 def _loose_spans(lines: Sequence[str], wanted: Sequence[str]) -> list[tuple[int, int]]:
+    """Return the matching line ranges, ignoring all whitespace and blank lines."""
     numbers = [number for number, line in enumerate(lines) if line.strip()]
-    spans = _exact_spans(*(["".join(x.split()) for x in _filled(part)] for part in (lines, wanted)))
+    spans = _exact_spans(
+        *(["".join(x.split()) for x in _non_blank(part)] for part in (lines, wanted))
+    )
     return [(numbers[start], numbers[end - 1] + 1) for start, end in spans]
 
 
 def _reindent(new: list[str], wanted: list[str], found: list[str], path: str) -> list[str]:
-    """Moves the new lines as far as the search text is from the text that it matched."""
-    theirs, ours = ([_indent(line) for line in _filled(part)] for part in (wanted, found))
-    if theirs == ours or not _filled(new):
+    """Indent the `new` lines by as much as `found` differs from the search text `wanted`."""
+    theirs, ours = ([_indent(line) for line in _non_blank(part)] for part in (wanted, found))
+    if theirs == ours or not _non_blank(new):
         return new
-    first = _indent(_filled(new)[0])
+    first = _indent(_non_blank(new)[0])
     if first == ours[0] != theirs[0]:
         return new
     if theirs[1:] == ours[1:] and theirs[1:] and not theirs[0]:
@@ -114,14 +124,14 @@ def _reindent(new: list[str], wanted: list[str], found: list[str], path: str) ->
     tabs_for_spaces = pad == "\t" and "\t" not in "".join(new)
     usual = 0.25 if tabs_for_spaces else 4 if pad == " " and "\t" in "".join(theirs) else 1
     scale = (top - base) / (high - low) if high > low else usual
-    widths = [round(base + (len(_indent(line)) - low) * scale) for line in _filled(new)]
+    widths = [round(base + (len(_indent(line)) - low) * scale) for line in _non_blank(new)]
     if scale <= 0 or min(widths) < 0 or any(round(base + (a - low) * scale) != b for a, b in pairs):
         raise UnusableReply(f"The search text is indented unlike {path}. Copy it exactly.")
     width = iter(widths)
     return [pad * next(width) + line.lstrip() if line.strip() else "" for line in new]
 
 
-def _filled(lines: Sequence[str]) -> list[str]:
+def _non_blank(lines: Sequence[str]) -> list[str]:
     return [line for line in lines if line.strip()]
 
 
@@ -129,12 +139,11 @@ def _indent(line: str) -> str:
     return line[: len(line) - len(line.lstrip())]
 
 
-_BOM = "\ufeff"
-_LARGEST = 20_000_000
-
-
 class PendingChanges:
-    """Texts have plain line endings here; each file gets its own back, and its BOM, when saved."""
+    """Changes to a worktree's files that are saved together or not at all.
+
+    Texts have LF line endings here. Each file gets its own endings and its BOM back when saved.
+    """
 
     def __init__(self, folder: SafeFolder) -> None:
         self._folder = folder
@@ -142,21 +151,22 @@ class PendingChanges:
         self._after: dict[str, str] = {}
 
     def read(self, path: str) -> str:
-        """An absent file is empty."""
-        return self._after.get(path, _plain(self._original(path) or ""))
+        """Return a file's text with the changes so far. An absent file is empty."""
+        return self._after.get(path, _normalized(self._original(path) or ""))
 
     def write(self, path: str, text: str) -> None:
+        """Set the text that `save` will write. Raises `UnusableReply` if the file is not text."""
         self._original(path)
-        self._after[path] = _plain(text)
+        self._after[path] = _normalized(text)
 
     def save(self) -> list[str]:
-        """The files that changed."""
+        """Write the files and return those that changed. If one fails, restore the others."""
         changed: list[str] = []
         try:
             for path, text in self._after.items():
                 before = self._before[path]
-                if before is None or _plain(before).rstrip("\n") != text.rstrip("\n"):
-                    self._store(path, _styled(text, like=before or ""))
+                if before is None or _normalized(before).rstrip("\n") != text.rstrip("\n"):
+                    self._store(path, _with_endings(text, like=before or ""))
                     changed.append(path)
         except UnusableReply:
             for path in changed:
@@ -165,20 +175,22 @@ class PendingChanges:
         return changed
 
     def _original(self, path: str) -> str | None:
+        """Return the file's text before any change, or None if it did not exist."""
         if path not in self._before:
-            with _explained(path):
+            with _as_unusable_reply(path):
                 try:
-                    content = self._folder.read(path, _LARGEST)
+                    content = self._folder.read(path, _LARGEST_FILE_BYTES)
                 except FileNotFoundError:
                     self._before[path] = None
                     return None
-            if len(content) == _LARGEST or b"\0" in content:
+            if len(content) == _LARGEST_FILE_BYTES or b"\0" in content:
                 raise UnusableReply(f"{path} is binary or too large to handle as text.")
             self._before[path] = content.decode(errors="surrogateescape")
         return self._before[path]
 
     def _store(self, path: str, text: str | None) -> None:
-        with _explained(path):
+        """Write the file, or delete it if `text` is None."""
+        with _as_unusable_reply(path):
             if text is None:
                 self._folder.remove(path)
             else:
@@ -186,12 +198,12 @@ class PendingChanges:
 
 
 def relative_path(path: str, folder: SafeFolder) -> str:
-    """Models also name files by their full path, or with a leading ./"""
+    """Return `path` relative to the folder. Models also give full paths, or a leading `./`."""
     return os.path.normpath(path.removeprefix(f"{folder.root}/"))
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
+def _as_unusable_reply(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -200,10 +212,11 @@ def _explained(path: str) -> Iterator[None]:
         raise UnusableReply(f"The text for {path} is not valid Unicode.") from None
 
 
-def _plain(text: str) -> str:
+def _normalized(text: str) -> str:
     return text.removeprefix(_BOM).replace("\r\n", "\n")
 
 
-def _styled(text: str, like: str) -> str:
+def _with_endings(text: str, like: str) -> str:
+    """Give `text` the line endings and the BOM that `like` has."""
     mostly_crlf = like.count("\r\n") * 2 > like.count("\n")
     return _BOM * like.startswith(_BOM) + (text.replace("\n", "\r\n") if mostly_crlf else text)

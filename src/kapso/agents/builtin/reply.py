@@ -1,4 +1,7 @@
-"""Takes a model's reply apart into prose, fenced blocks and SEARCH/REPLACE edits."""
+"""This module splits a model's reply into prose, code blocks and SEARCH/REPLACE edits.
+
+It is lenient on purpose: models, small ones above all, seldom write well-formed Markdown.
+"""
 
 import re
 from collections.abc import Iterator
@@ -15,18 +18,20 @@ _REPLACE = re.compile(r"\s*>{4,} ?REPLACE\s*")
 _THOUGHT = re.compile(r"<(/?)(?:think|thinking|thought|reasoning)>")
 _PATH = r"/?(?:[\w.+@-]+/)*(?:[\w.+@-]*\.[A-Za-z]\w{0,9}|Makefile|Dockerfile)"
 _LABEL = r"(?:(?:updated|new|modified|final) )?(?:(?:file ?name|file ?path|file|path) ?[:=]? ?)?"
-_NAME_ALONE = re.compile(rf"(?:\d+\. )?{_LABEL}({_PATH})(?: \([\w -]*\))?:?", re.IGNORECASE)
+_FILE_NAME = re.compile(rf"(?:\d+\. )?{_LABEL}({_PATH})(?: \([\w -]*\))?:?", re.IGNORECASE)
 _COMMENT = re.compile(r"\s*(?:#|//|--|/\*|<!--)(.*)")
 _PREAMBLE = re.compile(r"(sure|certainly|of course|okay|here\b)", re.IGNORECASE)
 _LONGEST_NAME_LINE = 300
 
 
 class UnusableReply(AgentFailed):
-    """Its message tells the model what to do differently."""
+    """A reply or tool call cannot be used. The message tells the model what to do differently."""
 
 
 @dataclass(frozen=True)
 class CodeBlock:
+    """A fenced block, which may be the whole text of a file."""
+
     text: str
     language: str = ""
     path: str | None = None
@@ -37,6 +42,8 @@ class CodeBlock:
 
 @dataclass(frozen=True)
 class SearchReplace:
+    """An edit that replaces one piece of a file's text. `path` is None if no file was named."""
+
     search: str
     replace: str
     path: str | None = None
@@ -44,12 +51,15 @@ class SearchReplace:
 
 @dataclass
 class ParsedReply:
+    """A reply's lines of prose, and its code blocks and edits in order."""
+
     prose: list[str] = field(default_factory=list)
     parts: list[CodeBlock | SearchReplace] = field(default_factory=list)
 
     def summary(self) -> str:
+        """Return the line of prose that most likely states the idea, or "" if there is none."""
         lines = [line.strip("#*-> \t").replace("**", "") for line in self.prose]
-        lines = [line for line in lines if len(line.split()) > 1 and not _name_alone(line)]
+        lines = [line for line in lines if len(line.split()) > 1 and not _file_name(line)]
         for line in lines:
             if labelled := re.match(r"(?i)(?:summary|idea): ?(.+)", line):
                 return one_line(labelled[1], 200)
@@ -58,31 +68,34 @@ class ParsedReply:
 
 
 def parse(reply: str) -> ParsedReply:
-    """Raises `UnusableReply` if a block or an edit is left open."""
-    answer = ParsedReply()
+    """Split a reply into its parts. Raises `UnusableReply` if a block or an edit is left open."""
+    parsed = ParsedReply()
     lines = iter(reply.removeprefix("\ufeff").replace("\r\n", "\n").split("\n"))
     lead = ""
     for line in lines:
         line, forget = _skip_thoughts(line, lines)
         if forget:
-            answer, lead = ParsedReply(), ""
+            parsed, lead = ParsedReply(), ""
         if joined := _FENCE_AFTER_PROSE.fullmatch(line):
             lead, line = joined.groups()
-            answer.prose.append(lead)
+            parsed.prose.append(lead)
         if _SEARCH.fullmatch(line):
-            answer.parts.append(_read_edit(line, lines, _name_alone(lead) or _last_file(answer)))
+            parsed.parts.append(_read_edit(line, lines, _file_name(lead) or _last_file(parsed)))
             lead = ""
         elif opening := _FENCE.fullmatch(line):
-            answer.parts += _read_fence(opening, lines, lead)
+            parsed.parts += _read_fence(opening, lines, lead)
             lead = ""
         elif line.strip() and not is_closing(line):
-            answer.prose.append(line)
+            parsed.prose.append(line)
             lead = line
-    return answer
+    return parsed
 
 
 def _skip_thoughts(line: str, lines: Iterator[str]) -> tuple[str, bool]:
-    """What is left of the line, and whether all that came before was thought too."""
+    """Skip a `<think>` passage that begins or ends in `line`.
+
+    Return what is left of its last line, and whether all that came before was thought too.
+    """
     tag = _THOUGHT.search(line)
     if tag is None or line[: tag.start()].endswith("`"):
         return line, False
@@ -97,16 +110,20 @@ def _skip_thoughts(line: str, lines: Iterator[str]) -> tuple[str, bool]:
 def _read_fence(
     opening: re.Match[str], lines: Iterator[str], lead: str
 ) -> list[CodeBlock | SearchReplace]:
+    """Read up to the closing fence, and return the edits inside it, or else one block.
+
+    `lead` is the line of prose before the fence, which may name the file.
+    """
     indent, ticks, info = opening.groups()
     words = [word for word in re.split(r"""[\s:="'{}]+""", info) if word]
-    path = next(filter(None, map(_name_alone, words)), None) or _name_alone(lead)
-    language = words[0].lower() if words and not _name_alone(words[0]) else ""
+    path = next(filter(None, map(_file_name, words)), None) or _file_name(lead)
+    language = words[0].lower() if words and not _file_name(words[0]) else ""
     body: list[str] = []
     edits: list[CodeBlock | SearchReplace] = []
     depth = 1
     for line in lines:
         if _SEARCH.fullmatch(line):
-            path = next(filter(None, map(_name_alone, reversed(body))), path)
+            path = next(filter(None, map(_file_name, reversed(body))), path)
             edits.append(_read_edit(line, lines, path))
             body = []
             continue
@@ -114,21 +131,22 @@ def _read_fence(
         if inner and inner[2].startswith(ticks) and len(inner[1]) < len(indent) + 4:
             depth += 1 if inner[3].strip() else -1
         if not depth:
-            return edits or [_block(body, language, path, lead)]
+            return edits or [_make_block(body, language, path, lead)]
         body.append(line.removeprefix(indent))
     raise UnusableReply("The reply ended inside a code block. Send the code complete.")
 
 
-def _block(body: list[str], language: str, path: str | None, lead: str) -> CodeBlock:
+def _make_block(body: list[str], language: str, path: str | None, lead: str) -> CodeBlock:
+    """Make a block of `body`. A first line that only names the file is taken as its path."""
     comment = _COMMENT.match(body[0]) if body else None
-    heading = _name_alone(comment[1].removesuffix("-->").rstrip("*/ ")) if comment else None
+    heading = _file_name(comment[1].removesuffix("-->").rstrip("*/ ")) if comment else None
     if body and not comment and language not in ("", "text", "txt"):
-        heading = _name_alone(body[0]) if body[0].endswith((".py", ".js", ".cpp")) else None
+        heading = _file_name(body[0]) if body[0].endswith((".py", ".js", ".cpp")) else None
     if heading and path in (None, heading):
         path, body = heading, body[1:]
     sentence = lead.rstrip("* ")[-_LONGEST_NAME_LINE:]
     words = (word.strip("`*\"'(),:.") for word in reversed(sentence.split()))
-    mention = next(filter(None, map(_name_alone, words)), None)
+    mention = next(filter(None, map(_file_name, words)), None)
     return CodeBlock("".join(f"{line}\n" for line in body), language, path, mention)
 
 
@@ -148,14 +166,16 @@ def _read_edit(opening: str, lines: Iterator[str], path: str | None) -> SearchRe
     raise UnusableReply("A SEARCH block lacks its ======= or its >>>>>>> REPLACE line.")
 
 
-def _last_file(answer: ParsedReply) -> str | None:
-    last = answer.parts[-1] if answer.parts else None
+def _last_file(parsed: ParsedReply) -> str | None:
+    """Return the file of the previous part if that is an edit, since the next may omit the name."""
+    last = parsed.parts[-1] if parsed.parts else None
     return last.path if isinstance(last, SearchReplace) else None
 
 
-def _name_alone(line: str) -> str | None:
+def _file_name(line: str) -> str | None:
+    """Return the file name in a line that holds nothing else but markup or a label."""
     if len(line) > _LONGEST_NAME_LINE:
         return None
     bare = re.sub(r"[`*\"']", "", line).strip().removeprefix("//").strip("#=-<>[] \t")
-    named = _NAME_ALONE.fullmatch(bare)
+    named = _FILE_NAME.fullmatch(bare)
     return named[1] if named else None

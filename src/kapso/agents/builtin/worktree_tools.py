@@ -1,4 +1,4 @@
-"""The tools. Their docstrings are what the model reads about them."""
+"""This module holds the builtin agent's own tools. The model reads their docstrings."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,10 @@ _READ_BYTES = 2_000_000
 
 
 class WorktreeTools:
-    """A tool refuses with `UnusableReply`, whose message goes back to the model."""
+    """The tools that read, edit and run code in one task's worktree.
+
+    A tool refuses by raising `UnusableReply`, whose message goes back to the model.
+    """
 
     def __init__(self, task: Task, output_limit: int) -> None:
         self._task = task
@@ -39,18 +42,18 @@ class WorktreeTools:
 
     async def edit(self, path: str, old: str, new: str) -> str:
         """Replace the one place in a file that has the text `old`."""
-        draft, path = PendingChanges(self._folder), self._editable(path)
+        changes, path = PendingChanges(self._folder), self._editable(path)
         old, new = (text.replace("\r\n", "\n") for text in (old, new))
-        return self._save(draft, path, replace_once(path, draft.read(path), old, new))
+        return self._save(changes, path, replace_once(path, changes.read(path), old, new))
 
     async def write(self, path: str, content: str) -> str:
         """Create a file, or replace all of it."""
-        draft, path = PendingChanges(self._folder), self._editable(path)
-        old = draft.read(path)
+        changes, path = PendingChanges(self._folder), self._editable(path)
+        old = changes.read(path)
         if self._task.brief.redact(old) != old:
             raise UnusableReply(f"A part of {path} is hidden from you and would be lost. Use edit.")
         check_complete(path, old, content)
-        return self._save(draft, path, content)
+        return self._save(changes, path, content)
 
     async def run(self, command: str, seconds: int = 120) -> str:
         """Run a shell command in the repository's root, for at most `seconds`."""
@@ -61,7 +64,10 @@ class WorktreeTools:
         return printable(f"{outcome}\n{ended.stdout}{ended.stderr}")
 
     def _locate(self, path: str) -> tuple[SafeFolder, str]:
-        """Data is read where the user keeps it, since the link to it can be swapped."""
+        """Return the folder that holds `path`, and the path within it.
+
+        Data is read where the user keeps it, since the worktree's link to it can be swapped.
+        """
         folder, name = self._folder, relative_path(path, self._folder)
         data = self._task.brief.data
         if data is not None and name.startswith(f"{DATA_DIR}/"):
@@ -74,13 +80,14 @@ class WorktreeTools:
         return folder, str(real.relative_to(folder.root))
 
     def _editable(self, path: str) -> str:
+        """Return the relative path, or raise `UnusableReply` if the rules protect the file."""
         path = relative_path(path, self._folder)
         if refusal := self._task.rules.refusal(path):
             raise UnusableReply(f"{refusal}.")
         return path
 
-    def _save(self, draft: PendingChanges, path: str, text: str) -> str:
-        if breach := self._task.rules.breach(path, draft.read(path), text):
+    def _save(self, changes: PendingChanges, path: str, text: str) -> str:
+        if breach := self._task.rules.breach(path, changes.read(path), text):
             raise UnusableReply(f"{breach}.")
-        draft.write(path, text)
-        return f"Saved {path}." if draft.save() else f"{path} already has that text."
+        changes.write(path, text)
+        return f"Saved {path}." if changes.save() else f"{path} already has that text."

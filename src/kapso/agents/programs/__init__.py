@@ -1,1 +1,1 @@
-"""Outside coding programs as agents: one runner, and a small file for each program."""
+"""This package runs outside coding programs as agents: `runner.py`, and an adapter for each."""

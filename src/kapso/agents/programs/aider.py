@@ -1,4 +1,4 @@
-"""Aider, for one message: it is shown the likely files, and asks for others from its map."""
+"""This adapter runs Aider for one message."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import re
 import site
 from collections.abc import Iterator
 
-from kapso.agents.base import AgentSetup, Report, Task
+from kapso.agents.base import AgentSetup
 from kapso.agents.programs.litellm_agent import LiteLLMAgent
 from kapso.agents.programs.run import Failure, Invocation, Run, new_events, read_untrusted
 from kapso.errors import InputError
@@ -42,6 +42,8 @@ _LONGEST_REPLY = 32_000
 
 
 class AiderAgent(LiteLLMAgent):
+    """Aider, which is shown the likely files and asks for others from its repository map."""
+
     name, title, executable = "aider", "Aider", "aider"
     install = "uv tool install --python 3.12 aider-chat"
     speaks_mcp = False
@@ -51,15 +53,10 @@ class AiderAgent(LiteLLMAgent):
         # Without the key it would wait for a sign-in in the browser.
         if self.provider == "openrouter" and not os.getenv("OPENROUTER_API_KEY"):
             raise InputError(f"The model {setup.model_name} needs a key. Set OPENROUTER_API_KEY.")
-        self._evaluator: str | None = None
-
-    async def run(self, task: Task) -> Report:
-        self._evaluator = task.brief.evaluator_file  # The same for all of a campaign's tasks.
-        return await super().run(task)
 
     def command(self, run: Run) -> Invocation:
         if not run.state:
-            self._furnish(run)
+            self._write_settings(run)
         run.state["error"] = []
         arguments = [*_FLAGS, *(f"--{log}={run.folder / log}" for log in _LOGS)]
         arguments += [f"--model={self.litellm_name}"]
@@ -71,7 +68,7 @@ class AiderAgent(LiteLLMAgent):
         else:
             # The brief is no message, since Aider adds every file that a message names.
             arguments += ["--edit-format=diff", f"--read={run.folder}/task.md", *self._files(run)]
-            message = message if run.session else macros(__package__, "aider.md.j2").start()
+            message = message if run.session else macros(__package__, "prompts.md.j2").aider_start()
         arguments += ["--message-file", str(run.write("message", message))]
         home = {"HOME": str(run.folder), "PYTHONUSERBASE": site.getuserbase()}
         return Invocation(arguments, env=self.litellm_env | _ENV | home)
@@ -83,18 +80,18 @@ class AiderAgent(LiteLLMAgent):
         elif line.startswith(("Applied edit to ", "The LLM did not conform")):
             run.state["editing"] = False
         if run.task_id is not None and not run.state.get("editing"):
-            self._meter(run)
+            self._record_usage(run)
         if line.startswith("Tokens: "):  # What came before was the model's reply.
             run.state["error"] = []
         elif line.startswith("Retrying in ") and run.state["error"]:
-            run.halt(self._error(run))
+            run.stop(self._error(run))
         elif run.state["error"] or _ERROR.match(line):
             run.state["error"].append(line)
         elif line.startswith(("Applied edit to ", "Added ")):
-            run.doing(line)
+            run.announce_step(line)
 
     def conclude(self, run: Run, ended: Exit | None) -> None:
-        self._meter(run)
+        self._record_usage(run)
         run.text = _reply(run)
         for cache in run.worktree.glob(".aider.tags.cache.v*"):
             remove_folder(str(cache))
@@ -108,23 +105,28 @@ class AiderAgent(LiteLLMAgent):
         status = next((code for kind, code in _STATUSES.items() if kind in lines[0]), None)
         return self.failure("\n".join(lines), status)
 
-    def _meter(self, run: Run) -> None:
-        """Its output rounds the tokens; this log stays on the machine, and does not."""
+    def _record_usage(self, run: Run) -> None:
+        """Record new calls from Aider's local analytics log, since its output rounds the tokens."""
         for event in new_events(run.folder / "analytics-log", run):
             if event.get("event") == "message_send":
                 call, run.session = event["properties"], "chat-history-file"
-                run.spend(self.call(call["prompt_tokens"], call["completion_tokens"], call["cost"]))
+                run.spend(
+                    self.usage_of_call(
+                        call["prompt_tokens"], call["completion_tokens"], call["cost"]
+                    )
+                )
 
     def _files(self, run: Run) -> Iterator[str]:
+        """Yield the flags that show Aider the likely files and the evaluator, if they fit."""
         room = _SHOWN_BYTES
-        wanted = dict.fromkeys(run.files, "file") | {self._evaluator or "": "read"}
+        wanted = dict.fromkeys(run.files, "file") | {run.evaluator_file or "": "read"}
         for name, flag in wanted.items():
             path = run.worktree / name
             if path.is_file() and (path.stat().st_size <= room or name in run.files[:1]):
                 room -= path.stat().st_size
                 yield f"--{flag}={name}"
 
-    def _furnish(self, run: Run) -> None:
+    def _write_settings(self, run: Run) -> None:
         run.write("task.md", run.prompt)
         # Models newer than Aider refuse its temperature, and Anthropic's would get short replies.
         request: dict[str, int | None] = {"temperature": None, "max_retries": 0}
@@ -138,7 +140,7 @@ class AiderAgent(LiteLLMAgent):
 
 
 def _reply(run: Run) -> str:
-    """The first that has edits, since later ones only repair them. Else the last."""
+    """Return the first reply with edits, since later ones only repair them, or else the last."""
     log = read_untrusted(run.folder / "llm-history-file").decode(errors="replace")
     replies = [re.sub(r"(?m)^ASSISTANT ", "", reply) for reply in _REPLY.findall(log)] or [""]
     return next((reply for reply in replies if _EDIT in reply), replies[-1])

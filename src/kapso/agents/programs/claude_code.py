@@ -1,4 +1,4 @@
-"""Claude Code, headless."""
+"""This adapter runs Claude Code without its interactive interface."""
 
 import getpass
 import hashlib
@@ -18,7 +18,7 @@ from kapso.runtime.process import Exit
 _TOOLS = "Bash,Read,Edit,Write"
 _ALIASES = ("default", "best", "fable", "opus", "sonnet", "haiku", "claude")
 # In Claude Code's order. Each comes before the subscription.
-_WAYS_IN = (
+_AUTH_VARIABLES = (
     "CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY",
     "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN",
 )  # fmt: skip
@@ -29,36 +29,38 @@ _INPUT_KINDS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens
 
 
 class ClaudeCodeAgent(ProgramAgent):
+    """Claude Code, signed in with the user's subscription or with a key."""
+
     name, title, executable = "claude_code", "Claude Code", "claude"
     install = "npm install -g @anthropic-ai/claude-code"
     sign_in_help = "Run `claude auth login` with a subscription, or set a valid ANTHROPIC_API_KEY."
     provider = "anthropic"
     keys = (
-        *_WAYS_IN, "ANTHROPIC_BASE_URL", "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_IDENTITY_TOKEN",
-        "ANTHROPIC_AWS_", "ANTHROPIC_BEDROCK_", "ANTHROPIC_FOUNDRY_", "ANTHROPIC_VERTEX_",
-        "ANTHROPIC_GOOGLE_CLOUD_",
+        *_AUTH_VARIABLES, "ANTHROPIC_BASE_URL", "ANTHROPIC_CUSTOM_HEADERS",
+        "ANTHROPIC_IDENTITY_TOKEN", "ANTHROPIC_AWS_", "ANTHROPIC_BEDROCK_", "ANTHROPIC_FOUNDRY_",
+        "ANTHROPIC_VERTEX_", "ANTHROPIC_GOOGLE_CLOUD_",
     )  # fmt: skip
     searches_web = True
 
     @classmethod
     def signed_in(cls) -> str | None:
-        if variable := _way_in():
+        if variable := _auth_method():
             return f"with {variable}"
         return "with its subscription" if _subscription().exists() else None
 
     @classmethod
     def has_own_sign_in(cls) -> bool:
-        own = _own_variables().keys() & _WAYS_IN or os.getenv("CLAUDE_CODE_OAUTH_TOKEN")
+        own = _settings_variables().keys() & _AUTH_VARIABLES or os.getenv("CLAUDE_CODE_OAUTH_TOKEN")
         return bool(own) or _subscription().exists()
 
     def find_sign_in(self) -> SignIn | None:
-        return None if _way_in() else _subscription()
+        return None if _auth_method() else _subscription()
 
     def default_model(self) -> str | None:
         return os.getenv("ANTHROPIC_MODEL") or _user_settings().get("model")
 
     def priced(self) -> bool:
-        """It prices Anthropic's models itself, and guesses for others."""
+        """Count Anthropic's models as priced, since Claude Code knows them. It guesses others."""
         return (self.model or "default").startswith(_ALIASES) or super().priced()
 
     def command(self, run: Run) -> Invocation:
@@ -82,14 +84,14 @@ class ClaudeCodeAgent(ProgramAgent):
         return Invocation(arguments, run.message, self._environment(run))
 
     def _environment(self, run: Run) -> dict[str, str]:
-        patience = str(int(self.setup.settings.deadline_minutes * 60_000))
+        timeout_ms = str(int(self.setup.settings.deadline_minutes * 60_000))
         waits = ("BASH_MAX_TIMEOUT_MS", "MCP_TOOL_TIMEOUT", "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT")
         return {
-            **_own_variables(),
-            **dict.fromkeys(waits, patience),
+            **_settings_variables(),
+            **dict.fromkeys(waits, timeout_ms),
             "CLAUDE_CONFIG_DIR": str(run.folder),
             "CLAUDE_CODE_TMPDIR": str(run.folder),
-            _STORE_VARIABLE: str(run.lent or _store_folder()),
+            _STORE_VARIABLE: str(run.sign_in_folder or _store_folder()),
             "CLAUDE_CODE_MAX_RETRIES": "2",  # enough to refresh a token; then the runner waits
             "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
             # Or an @PATH in a web page or a diff that the prompt quotes would attach that file.
@@ -98,48 +100,51 @@ class ClaudeCodeAgent(ProgramAgent):
             "DISABLE_AUTOUPDATER": "1",
         }
 
-    def worth_keeping(self, line: str) -> bool:
-        """Fragments repeat the whole messages, and could split a secret in two."""
+    def belongs_in_transcript(self, line: str) -> bool:
+        """Leave out fragments, which repeat whole messages and could split a secret in two."""
         return json_event(line).get("type") != "stream_event"
 
     def read(self, line: str, run: Run) -> None:
         match json_event(line):
             case {"subtype": "init", "mcp_servers": [{"status": "failed" | "needs-auth"}]}:
-                run.halt(Failure("it cannot use the campaign's tools"))
+                run.stop(Failure("it cannot use the campaign's tools"))
             case {"event": {"type": "message_start", "message": dict(message)}}:
-                self._begin(message, run)
+                self._begin_call(message, run)
             case {"event": {"type": "message_delta", "usage": dict(tokens)}} if "call" in run.state:
                 run.state["call"]["usage"] |= {kind: n for kind, n in tokens.items() if n}
             case {"type": "assistant", "message": dict(message), "session_id": str(session)}:
                 if message.get("model") != "<synthetic>":  # an error that poses as a reply
-                    self._begin(message, run)
+                    self._begin_call(message, run)
                     run.session = session
-                    _follow(message, run)
+                    _read_message(message, run)
             case {"tool_use_result": {"query": _, "results": list(results)}}:
                 run.found = [*(run.found or ()), *_addresses(results)]
             case {"subtype": "status", "status": "requesting"}:
-                self._pay(run)
+                self._record_call(run)
             case {"rate_limit_info": {"status": "rejected", "resetsAt": int(moment)}}:
                 run.state["resets"] = moment
             case {"subtype": "api_retry", "retry_delay_ms": delay} as retry:
                 if delay > _LONGEST_OWN_WAIT_MS:
                     moment = time.time() + delay / 1000
-                    run.halt(Failure(str(retry.get("error")), retry.get("error_status"), moment))
+                    run.stop(Failure(str(retry.get("error")), retry.get("error_status"), moment))
             case {"type": "result"} as result:
-                self._end(result, run)
+                self._read_result(result, run)
 
     def conclude(self, run: Run, ended: Exit | None) -> None:
-        self._pay(run)
+        self._record_call(run)
         if run.state.pop("unpriced", False):
             run.spend(Usage(cost_usd=None))
 
-    def _begin(self, message: dict[str, Any], run: Run) -> None:
+    def _begin_call(self, message: dict[str, Any], run: Run) -> None:
         if run.state.get("call", {}).get("id") != message["id"]:
-            self._pay(run)
+            self._record_call(run)
             run.state["call"] = message
 
-    def _pay(self, run: Run) -> None:
-        """Records the latest call. This is put off until its tools have run, which it paid for."""
+    def _record_call(self, run: Run) -> None:
+        """Record the latest call's usage.
+
+        This waits until its tools have run, which it paid for.
+        """
         if call := run.state.pop("call", None):
             kinds = ("input", "cache_read_input", "cache_creation_input", "output")
             fresh, read, written, output = (call["usage"].get(f"{k}_tokens") or 0 for k in kinds)
@@ -148,8 +153,9 @@ class ClaudeCodeAgent(ProgramAgent):
                 run.state["unpriced"], usage = True, usage.model_copy(update={"cost_usd": 0.0})
             run.spend(usage)
 
-    def _end(self, result: dict[str, Any], run: Run) -> None:
-        self._pay(run)
+    def _read_result(self, result: dict[str, Any], run: Run) -> None:
+        """Take the totals, and the last message or the failure, from the final event."""
+        self._record_call(run)
         models = result.get("modelUsage", {})
         guessed = any(each.get("costBasis") == "unknown" for each in models.values())
         trusted = not guessed and not any(map(self.has_own_price, models))
@@ -163,33 +169,36 @@ class ClaudeCodeAgent(ProgramAgent):
         run.spend_up_to(total)
         resets = run.state.pop("resets", None)
         if result.get("subtype") == "error_max_budget_usd":
-            run.halt(None)
+            run.stop(None)
         elif result.get("is_error"):
-            words = result.get("result") or "; ".join(result.get("errors") or [result["subtype"]])
+            message = result.get("result") or "; ".join(result.get("errors") or [result["subtype"]])
             status = result.get("api_error_status")
-            run.failure = Failure(words, status, resets if status == 429 else None)
+            run.failure = Failure(message, status, resets if status == 429 else None)
         else:
             run.text, run.finished = result.get("result", ""), True
 
 
-def _follow(message: dict[str, Any], run: Run) -> None:
+def _read_message(message: dict[str, Any], run: Run) -> None:
     for block in message["content"]:
         match block:
             case {"type": "text", "text": str(text)}:
                 run.text = text
             case {"type": "tool_use", "name": str(tool), "input": dict(given)}:
                 subject = given.get("command") or given.get("file_path") or ""
-                run.doing(tool.removeprefix(f"mcp__{SERVER}__"), subject)
+                run.announce_step(tool.removeprefix(f"mcp__{SERVER}__"), subject)
 
 
 def _addresses(results: list[Any]) -> list[str]:
-    """Lists of hits alternate with the model's remarks on them."""
+    """Return the URLs of a web search, whose lists of hits alternate with the model's remarks."""
     return [hit["url"] for each in results if isinstance(each, dict) for hit in each["content"]]
 
 
-def _way_in() -> str | None:
-    variables = {**os.environ, **_own_variables()}
-    return next((name for name in _WAYS_IN if variables.get(name, "").lower() not in _OFF), None)
+def _auth_method() -> str | None:
+    """Return the variable that signs Claude Code in, or None if it would use a subscription."""
+    variables = {**os.environ, **_settings_variables()}
+    return next(
+        (name for name in _AUTH_VARIABLES if variables.get(name, "").lower() not in _OFF), None
+    )
 
 
 def _config_folder() -> Path:
@@ -200,8 +209,8 @@ def _user_settings() -> dict[str, Any]:
     return CredentialFile((_config_folder() / "settings.json").resolve()).read()
 
 
-def _own_variables() -> dict[str, str]:
-    """What the user's settings say about reaching a model. Their hooks and plugins stay out."""
+def _settings_variables() -> dict[str, str]:
+    """Return what the user's settings say about reaching a model. Hooks and plugins stay out."""
     env = _user_settings().get("env")
     wanted = ("ANTHROPIC_", "CLAUDE_CODE_USE_", "CLAUDE_CODE_OAUTH_TOKEN", "AWS_", "CLOUD_ML_")
     pairs = env.items() if isinstance(env, dict) else ()
@@ -209,7 +218,10 @@ def _own_variables() -> dict[str, str]:
 
 
 def _store_folder() -> str:
-    """As the user spells it, since it names the keychain's item. Empty for the usual one."""
+    """Return the sign-in's folder as the user spells it, since it names the keychain's item.
+
+    It is empty for the usual folder.
+    """
     return os.getenv(_STORE_VARIABLE, os.getenv("CLAUDE_CONFIG_DIR", ""))
 
 

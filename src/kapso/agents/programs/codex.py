@@ -1,4 +1,4 @@
-"""Codex, headless."""
+"""This adapter runs Codex without its interactive interface."""
 
 import json
 import os
@@ -24,18 +24,16 @@ from kapso.runtime.process import Exit
 _STORE_FILE = "auth.json"
 _KEPT_SETTINGS = ("model_reasoning_effort", "service_tier", "openai_base_url", "chatgpt_base_url")
 _SERVER_SETTINGS = (
-    "name",
-    "base_url",
-    "query_params",
-    "requires_openai_auth",
-    "supports_standalone_web_search",
-)
-_UNWANTED = ("apps", "plugins", "multi_agent", "goals", "unbounded_connection_retries")
+    "name", "base_url", "query_params", "requires_openai_auth", "supports_standalone_web_search",
+)  # fmt: skip
+_DISABLED_FEATURES = ("apps", "plugins", "multi_agent", "goals", "unbounded_connection_retries")
 _TOKEN_KINDS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 _HEAD_START_SECONDS = 5
 
 
 class CodexAgent(ProgramAgent):
+    """Codex, signed in with the user's own login or with a key."""
+
     name, title, executable = "codex", "Codex", "codex"
     install = "npm install -g @openai/codex"
     sign_in_help = "Run `codex login`, or set OPENAI_API_KEY to a key for this model."
@@ -47,7 +45,9 @@ class CodexAgent(ProgramAgent):
         if _uses_login():
             return "with its own login"
         variable = _key_variable()
-        return f"with {variable}" if os.getenv(variable) else "by address" if _server() else None
+        if os.getenv(variable):
+            return f"with {variable}"
+        return "by address" if _server() else None
 
     @classmethod
     def has_own_sign_in(cls) -> bool:
@@ -57,7 +57,7 @@ class CodexAgent(ProgramAgent):
         return _login() if _uses_login() else None
 
     def default_model(self) -> str | None:
-        """A cost budget needs a model whose price is known beforehand."""
+        """Return the user's model or, under a cost budget, one whose price is known beforehand."""
         models = self.setup.models
         usual = models.defaults.get(self.provider) if models and self.setup.cost_budget else None
         return _user_settings().get("model") or usual
@@ -68,7 +68,7 @@ class CodexAgent(ProgramAgent):
         env = {"CODEX_HOME": str(run.folder)}
         if self.sign_in:
             with suppress(FileExistsError):  # Codex rewrites the file in place.
-                (run.folder / _STORE_FILE).symlink_to((run.lent or _home()) / _STORE_FILE)
+                (run.folder / _STORE_FILE).symlink_to((run.sign_in_folder or _home()) / _STORE_FILE)
         elif key := os.getenv(_key_variable()):
             env["CODEX_API_KEY"] = key
         arguments = ["exec", "--json", "--skip-git-repo-check"]
@@ -82,7 +82,7 @@ class CodexAgent(ProgramAgent):
 
     def _settings_for(self, run: Run) -> dict[str, Any]:
         settings = {k: value for k, value in _user_settings().items() if k in _KEPT_SETTINGS}
-        settings |= {f"features.{name}": False for name in _UNWANTED}
+        settings |= {f"features.{name}": False for name in _DISABLED_FEATURES}
         settings |= {
             "approval_policy": "never",
             # Its own sandbox cannot start inside ours, and every tool would fail.
@@ -119,49 +119,47 @@ class CodexAgent(ProgramAgent):
                 run.state["thread"] = thread
             case {"item": {"type": "agent_message", "text": str(text)}}:
                 run.text = text
-            case {
-                "item": {"type": "web_search"} as search
-            }:  # Older models do not disclose results.
-                hits = search.get("results") or ()
+            case {"item": {"type": "web_search"} as search}:
+                hits = search.get("results") or ()  # Older models do not disclose them.
                 run.found = [*(run.found or ()), *(hit["url"] for hit in hits if "url" in hit)]
             case {"type": "item.started", "item": dict(item)}:
                 _announce(item, run)
             case {"type": "item.completed", "item": {"status": _}}:  # A tool has run.
                 self._read_log(run)
-            case {"type": "error", "message": str(words)} if "status 401" in words:
-                run.halt(Failure(words))
-            case {"type": "turn.failed", "error": {"message": str(words)}}:
-                run.failure = Failure(words)
+            case {"type": "error", "message": str(message)} if "status 401" in message:
+                run.stop(Failure(message))
+            case {"type": "turn.failed", "error": {"message": str(message)}}:
+                run.failure = Failure(message)
             case {"type": "turn.completed", "usage": dict(tokens)}:
                 run.finished, run.state["total"] = True, tokens
 
     def conclude(self, run: Run, ended: Exit | None) -> None:
         self._read_log(run)
         if (total := run.state.pop("total", None)) and not run.usage.model_calls:
-            self._pay(total, run)  # a version whose log has no usage
+            self._record_call(total, run)  # a version whose log has no usage
         resets = run.state.pop("resets", None)
         if run.failure and run.failure.limited:
             run.failure = Failure(run.failure.message, retry_at=resets)
 
     def _read_log(self, run: Run) -> None:
-        """Its output counts tokens only at the very end, and its session's log after each call."""
+        """Read usage from the session's log after each call. The output has it only at the end."""
         for path in run.folder.glob("sessions/*/*/*/*.jsonl"):
             for record in new_events(path, run):
-                self._enter(record, run)
+                self._read_record(record, run)
 
-    def _enter(self, record: dict[str, Any], run: Run) -> None:
+    def _read_record(self, record: dict[str, Any], run: Run) -> None:
         match record:
             case {"type": "turn_context", "payload": {"model": str(model)}}:
                 run.state["model"] = model
             case {"type": "token_usage_record", "payload": {"usage": dict(tokens)}}:
-                self._pay(tokens, run)
+                self._record_call(tokens, run)
                 run.session = run.state.get("thread")
             case {"payload": {"rate_limits": dict(limits)}}:
                 windows = filter(None, map(limits.get, ("primary", "secondary")))
                 full = [each.get("resets_at") or 0 for each in windows if each["used_percent"] > 99]
                 run.state["resets"] = max(full, default=None)
 
-    def _pay(self, tokens: dict[str, int], run: Run) -> None:
+    def _record_call(self, tokens: dict[str, int], run: Run) -> None:
         model = run.state.get("model") or self.model or ""
         run.spend(self.price(model, *(tokens.get(kind) or 0 for kind in _TOKEN_KINDS)))
 
@@ -169,11 +167,11 @@ class CodexAgent(ProgramAgent):
 def _announce(item: dict[str, Any], run: Run) -> None:
     match item:
         case {"command": str(command)}:
-            run.doing("run", command.partition(" -c ")[2] or command)
+            run.announce_step("run", command.partition(" -c ")[2] or command)
         case {"changes": [{"path": str(path)}, *_]}:
-            run.doing("edit", path)
+            run.announce_step("edit", path)
         case {"tool": str(tool)}:
-            run.doing(tool)
+            run.announce_step(tool)
 
 
 def _toml(value: object) -> str:
@@ -193,7 +191,7 @@ def _user_settings() -> dict[str, Any]:
 
 
 def _server() -> dict[str, Any]:
-    """A server other than OpenAI's, from the environment or the user's own config."""
+    """Return the settings of a server other than OpenAI's, if the user has configured one."""
     if url := os.getenv("OPENAI_BASE_URL"):
         return {"base_url": url, "env_key": "OPENAI_API_KEY"}
     match _user_settings():

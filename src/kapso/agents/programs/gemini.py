@@ -1,4 +1,4 @@
-"""Gemini CLI, headless, with a home folder of its own."""
+"""This adapter runs Gemini CLI without its interactive interface, in a home folder of its own."""
 
 import json
 import os
@@ -32,6 +32,8 @@ _DAY_MS = 86_400_000
 
 
 class GeminiAgent(ProgramAgent):
+    """Gemini CLI, signed in with the user's Google account, a key, or Vertex AI."""
+
     name, title, executable = "gemini", "Gemini CLI", "gemini"
     install = "npm install -g @google/gemini-cli"
     sign_in_help = "Run `gemini` and sign in with Google, or set GEMINI_API_KEY to a valid key."
@@ -45,11 +47,11 @@ class GeminiAgent(ProgramAgent):
     def signed_in(cls) -> str | None:
         key = f"with {key_variable(cls.provider)}"
         ways = {_ACCOUNT: "with a Google account", _KEY: key, _VERTEX: "through Vertex AI"}
-        return ways.get(_way_in() or "")
+        return ways.get(_auth_method() or "")
 
     @classmethod
     def has_own_sign_in(cls) -> bool:
-        return _way_in() == _ACCOUNT
+        return _auth_method() == _ACCOUNT
 
     def find_sign_in(self) -> SignIn | None:
         if not self.has_own_sign_in():
@@ -58,19 +60,19 @@ class GeminiAgent(ProgramAgent):
 
     @asynccontextmanager
     async def lend_sign_in(self, run: Run, shell: Shell) -> AsyncIterator[None]:
-        """It keeps its sign-in beside its settings, which are each run's own, so it gets a copy."""
+        """Give each run a copy of the sign-in, which Gemini keeps beside that run's settings."""
         async with super().lend_sign_in(run, shell) as lent:
             source = CredentialFile(lent / _SIGN_IN) if lent else _users_sign_in()
             copy = CredentialFile(run.folder / ".gemini" / _SIGN_IN)
             if not run.state:  # Once the program has run, a path in its folder could lead anywhere.
-                _furnish(run)
+                _write_settings(run)
                 if self.sign_in:
                     copy.replace(source.read())
             run.state["hide"] = lambda: shell.sandbox.keep_secret(*secrets_in(copy.read()))
             try:
                 yield
             finally:
-                if self.sign_in and _renews(renewed := copy.read(), source.read()):
+                if self.sign_in and _is_renewal(renewed := copy.read(), source.read()):
                     source.write(renewed)
 
     def command(self, run: Run) -> Invocation:
@@ -86,10 +88,12 @@ class GeminiAgent(ProgramAgent):
             "GEMINI_TELEMETRY_ENABLED": "false",
             "NO_BROWSER": "true",
         }
-        return Invocation(arguments, run.message, env | (google.key() if _way_in() == _KEY else {}))
+        return Invocation(
+            arguments, run.message, env | (google.key() if _auth_method() == _KEY else {})
+        )
 
     def read(self, line: str, run: Run) -> None:
-        self._meter(run)
+        self._record_usage(run)
         match json_event(line):
             case {"type": "init", "session_id": session}:
                 run.state["session"], run.text = session, ""
@@ -98,18 +102,18 @@ class GeminiAgent(ProgramAgent):
             case {"type": "tool_use", "tool_name": tool, "parameters": dict(given)}:
                 run.state["hide"]()  # The tool could print a token that was just renewed.
                 run.session, run.text = run.state["session"], ""
-                run.doing(tool, given.get("command") or given.get("file_path", ""))
+                run.announce_step(tool, given.get("command") or given.get("file_path", ""))
             case {"type": "error", "message": message}:
                 run.state["error"] = message
             case {"type": "result", "status": status, "stats": stats} as result:
-                self._meter_the_rest(stats["models"], run)
+                self._record_other_usage(stats["models"], run)
                 run.finished = status == "success"
                 if not run.finished:
                     message = result.get("error", {}).get("message") or run.state.get("error", "")
                     run.failure = Failure(message)
 
     def conclude(self, run: Run, ended: Exit | None) -> None:
-        self._meter(run)
+        self._record_usage(run)
         if ended and ended.status == _NOT_SIGNED_IN:
             run.failure = Failure("it is not signed in, or cannot renew its sign-in", 401)
         elif ended and run.failure:
@@ -117,8 +121,8 @@ class GeminiAgent(ProgramAgent):
             status = ended.status + 256
             run.failure = google.failure(run.failure.message, status if status >= 400 else None)
 
-    def _meter(self, run: Run) -> None:
-        """Its output counts tokens only at the end, but its saved chats do after every call."""
+    def _record_usage(self, run: Run) -> None:
+        """Record new calls from the saved chats, since the output counts tokens only at the end."""
         for path in run.folder.glob(".gemini/tmp/*/chats/**/*.jsonl"):
             for event in new_events(path, run):
                 match event:
@@ -130,8 +134,8 @@ class GeminiAgent(ProgramAgent):
                         run.state["calls"].add(call)
                         self._spend(run, model, sent, total, cached)
 
-    def _meter_the_rest(self, totals: dict[str, Any], run: Run) -> None:
-        """Calls outside the chat, such as those that choose a model or shorten the history."""
+    def _record_other_usage(self, totals: dict[str, Any], run: Run) -> None:
+        """Record calls outside the chat, such as those that choose a model or shorten history."""
         counted = run.state["counted"]
         for model, tokens in totals.items():
             sent, total, cached = (
@@ -156,17 +160,20 @@ def _users_sign_in() -> CredentialFile:
     return CredentialFile((_users_folder() / _SIGN_IN).resolve())
 
 
-def _renews(renewed: Credentials, current: Credentials) -> bool:
-    """The user may have signed out or in meanwhile, and another worker may have been quicker."""
+def _is_renewal(renewed: Credentials, current: Credentials) -> bool:
+    """Return whether `renewed` is a newer token for the same sign-in as `current`.
+
+    The user may have signed out or in meanwhile, and another worker may have been quicker.
+    """
     match renewed, current:
         case {"expiry_date": int(later)}, {"expiry_date": int(earlier), "refresh_token": token}:
             return later > earlier and renewed.get("refresh_token") == token
     return False
 
 
-def _way_in() -> str | None:
-    """What the user chose in Gemini CLI if that is at hand, else the first that is."""
-    at_hand = {
+def _auth_method() -> str | None:
+    """Return the method that the user chose in Gemini CLI if it is available, else any that is."""
+    available = {
         _VERTEX: os.getenv("GOOGLE_GENAI_USE_VERTEXAI") == "true",
         _KEY: bool(google.key()),
         _ACCOUNT: bool(_users_sign_in().read()),
@@ -175,12 +182,12 @@ def _way_in() -> str | None:
     # Not parsed, since it may hold comments.
     settings = path.read_text(errors="replace") if path.is_file() else ""
     chosen = re.findall(r'"selectedType"\s*:\s*"([\w-]+)"', settings)
-    return next(filter(at_hand.get, [*chosen, *at_hand]), None)
+    return next(filter(available.get, [*chosen, *available]), None)
 
 
-def _furnish(run: Run) -> None:
+def _write_settings(run: Run) -> None:
     settings: dict[str, Any] = {
-        "security": {"auth": {"selectedType": _way_in() or _KEY}},
+        "security": {"auth": {"selectedType": _auth_method() or _KEY}},
         "privacy": {"usageStatisticsEnabled": False},
         "general": {
             "enableAutoUpdate": False,

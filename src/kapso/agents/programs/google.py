@@ -1,4 +1,4 @@
-"""Google's API, whichever program calls it: its key and its limits."""
+"""This module reads the key and the rate limits of Google's API, whichever program calls it."""
 
 import os
 import re
@@ -11,13 +11,16 @@ _WAIT = re.compile(r"(?:retry in|reset after) (?:(\d+)h)?(?:(\d+)m)?(?:(\d+)(?:\
 
 
 def key() -> dict[str, str]:
-    """The user's key, under the one name that the programs look for."""
+    """Return the user's key as the one environment variable that the programs look for."""
     name = key_variable("google")
     return {"GEMINI_API_KEY": os.environ[name].strip()} if name else {}
 
 
 def failure(message: str, status: int | None) -> Failure:
-    """Google speaks of billing in every rate limit. Only a quota of nothing will not pass."""
+    """Make a `Failure` of an error from Google's API, with the time at which a limit resets.
+
+    Google mentions billing in every rate limit, but only a quota of zero will not pass by waiting.
+    """
     if status != 429 or re.search(r"limit: 0\b", message):
         return Failure(message, status)
     wait = _WAIT.search(message)

@@ -1,4 +1,4 @@
-"""What Aider and OpenHands share: both reach any provider's model through LiteLLM."""
+"""This module holds what Aider and OpenHands share: both call their model through LiteLLM."""
 
 import os
 
@@ -16,9 +16,9 @@ from kapso.models.providers import (
 )
 from kapso.models.usage import Usage
 
-_LISTED = (*HOSTED, "ollama")
+_KNOWN_PROVIDERS = (*HOSTED, "ollama")
 """The providers whose addresses and prices Kapso knows. LiteLLM knows many more."""
-_RENAMED = {"google": "gemini", "ollama": "ollama_chat"}
+_LITELLM_NAMES = {"google": "gemini", "ollama": "ollama_chat"}
 _KEYS = {
     "anthropic": ("ANTHROPIC_API_", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL"),
     "openai": ("OPENAI_API_", "OPENAI_BASE_URL"),
@@ -34,33 +34,39 @@ _NO_DOWNLOADS = {
 
 
 class LiteLLMAgent(ProgramAgent):
+    """The base of the adapters whose program can use any provider's model."""
+
     sign_in_help = "Check the name in --model, and its provider's key, such as OPENAI_API_KEY."
 
     def __init__(self, setup: AgentSetup) -> None:
         name = with_provider(setup.model_name or _default_model(setup) or "")
         self.provider, _, self.model_name = name.partition(":")
         self.keys = _KEYS.get(self.provider, (f"{self.provider.upper()}_",))
-        self.litellm_name = f"{_RENAMED.get(self.provider, self.provider)}/{self.model_name}"
+        self.litellm_name = f"{_LITELLM_NAMES.get(self.provider, self.provider)}/{self.model_name}"
         super().__init__(setup)
         if not self.model_name or self.provider == "local":
             raise InputError(
                 f"{self.title} needs a model that a server offers. Give --model as provider:name, "
-                f"where the provider is {', '.join(_LISTED)} or another of LiteLLM's, and set its "
-                "key, such as OPENAI_API_KEY."
+                f"where the provider is {', '.join(_KNOWN_PROVIDERS)} or another of LiteLLM's, "
+                "and set its key, such as OPENAI_API_KEY."
             )
-        self.litellm_env = _NO_DOWNLOADS | (_address(name) if self.provider in _LISTED else {})
+        self.litellm_env = _NO_DOWNLOADS | (
+            _address(name) if self.provider in _KNOWN_PROVIDERS else {}
+        )
 
     @classmethod
     def signed_in(cls) -> str | None:
         return next((f"with {name}" for name in map(key_variable, HOSTED) if name), None)
 
     def priced(self) -> bool:
-        if self.provider in _LISTED:
+        if self.provider in _KNOWN_PROVIDERS:
             return self._tariff(self.model_name).priced
         return self.has_own_price(self.model_name)
 
-    def call(self, sent: int, received: int, cost: float, read: int = 0, written: int = 0) -> Usage:
-        """One model call. LiteLLM's `cost` is 0 where it does not know the price."""
+    def usage_of_call(
+        self, sent: int, received: int, cost: float, read: int = 0, written: int = 0
+    ) -> Usage:
+        """Price one model call. LiteLLM's `cost` is 0 where it does not know the price."""
         if self.priced():
             return self.price(self.model_name, sent, received, read, written)
         return Usage(
@@ -68,7 +74,8 @@ class LiteLLMAgent(ProgramAgent):
         )
 
     def failure(self, message: str, status: int | None) -> Failure:
-        if Failure(message).silent:  # LiteLLM makes up a status when nothing answered.
+        """Make a `Failure` of an error that LiteLLM reports."""
+        if Failure(message).unreachable:  # LiteLLM makes up a status when nothing answered.
             return Failure(message)
         return (google.failure if self.provider == "google" else Failure)(message, status)
 
@@ -80,7 +87,7 @@ def _default_model(setup: AgentSetup) -> str | None:
 
 
 def _address(name: str) -> dict[str, str]:
-    """Kapso's variables for a provider, as LiteLLM reads them."""
+    """Return the variables that tell LiteLLM the address and key that Kapso would use."""
     endpoint = find_endpoint(name)
     if endpoint.provider == "ollama":
         return {"OLLAMA_API_BASE": ollama_url()}

@@ -1,4 +1,4 @@
-"""OpenHands, through its SDK, which needs a Python environment of its own."""
+"""This adapter runs OpenHands through its SDK, which needs a Python environment of its own."""
 
 import json
 import os
@@ -14,6 +14,8 @@ _ENV = {"OPENHANDS_SUPPRESS_BANNER": "1", "FASTMCP_CHECK_FOR_UPDATES": "off", "L
 
 
 class OpenHandsAgent(LiteLLMAgent):
+    """OpenHands, driven by `openhands_script.py`."""
+
     name, title, executable = "openhands", "OpenHands", f"{_HOME}/bin/python"
     install = (
         f"uv venv --python 3.12 {_HOME} && "
@@ -22,6 +24,7 @@ class OpenHandsAgent(LiteLLMAgent):
 
     @classmethod
     def locate(cls, settings: AgentSettings) -> Path | None:
+        """Return the Python of OpenHands' environment, if OpenHands is installed in it."""
         python = super().locate(settings)
         tools = "lib/python*/site-packages/openhands/tools"
         return python if python and any(python.parent.parent.glob(tools)) else None
@@ -44,9 +47,9 @@ class OpenHandsAgent(LiteLLMAgent):
         match json_event(line):
             case {"type": "usage", "session": session, "call": call}:
                 run.session = session
-                run.spend(self.call(**call))
+                run.spend(self.usage_of_call(**call))
             case {"type": "action", "tool": tool, "arguments": given}:
-                run.doing(tool, f"{given.get('command', '')} {given.get('path', '')}")
+                run.announce_step(tool, f"{given.get('command', '')} {given.get('path', '')}")
             case {"type": "failed", "message": message, "status": status}:
                 run.failure = self.failure(message, status)
             case {"type": "finished", "text": text}:

@@ -1,4 +1,4 @@
-"""Runs in OpenHands' own Python: a job as JSON on stdin, events as lines of JSON on stdout."""
+"""This script runs in OpenHands' own Python: it reads a job as JSON and prints JSON events."""
 # mypy: disable-error-code="import-not-found"
 
 import json
@@ -13,10 +13,13 @@ _LONGEST_RESULT = 20_000
 
 
 def emit(kind: str, **details: object) -> None:
+    """Print one event for the adapter to read."""
     print(json.dumps({"type": kind, **details}), flush=True)
 
 
-class Session:
+class OpenHandsSession:
+    """One OpenHands conversation, new or resumed."""
+
     def __init__(self, job: dict[str, Any], llm_settings: dict[str, Any]) -> None:
         from openhands.sdk import Conversation
 
@@ -32,6 +35,7 @@ class Session:
         self._reported = {name: _totals(metrics) for name, metrics in self._metrics().items()}
 
     def run(self, prompt: str) -> None:
+        """Send the prompt, and report events until the agent finishes or fails."""
         from openhands.sdk.conversation.exceptions import ConversationRunError
         from openhands.sdk.conversation.response_utils import get_agent_final_response
         from openhands.sdk.mcp.tool import MCPToolExecutor
@@ -90,6 +94,7 @@ def _totals(metrics: Any) -> dict[str, float]:
 
 
 def make_agent(job: dict[str, Any], llm_settings: dict[str, Any]) -> Any:
+    """Make the SDK's agent: with a terminal and an editor for a task, without tools otherwise."""
     from openhands.sdk import LLM, Agent, Tool
     from openhands.tools.file_editor import FileEditorTool
     from openhands.tools.preset.default import get_default_condenser
@@ -116,10 +121,11 @@ def _server(url: str, token: str) -> dict[str, Any]:
 
 
 def main() -> None:
+    """Run the job that is on standard input."""
     parser = ArgumentParser()
     parser.add_argument("--llm", type=json.loads, default={}, help="Fields of the SDK's LLM.")
     job = json.load(sys.stdin)
-    Session(job, parser.parse_args().llm).run(job["prompt"])
+    OpenHandsSession(job, parser.parse_args().llm).run(job["prompt"])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One piece of work for a program: what it is given, and what its output has told so far."""
+"""A run is one piece of work for a program: what it is given, and what its output has told."""
 
 import json
 import os
@@ -32,10 +32,10 @@ _REFUSED = re.compile(
     re.IGNORECASE,
 )
 _LIMITED = re.compile(r"(rate|usage).?limit|too many requests|resource.exhausted", re.IGNORECASE)
-_OUT = re.compile(
+_OUTAGE = re.compile(
     r"overloaded|high demand|at capacity|service.?unavailable|internal.?server", re.IGNORECASE
 )
-_SILENT = re.compile(
+_UNREACHABLE = re.compile(
     r"timed out|disconnected|connection.?(error|refused|reset|failed)|unable to connect"
     r"|fetch failed",
     re.IGNORECASE,
@@ -44,12 +44,13 @@ _SILENT = re.compile(
 
 @dataclass(frozen=True)
 class Invocation:
-    """How to start the program. The user's own arguments go after `arguments`, before `last`."""
+    """How to start a program. The user's own arguments go after `arguments`, before `last`."""
 
     arguments: Sequence[str]
     stdin: str = ""
     env: Mapping[str, str] = field(default_factory=dict)
     read: Sequence[Path] = ()
+    """Further paths that the sandbox lets it read."""
     last: Sequence[str] = ()
 
 
@@ -64,7 +65,7 @@ class Failure:
 
     @property
     def refused(self) -> bool:
-        """Only the user can put it right: a key, a sign-in, credit, the model's name."""
+        """Whether only the user can fix it: a key, a sign-in, credit, or the model's name."""
         if self.retry_at or self._status >= 500:
             return False
         if self._status in (401, 402, 403, 404) or _NO_CREDIT.search(self.message):
@@ -73,20 +74,24 @@ class Failure:
 
     @property
     def limited(self) -> bool:
+        """Whether a rate or usage limit was reached."""
         return bool(self.retry_at or self._status == 429 or _LIMITED.search(self.message))
 
     @property
     def outage(self) -> bool:
-        return self._status >= 500 or self._status in (408, 409) or bool(_OUT.search(self.message))
+        """Whether the API is overloaded or failing."""
+        return (
+            self._status >= 500 or self._status in (408, 409) or bool(_OUTAGE.search(self.message))
+        )
 
     @property
-    def silent(self) -> bool:
-        """The API did not answer at all."""
-        return not self._status and bool(_SILENT.search(self.message))
+    def unreachable(self) -> bool:
+        """Whether the API did not answer at all."""
+        return not self._status and bool(_UNREACHABLE.search(self.message))
 
     @property
     def internal(self) -> bool:
-        """An outage, or else something in this request that will always break the server."""
+        """Whether the status is 500: an outage, or a request that will always break the server."""
         return self._status == 500
 
     @property
@@ -96,31 +101,35 @@ class Failure:
 
 
 class StopProgram(Exception):
-    """Raised while reading a line, to end the program there and then."""
+    """Raising this while a line of output is read ends the program at once."""
 
 
 @dataclass
 class Run:
-    """It lasts through the restarts that follow a limit or an outage."""
+    """The state of one task or question. It lasts through restarts after a limit or an outage."""
 
     prompt: str
-    """After a restart with a `session`, only a request to go on."""
+    """What the program is told. After a restart with a `session`, only a request to go on."""
     worktree: Path
     folder: Path
-    """Private, writable and outside the worktree: for settings, sessions and logs."""
+    """A private, writable folder outside the worktree, for settings, sessions and logs."""
     meter: Meter
     task_id: int | None = None
     """None when the program is only to answer a question, with no tools if it can do without."""
     tools: ToolEndpoint | None = None
     dollars: float | None = None
+    """The most that the run may spend."""
     files: Sequence[str] = ()
     """The editable files that most likely matter, for a program that cannot look for itself."""
-    announce: Callable[[str], None] = lambda words: None
+    evaluator_file: str | None = None
+    announce: Callable[[str], None] = lambda message: None
     web: bool = False
-    """It may search the web for its answer."""
-
+    """Whether the program may search the web for its answer."""
     confined: bool = True
-    lent: Path | None = None
+    """Whether the program runs inside Kapso's sandbox."""
+
+    # The runner and the adapter fill in the rest as the program runs.
+    sign_in_folder: Path | None = None
     """The folder that `lend_sign_in` gave."""
 
     session: str | None = None
@@ -130,17 +139,18 @@ class Run:
     found: list[str] | None = None
     """The results of its web searches, as far as it discloses them. None until it searches."""
     finished: bool = False
-    """Its output has said that it is done."""
+    """Whether the program's output has said that it is done."""
     failure: Failure | None = None
     usage: Usage = field(default_factory=Usage)
     state: dict[str, Any] = field(default_factory=dict)
-    """The adapter's own."""
+    """Whatever else the adapter needs to remember."""
 
-    def doing(self, action: str, subject: object = "") -> None:
+    def announce_step(self, action: str, subject: object = "") -> None:
+        """Show in the status what the program is doing."""
         self.announce(one_line(f"{action} {subject}".replace(f"{self.worktree}/", ""), 80))
 
     def write(self, name: str, text: str) -> Path:
-        """Puts a file directly in `folder`, where the program may have left a link in its place."""
+        """Write a file directly in `folder`, replacing any link that the program has left there."""
         path = self.folder / name
         path.unlink(missing_ok=True)
         with path.open("x", encoding="utf-8") as file:
@@ -148,13 +158,13 @@ class Run:
         return path
 
     def spend(self, usage: Usage) -> None:
-        """Records more usage. The runner ends a program that has spent its share."""
+        """Record more usage. The runner ends a program that has spent its share."""
         if usage != Usage():
             self.usage += usage
             self.meter.record(usage)
 
     def spend_up_to(self, total: Usage) -> None:
-        """Records what a running total for the whole run adds to what is recorded."""
+        """Record the part of a running total for the whole run that is not recorded yet."""
         so_far, cost = self.usage, total.cost_usd
         self.spend(
             Usage(
@@ -172,16 +182,17 @@ class Run:
 
     @property
     def spent_its_share(self) -> bool:
+        """Whether the run has cost as much as `dollars` allows."""
         return self.dollars is not None and (self.usage.cost_usd or 0) >= self.dollars
 
-    def halt(self, failure: Failure | None) -> NoReturn:
-        """Ends the program now: it would retry in vain or, with None, its budget is spent."""
+    def stop(self, failure: Failure | None) -> NoReturn:
+        """End the program at once: it would retry in vain or, with None, its budget is spent."""
         self.failure = failure
         raise StopProgram
 
 
 def json_event(line: str) -> dict[str, Any]:
-    """The object on a line of output. Empty for any other line."""
+    """Return the JSON object on a line of output, or an empty one for any other line."""
     try:
         event = json.loads(line)
     except (ValueError, RecursionError):
@@ -190,7 +201,10 @@ def json_event(line: str) -> dict[str, Any]:
 
 
 def read_untrusted(path: Path, start: int = 0) -> bytes:
-    """A file that confined code may have swapped for a link or a pipe. Empty if it is not there."""
+    """Read a file that confined code may have swapped for a link or a pipe.
+
+    The result is empty if the file cannot be read.
+    """
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with suppress(OSError), open(path, "rb", opener=lambda name, _: os.open(name, flags)) as file:
         file.seek(start)
@@ -199,7 +213,10 @@ def read_untrusted(path: Path, start: int = 0) -> bytes:
 
 
 def new_events(path: Path, run: Run) -> list[dict[str, Any]]:
-    """The whole lines of JSON that `path` has gained since this run last asked."""
+    """Return the whole lines of JSON that a log has gained since this run last read it.
+
+    Some programs write their usage to a log instead of reporting it.
+    """
     offsets = run.state.setdefault("offsets", {})
     whole, end, _ = read_untrusted(path, offsets.get(path, 0)).rpartition(b"\n")
     offsets[path] = offsets.get(path, 0) + len(whole + end)

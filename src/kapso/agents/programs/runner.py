@@ -1,4 +1,4 @@
-"""Runs an outside program confined, meters it, and decides what its ending means."""
+"""The runner starts an outside program in the sandbox, meters it, and retries what may pass."""
 
 import asyncio
 import os
@@ -35,15 +35,20 @@ from kapso.runtime.scratch import remove_folder
 from kapso.text import macros, one_line
 
 FIRST_WAIT, LONGEST_WAIT = 2.0, 300.0
-TRIES_AT_A_SILENT_ADDRESS, TRIES_AT_INTERNAL_ERRORS = 3, 9
+TRIES_WHEN_UNREACHABLE, TRIES_AT_INTERNAL_ERRORS = 3, 9
 _LIKELY_FILES = 8
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
 
 
 class ProgramAgent(ABC):
-    """An adapter says how to start its program and what each line of its output means."""
+    """The base of the agents that are outside programs.
+
+    A subclass, called an adapter, says how to start its program (`command`) and what each line of
+    the output means (`read`).
+    """
 
     name: ClassVar[str]
+    """The agent's name in flags and in the config. `title` is its name in messages."""
     title: ClassVar[str]
     executable: ClassVar[str]
     install: ClassVar[str]
@@ -80,53 +85,58 @@ class ProgramAgent(ABC):
 
     @classmethod
     def locate(cls, settings: AgentSettings) -> Path | None:
+        """Return the path of the program, or None if it is not installed."""
         found = shutil.which(os.path.expanduser(cls._settings(settings).path or cls.executable))
         return Path(os.path.abspath(found)) if found else None
 
     @classmethod
     @abstractmethod
     def signed_in(cls) -> str | None:
-        """How it will sign in, as in "with X_API_KEY", or None. Quick, and never a secret."""
+        """Say how the program will sign in, as in "with X_API_KEY". Return None if it cannot.
+
+        This must be quick, and must never return a secret.
+        """
 
     @classmethod
     def has_own_sign_in(cls) -> bool:
-        """The user has signed this very program in; a provider's key does not count."""
+        """Return whether the user has signed in to this very program. An API key does not count."""
         return False
 
     def find_sign_in(self) -> SignIn | None:
-        """The stored sign-in that its runs need, if any."""
+        """Return the stored sign-in that the program's runs need, if any."""
         return None
 
     def default_model(self) -> str | None:
-        """Without `--model`. None leaves the choice to the program."""
+        """Return the model to use without `--model`. None leaves the choice to the program."""
         return None
 
     @abstractmethod
     def command(self, run: Run) -> Invocation:
-        """Called before each start. It may write files into `run.folder`."""
+        """Say how to start the program. This is called each time, and may write `run.folder`."""
 
     @abstractmethod
     def read(self, line: str, run: Run) -> None:
-        """Enters a line of standard output, without secrets, into `run`."""
+        """Update `run` from one line of standard output, whose secrets are already redacted."""
 
-    def worth_keeping(self, line: str) -> bool:
-        """Whether a line of standard output belongs in the transcript."""
+    def belongs_in_transcript(self, line: str) -> bool:
+        """Return whether to keep a line of standard output in the transcript."""
         return True
 
     def conclude(self, run: Run, ended: Exit | None) -> None:  # noqa: B027
-        """Called after each start, however it ended. `ended` is None if Kapso ended it."""
+        """Update `run` once the program has ended. `ended` is None if Kapso ended it."""
 
     def lend_sign_in(self, run: Run, shell: Shell) -> AbstractAsyncContextManager[Path | None]:
-        """Open around each start. Gives a further folder that the program may write."""
+        """Lend the sign-in for one start. The context gives a folder that the program may write."""
         return self.sign_in.lend(shell.sandbox) if self.sign_in else nullcontext()
 
     def priced(self) -> bool:
+        """Return whether the model's price is known, which a cost budget needs."""
         return self.model is not None and self._tariff(self.model).priced
 
     def price(
         self, model: str, input_tokens: int, output_tokens: int, read: int = 0, written: int = 0
     ) -> Usage:
-        """One model call. `input_tokens` includes those `read` from and `written` to a cache."""
+        """Price one model call. `input_tokens` includes those `read` or `written` in a cache."""
         from genai_prices import Usage as Tokens
 
         counts = {"input_tokens": input_tokens, "output_tokens": output_tokens}
@@ -134,19 +144,29 @@ class ProgramAgent(ABC):
         return Usage(model_calls=1, **counts, cost_usd=self._tariff(model).cost(tokens))
 
     def has_own_price(self, model: str) -> bool:
-        """The user's config prices `model`, which then beats the program's own figure."""
+        """Return whether the user's config prices `model`, overriding the program's figure."""
         return self._tariff(model).override.input_price is not None
 
     async def run(self, task: Task) -> Report:
         serving = task.serve_tools() if self.speaks_mcp else nullcontext()
         async with serving as tools, _private_folder(task.shell) as folder:
             prompt = macros(__package__, "prompts.md.j2").task(task.brief.render(code=False), tools)
-            run = Run(prompt, task.worktree, folder, task.meter, task.id, tools, task.dollars)
-            run.files = list(islice(task.brief.ranking.editable(), _LIKELY_FILES))
-            run.announce = task.announce
+            run = Run(
+                prompt,
+                task.worktree,
+                folder,
+                task.meter,
+                task_id=task.id,
+                tools=tools,
+                dollars=task.dollars,
+                files=list(islice(task.brief.ranking.editable(), _LIKELY_FILES)),
+                evaluator_file=task.brief.evaluator_file,
+                announce=task.announce,
+                confined=task.shell.sandbox.settings.enabled,
+            )
             if tools:
                 task.shell.sandbox.keep_secret(tools.token)
-            await self._see_through(run, task.shell, task.transcribe)
+            await self._run_with_retries(run, task.shell, task.transcribe)
         text = task.shell.sandbox.redact(run.text).strip()
         idea = one_line(without_closing_lines(text).strip().partition("\n")[0], 200).strip("#* ")
         if not run.finished:
@@ -154,26 +174,29 @@ class ProgramAgent(ABC):
         return Report(idea or f"Ran {self.title}", text=text)
 
     async def answer(self, prompt: str, shell: Shell, meter: Meter) -> str:
-        return (await self._consult(prompt, shell, meter)).text
+        return (await self._ask(prompt, shell, meter)).text
 
     async def search_web(self, prompt: str, shell: Shell, meter: Meter) -> WebSearch:
-        """An answer with the program's search tool at hand. Only if `searches_web`."""
-        run = await self._consult(prompt, shell, meter, web=True)
+        """Answer `prompt` with the program's search tool. Call this only if `searches_web`."""
+        run = await self._ask(prompt, shell, meter, web=True)
         return WebSearch(run.text, run.found)
 
-    async def _consult(self, prompt: str, shell: Shell, meter: Meter, web: bool = False) -> Run:
+    async def _ask(self, prompt: str, shell: Shell, meter: Meter, web: bool = False) -> Run:
         async with _private_folder(shell) as folder:
-            run = Run(prompt, shell.worktree, folder, meter, web=web)
-            await self._see_through(run, shell, lambda line: None)
+            confined = shell.sandbox.settings.enabled
+            run = Run(prompt, shell.worktree, folder, meter, web=web, confined=confined)
+            await self._run_with_retries(run, shell, lambda line: None)
         if not run.finished:
             raise OutOfBudget(f"The budget ran out before {self.title} had answered.")
         run.text = shell.sandbox.redact(run.text)
         return run
 
-    async def _see_through(self, run: Run, shell: Shell, transcribe: Callable[[str], None]) -> None:
-        """Returns when the program has finished, or has used up the budget."""
+    async def _run_with_retries(
+        self, run: Run, shell: Shell, transcribe: Callable[[str], None]
+    ) -> None:
+        """Start the program again and again, until it has finished or used up the budget."""
         run.meter.approve()
-        run.confined, failures = shell.sandbox.settings.enabled, 0
+        failures = 0
         while True:
             calls, renewals = run.usage.model_calls, self._renewals()
             failure = await self._start(run, shell, transcribe)
@@ -183,8 +206,8 @@ class ProgramAgent(ABC):
             failures = 1 if run.usage.model_calls > calls else failures + 1
             # Of two runs that refresh at once one is refused, and can use the other's tokens.
             if not (failure.refused and failures <= 2 and self._renewals() > renewals):
-                await self._wait_out(failure, failures, run, shell)
-            if not _affordable(run):
+                await self._wait_or_raise(failure, failures, run, shell)
+            if not _has_budget(run):
                 return
             if run.session:
                 run.prompt = macros(__package__, "prompts.md.j2").go_on()
@@ -195,32 +218,39 @@ class ProgramAgent(ABC):
     async def _start(
         self, run: Run, shell: Shell, transcribe: Callable[[str], None]
     ) -> Failure | None:
+        """Run the program once. Return its failure, or None if it finished or ran out of budget."""
         run.finished, run.failure, ended = False, None, None
-        run.doing("starting", self.title)
+        run.announce_step("starting", self.title)
         try:
-            async with self.lend_sign_in(run, shell) as run.lent:
+            async with self.lend_sign_in(run, shell) as run.sign_in_folder:
                 with suppress(StopProgram):
                     ended = await self._execute(run, shell, transcribe)
         except CannotStart as error:
             raise AgentUnavailable(f"{error} Reinstall {self.title}: {self.install}") from None
         finally:
-            with self._reading():
+            with self._reading_output():
                 self.conclude(run, ended)
         for line in ended.stderr.splitlines() if ended else ():
             transcribe(line)
         if ended and ended.overrun:
             raise AgentCrashed(f"{self.title} was ended: {ended.overrun}.")
-        return run.failure or (_crash(ended, run) if ended else None)
+        # Programs exit with 0 after failing, so their last event has to agree.
+        if ended and not run.failure and (ended.status or not run.finished):
+            stderr = ended.stderr[-400:]
+            return Failure(f"it stopped short, with exit status {ended.status}. {stderr}")
+        return run.failure
 
     async def _execute(self, run: Run, shell: Shell, transcribe: Callable[[str], None]) -> Exit:
+        """Run the program's process, and pass each line of its output to the adapter."""
+
         def on_line(line: str) -> None:
-            if self.worth_keeping(line):
+            if self.belongs_in_transcript(line):
                 transcribe(line)
             calls = run.usage.model_calls
-            with self._reading():
+            with self._reading_output():
                 self.read(line, run)
             over = run.finished or run.failure
-            if run.usage.model_calls > calls and not over and not _affordable(run):
+            if run.usage.model_calls > calls and not over and not _has_budget(run):
                 raise StopProgram
 
         command = self.command(run)
@@ -231,15 +261,15 @@ class ProgramAgent(ABC):
             stdin=command.stdin,
             env={**_environment(run), **command.env},
             read=[*shell.sandbox.installation(self.path), *command.read],
-            write=[run.folder, *filter(None, [run.lent])],
+            write=[run.folder, *filter(None, [run.sign_in_folder])],
             keys=(*self.keys, *_PROXIES),
             online=True,
             on_line=on_line,
         )
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
-        """Programs change their output from one version to the next."""
+    def _reading_output(self) -> Iterator[None]:
+        """Report unexpected output as a crash. Programs change it from one version to the next."""
         try:
             yield
         except (LookupError, TypeError, AttributeError, ValueError) as error:
@@ -247,23 +277,23 @@ class ProgramAgent(ABC):
                 f"The output of {self.title} cannot be read ({error!r}). Try another version of it."
             ) from error
 
-    async def _wait_out(self, failure: Failure, failures: int, run: Run, shell: Shell) -> None:
-        """Raises if waiting will not help."""
-        words = one_line(shell.sandbox.redact(failure.message), 600).rstrip(".")
+    async def _wait_or_raise(self, failure: Failure, failures: int, run: Run, shell: Shell) -> None:
+        """Wait before the next try, or raise if waiting will not help."""
+        message = one_line(shell.sandbox.redact(failure.message), 600).rstrip(".")
         if failure.refused:
-            raise AgentUnavailable(f"{self.title} is unavailable ({words}). {self.sign_in_help}")
+            raise AgentUnavailable(f"{self.title} is unavailable ({message}). {self.sign_in_help}")
         lasting = failure.internal and failures >= TRIES_AT_INTERNAL_ERRORS
-        if lasting or not (failure.limited or failure.outage or failure.silent):
-            raise AgentCrashed(f"{self.title} failed: {words}")
-        if not self._answered and failures >= TRIES_AT_A_SILENT_ADDRESS and failure.silent:
+        if lasting or not (failure.limited or failure.outage or failure.unreachable):
+            raise AgentCrashed(f"{self.title} failed: {message}")
+        if not self._answered and failures >= TRIES_WHEN_UNREACHABLE and failure.unreachable:
             raise AgentUnavailable(
-                f"{self.title} cannot reach its API ({words}). Check the network and the address."
+                f"{self.title} cannot reach its API ({message}). Check the network and the address."
             )
         backoff = min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(failures - 1, 10))
         seconds = max(backoff, (failure.retry_at or 0) - time.time())
         cause = "has reached a limit" if failure.limited else "cannot get an answer"
         until = time.strftime("%a %H:%M:%S", time.localtime(time.time() + seconds))
-        with run.meter.resting(f"{self.title} {cause} ({words}); trying again {until}"):
+        with run.meter.resting(f"{self.title} {cause} ({message}); trying again {until}"):
             await asyncio.sleep(seconds)
 
     def _find_tariff(self, model: str) -> Pricing:
@@ -290,23 +320,15 @@ def _environment(run: Run) -> dict[str, str]:
     env = {} if run.task_id is None else {"KAPSO_EXPERIMENT": str(run.task_id)}
     if run.tools:
         # A proxy cannot reach our loopback.
-        direct = ",".join(
-            filter(None, [os.getenv("no_proxy") or os.getenv("NO_PROXY"), "127.0.0.1"])
-        )
+        users = os.getenv("no_proxy") or os.getenv("NO_PROXY")
+        direct = f"{users},127.0.0.1" if users else "127.0.0.1"
         env |= {TOKEN_VARIABLE: run.tools.token, "NO_PROXY": direct, "no_proxy": direct}
     return env
 
 
-def _affordable(run: Run) -> bool:
+def _has_budget(run: Run) -> bool:
     try:
         run.meter.approve()
     except OutOfBudget:
         return False
     return not run.spent_its_share
-
-
-def _crash(ended: Exit, run: Run) -> Failure | None:
-    """Programs exit with 0 after failing, so their last event has to agree."""
-    if run.finished and not ended.status:
-        return None
-    return Failure(f"it stopped short, with exit status {ended.status}. {ended.stderr[-400:]}")

@@ -1,7 +1,7 @@
-"""Lends a program's own sign-in to confined runs, without the rest of its folder.
+"""This module lends a program's own sign-in to confined runs, without the rest of its folder.
 
-All workers share one copy. Refresh tokens work only once, so a refresh on either side is carried
-to the other within moments.
+All workers share one copy. Refresh tokens work only once, so a refresh on either side is carried to
+the other within moments.
 """
 
 import asyncio
@@ -29,29 +29,33 @@ Credentials = dict[str, Any]
 
 
 class CredentialStore(Protocol):
+    """The place where a program keeps its sign-in."""
+
     def read(self) -> Credentials:
-        """Empty if there is nothing to read."""
+        """Return the credentials. They are empty if there is nothing to read."""
 
     def write(self, document: Credentials) -> None:
-        """Raises `OSError`."""
+        """Store the credentials. Raises `OSError`."""
 
 
 @dataclass(frozen=True)
 class CredentialFile:
+    """A JSON file that holds credentials."""
+
     path: Path
 
     def read(self) -> Credentials:
         return json_event(read_untrusted(self.path).decode("utf-8-sig", errors="replace"))
 
     def write(self, document: Credentials) -> None:
-        """In place, which keeps its owner and mode, and works on a file mounted in a container."""
+        """Write in place, which keeps owner and mode, and works on a container's mounted file."""
         flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
         with open(os.open(self.path, flags, 0o600), "w") as file:
             file.write(json.dumps(document))
             file.truncate()
 
     def replace(self, document: Credentials) -> None:
-        """All at once, and whatever confined code has left in its place."""
+        """Replace the file atomically, even if confined code has left something else there."""
         write_atomically(self.path, json.dumps(document), mode=0o600)
 
 
@@ -73,6 +77,7 @@ class Keychain:
         self._security(["-i"], f"add-generic-password -U {item}\n")  # Arguments are public.
 
     def _security(self, arguments: list[str], stdin: str = "") -> str:
+        """Run macOS's `security` command and return its output. Raises `OSError`."""
         try:
             done = subprocess.run(
                 [SECURITY, *arguments], input=stdin, capture_output=True, text=True, timeout=5
@@ -85,9 +90,11 @@ class Keychain:
 
 
 class SignIn:
-    """`renewed` names the fields that a refresh changes; `fixed` are lent too, but never returned.
+    """A user's stored sign-in, and the copy of it that confined runs use.
 
-    A program with no lock around its refresh gets a `head_start` in seconds over the next one.
+    `renewed` names the fields that a refresh changes. The `fixed` fields are lent too, but never
+    copied back. A program with no lock around its refresh gets a `head_start` in seconds over the
+    next one that starts.
     """
 
     def __init__(
@@ -101,22 +108,26 @@ class SignIn:
         self._store, self._file_name, self._head_start = store, file_name, head_start
         self._renewed, self._fields = renewed, {*renewed, *fixed}
         self._copy: CredentialFile | None = None
-        self._agreed: Credentials = {}
+        self._last_synchronized: Credentials = {}
         self._borrowers = 0
         self._next_start = 0.0
         self.renewals = 0
 
     def exists(self) -> bool:
-        return any(secrets_in(self._lent(self._store.read())))
+        """Return whether the store holds a token or a key."""
+        return any(secrets_in(self._lent_fields(self._store.read())))
 
     @asynccontextmanager
     async def lend(self, sandbox: Sandbox) -> AsyncIterator[Path | None]:
-        """Gives the folder of the copy; without confinement None, as the original is in reach."""
+        """Yield the folder of the copy, and keep the copy and the original in step meanwhile.
+
+        Without a sandbox this yields None, since the program can reach the original.
+        """
         await self._take_turn()
         if sandbox.settings.enabled and not (self._copy and self._copy.path.parent.exists()):
             self._copy = CredentialFile(sandbox.runner.scratch_path() / self._file_name)
             self._copy.path.parent.mkdir()
-        self._reconcile(sandbox)
+        self._synchronize(sandbox)
         self._borrowers += 1
         watching = asyncio.create_task(self._watch(sandbox))
         try:
@@ -124,44 +135,46 @@ class SignIn:
         finally:
             watching.cancel()
             self._borrowers -= 1
-            self._reconcile(sandbox)
+            self._synchronize(sandbox)
 
     async def _take_turn(self) -> None:
-        """Two that start together with an expired token would both spend the refresh token."""
+        """Wait out another run's head start, so that two do not spend the same refresh token."""
         while self._borrowers and time.monotonic() < self._next_start:
             await asyncio.sleep(CHECK_SECONDS)
         self._next_start = time.monotonic() + self._head_start
 
     async def _watch(self, sandbox: Sandbox) -> None:
+        """Synchronize at intervals, and as soon as the copy changes."""
         # Asking the keychain takes a process, so it is asked less often.
         checks = 1 if isinstance(self._store, CredentialFile) else 25
         while True:
             for _ in range(checks):
                 await asyncio.sleep(CHECK_SECONDS)
-                if self._copy and self._copy.read() != self._agreed:
+                if self._copy and self._copy.read() != self._last_synchronized:
                     break
             with suppress(AgentUnavailable):  # It is tried again, and raised, when the run ends.
-                self._reconcile(sandbox)
+                self._synchronize(sandbox)
 
-    def _reconcile(self, sandbox: Sandbox) -> None:
-        """If both sides have changed, the user's wins: they may have signed out, or in again."""
+    def _synchronize(self, sandbox: Sandbox) -> None:
+        """Carry a refresh from the copy to the user's store, or the other way.
+
+        If both sides have changed, the user's wins: they may have signed out, or in again.
+        """
         original = self._store.read()
-        theirs, ours = self._lent(original), self._copy.read() if self._copy else {}
-        sandbox.keep_secret(*secrets_in(theirs), *secrets_in(self._lent(ours)))
-        renewal = {name: ours[name] for name in self._renewed if name in ours}
-        if theirs == self._agreed != theirs | renewal and _can_replace(theirs, renewal):
+        users, copy = self._lent_fields(original), self._copy.read() if self._copy else {}
+        sandbox.keep_secret(*secrets_in(users), *secrets_in(self._lent_fields(copy)))
+        renewal = {name: copy[name] for name in self._renewed if name in copy}
+        if users == self._last_synchronized != users | renewal and _can_replace(users, renewal):
             self._save(original | renewal)
-            theirs |= renewal
-        if self._agreed and theirs and theirs != self._agreed:
+            users |= renewal
+        if self._last_synchronized and users and users != self._last_synchronized:
             self.renewals, self._next_start = self.renewals + 1, 0.0
         # An empty reading may be a file half written, which must not undo a refresh.
-        if self._copy and theirs and ours != theirs and (ours or self._settled(theirs)):
+        settled = copy or not self._borrowers or users != self._last_synchronized
+        if self._copy and users and copy != users and settled:
             with suppress(OSError):  # The run has put something else in its place.
-                self._copy.replace(theirs)
-        self._agreed = theirs or self._agreed
-
-    def _settled(self, theirs: Credentials) -> bool:
-        return not self._borrowers or theirs != self._agreed
+                self._copy.replace(users)
+        self._last_synchronized = users or self._last_synchronized
 
     def _save(self, document: Credentials) -> None:
         try:
@@ -172,11 +185,12 @@ class SignIn:
                 "sign in again."
             ) from None
 
-    def _lent(self, document: Credentials) -> Credentials:
+    def _lent_fields(self, document: Credentials) -> Credentials:
         return {name: value for name, value in document.items() if name in self._fields}
 
 
 def secrets_in(value: object, name: str = "") -> Iterator[str]:
+    """Yield the strings in nested credentials whose field names suggest a secret."""
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from secrets_in(inner, key)
@@ -185,6 +199,9 @@ def secrets_in(value: object, name: str = "") -> Iterator[str]:
 
 
 def _can_replace(old: Credentials, renewal: Credentials) -> bool:
-    """A program blanks its tokens when a refresh fails, which must not sign the user out."""
+    """Return whether a renewal has real tokens.
+
+    A program blanks its tokens when a refresh fails, which must not sign the user out.
+    """
     before = sum(map(bool, secrets_in({name: old.get(name) for name in renewal})))
     return 0 < min(before, 2) <= sum(map(bool, secrets_in(renewal)))  # access and refresh

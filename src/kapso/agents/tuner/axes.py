@@ -1,4 +1,7 @@
-"""Lays each constant's values on a line, on which the first range to search is -1 to 1."""
+"""An axis maps a parameter's values to positions on a line, on which the study searches.
+
+The first range to search is about -1 to 1. Unless it is declared, it is guessed from the name.
+"""
 
 import math
 from collections.abc import Callable
@@ -29,30 +32,37 @@ _LARGEST = 1e15
 
 @dataclass(frozen=True)
 class Scale:
+    """A transform of values, such as the logarithm, and its inverse."""
+
     warp: Callable[[Any], Any]
     unwarp: Callable[[Any], Any]
 
 
 _LINEAR = Scale(lambda value: value, lambda place: place)
 _LOG = Scale(np.log, np.exp)
-_ODDS = Scale(lambda value: np.log(value / (1 - value)), lambda place: 1 / (1 + np.exp(-place)))
+_LOGIT = Scale(lambda value: np.log(value / (1 - value)), lambda place: 1 / (1 + np.exp(-place)))
 
 
 def _through_zero(size: float) -> Scale:
-    """Linear within `size` of zero and logarithmic beyond, on both sides."""
+    """Return a scale that is linear within `size` of zero and logarithmic beyond, on both sides."""
     return Scale(lambda value: np.arcsinh(value / size), lambda place: np.sinh(place) * size)
 
 
 @dataclass(frozen=True)
 class Axis:
-    """The constant's own value is at 0. Choices are numbered, and lie in the order given."""
+    """One parameter's values on a line. Its value in the code, `start`, is at position 0.
+
+    Choices are numbered, and lie in the order given.
+    """
 
     start: float
     scale: Scale
     unit: float
+    """The distance on the `scale` that one unit of position stands for."""
     low: float
     high: float
     whole: bool = False
+    """Whether the values are integers."""
     power_of_two: bool = False
     choices: tuple[str, ...] = ()
     declared: bool = False
@@ -60,13 +70,14 @@ class Axis:
     @property
     def is_open(self) -> bool:
         """Whether it is a float with a guessed range that may grow by orders of magnitude."""
-        return not (self.declared or self.whole or self.scale is _ODDS)
+        return not (self.declared or self.whole or self.scale is _LOGIT)
 
     def position(self, value: Value) -> float:
+        """Return the position of a value."""
         return float(self._place(self.choices.index(value) if isinstance(value, str) else value))
 
     def value(self, position: float, tolerance: float = 0.01) -> Value:
-        """Of the values within `tolerance` of `position`, the one with the fewest digits."""
+        """Return the value with the fewest digits among those within `tolerance` of `position`."""
         number = float(self._number(position))
         if self.whole:
             return self.choices[int(number)] if self.choices else int(number)
@@ -76,11 +87,11 @@ class Axis:
         return next((s for s in allowed if abs(self._place(s) - exact) <= tolerance), number)
 
     def snap(self, positions: Array) -> Array:
-        """The nearest positions that stand for a value."""
+        """Return the nearest positions that stand for a value."""
         return np.asarray(self._place(self._number(positions)))
 
     def span(self, best: float) -> tuple[float, float]:
-        """The range to search. Unless it is declared, it keeps ahead of the best position."""
+        """Return the range of positions to search. A guessed one keeps ahead of the `best`."""
         low, high = self._place(self.low), self._place(self.high)
         if self.declared:
             return low, high
@@ -100,6 +111,7 @@ class Axis:
 
 
 def axis_for(constant: Constant) -> Axis:
+    """Make a constant's axis from its declaration, or else guess one from its name and value."""
     value = constant.value
     if isinstance(value, str):
         numbered = _declared(constant.choices.index(value), Bounds(0, len(constant.choices) - 1))
@@ -126,7 +138,7 @@ def _for_integer(value: int, name: set[str]) -> Axis:
 
 def _for_float(value: float, name: set[str]) -> Axis:
     if (name & _PROBABILITIES and 0 < value < 1) or (name & _BELOW_ONE and 0.8 <= value < 1):
-        return Axis(value, _ODDS, 2.5, min(value, 1e-9), max(value, 1 - 1e-9))
+        return Axis(value, _LOGIT, 2.5, min(value, 1e-9), max(value, 1 - 1e-9))
     if name & _PROBABILITIES and value in (0, 1):
         return _declared(value, Bounds(0, 1))
     if value > 0 and (value < 0.01 or name & _POSITIVE):

@@ -1,4 +1,4 @@
-"""A constant in a file's text, and how another value is written in its place."""
+"""This module describes a constant in a file's text, and reads and spells its values."""
 
 import math
 import re
@@ -27,6 +27,8 @@ class Role(IntEnum):
 
 @dataclass(frozen=True)
 class Bounds:
+    """A declared range. With `log`, it is searched on a logarithmic scale."""
+
     low: float
     high: float
     log: bool = False
@@ -39,7 +41,7 @@ class Constant:
     start: int
     end: int
     name: str
-    """With what it is nested in, as in `optimizer.rate`."""
+    """Its name, with what it is nested in, as in `optimizer.rate`."""
     value: Value
     role: Role
     choices: tuple[str, ...] = ()
@@ -53,7 +55,7 @@ class Constant:
 
 
 def constant_at(text: str, start: int, end: int, name: str, role: Role) -> Constant | None:
-    """The decimal number or boolean that is spelled there, if it is one."""
+    """Return the decimal number or boolean that is spelled at `start:end`, or None."""
     literal = text[start:end]
     for pair in _SWITCHES:
         for case in (str.lower, str.title, str.upper):
@@ -64,7 +66,7 @@ def constant_at(text: str, start: int, end: int, name: str, role: Role) -> Const
 
 
 def read_number(literal: str) -> int | float | None:
-    """None also for what is too large to do arithmetic with, such as a hash or a sentinel."""
+    """Parse a decimal literal. Return None for other text, and for a huge hash or sentinel."""
     digits = literal.replace("_", "")
     if not (_INTEGER.fullmatch(literal) or _FLOAT.fullmatch(literal)) or abs(float(digits)) > 1e15:
         return None
@@ -72,20 +74,24 @@ def read_number(literal: str) -> int | float | None:
 
 
 def spell(value: Value) -> str:
-    """A float always gets a point, without which YAML 1.1 reads `1e-05` as a string."""
+    """Return a value as source text.
+
+    A float always gets a point, without which YAML 1.1 reads `1e-05` as a string.
+    """
     literal = str(value)
     return literal.replace("e", ".0e") if type(value) is float and "." not in literal else literal
 
 
 def words(name: str) -> list[str]:
-    """`maxDepth` and `MAX_DEPTH_2` both give `max` and `depth`."""
+    """Split a name into words: `maxDepth` and `MAX_DEPTH_2` both give `max` and `depth`."""
     return [word.lower() for word in _WORD.findall(name)]
 
 
 def own_words(name: str) -> set[str]:
-    """The words of the last part of a dotted name."""
+    """Return the words of the last part of a dotted name."""
     return set(words(name.rpartition(".")[2]))
 
 
 def vocabulary(text: str) -> frozenset[str]:
+    """Return the set of the words in `text`."""
     return frozenset(text.split())

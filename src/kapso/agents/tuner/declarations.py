@@ -1,4 +1,4 @@
-"""Reads comments such as `// kapso: 1..64`, in any language."""
+"""This module reads declarations, which are comments such as `// kapso: 1..64` in any language."""
 
 import io
 import re
@@ -27,13 +27,15 @@ _FORMS = "Write `kapso: 1..64`, `kapso: 1e-5..1 log`, `kapso: 8 | 16 | 32` or `k
 
 @dataclass
 class Declarations:
+    """What the `kapso:` comments of one file say."""
+
     constants: list[Constant] = field(default_factory=list)
     fixed: list[range] = field(default_factory=list)
-    """Stretches of text to leave alone."""
+    """The stretches of text that `kapso: fixed` tells the tuner to leave alone."""
 
 
 def read_declarations(path: str, text: str) -> Declarations:
-    """Raises `AgentUnavailable`, naming file and line, for one that cannot be followed."""
+    """Read a file's declarations. Raises `AgentUnavailable`, with the line, for a faulty one."""
     found = Declarations()
     for line_number, declaration, span in _comments(path, text):
         try:
@@ -49,7 +51,10 @@ def read_declarations(path: str, text: str) -> Declarations:
 
 
 def _comments(path: str, text: str) -> Iterator[tuple[int, str, range]]:
-    """Each declaration with the code that it is about: before it, or else on the next line."""
+    """Yield each declaration's line number and text, and the span of the code that it is about.
+
+    That code is before the comment, or else on the next line.
+    """
     if MARK not in text:
         return
     commented = _python_comment_lines(text) if path.endswith(".py") else None
@@ -65,7 +70,7 @@ def _comments(path: str, text: str) -> Iterator[tuple[int, str, range]]:
 
 
 def _python_comment_lines(text: str) -> set[int]:
-    """So that a string which shows a declaration is not taken for one."""
+    """Return the lines with real comments, so that a string is not taken for a declaration."""
     lines = set()
     with suppress(tokenize.TokenError, SyntaxError):
         for token in tokenize.generate_tokens(io.StringIO(text).readline):
@@ -75,6 +80,7 @@ def _python_comment_lines(text: str) -> set[int]:
 
 
 def _declared(declaration: str, code: str, span: range) -> Constant:
+    """Return the constant in `code` that the declaration is about. Raises `ValueError`."""
     if "|" in declaration:
         choices = _read_choices(declaration)
         literal = _find_choice(code, choices)
@@ -117,7 +123,7 @@ def _read_bounds(declaration: str) -> Bounds:
 
 
 def _find_number(code: str, bounds: Bounds) -> tuple[re.Match[str], int | float]:
-    """It stays an integer only if both ends of the range are integers too."""
+    """Find the last number within the bounds. It stays an integer only if both bounds are."""
     for literal in reversed(list(_NUMBER.finditer(code))):
         value = read_number(literal[0])
         if value is not None and bounds.low <= value <= bounds.high:
@@ -127,7 +133,7 @@ def _find_number(code: str, bounds: Bounds) -> tuple[re.Match[str], int | float]
 
 
 def _name(code: str, literal: re.Match[str]) -> str:
-    """The last name before the value, past a type as in `let depth: usize = 4`."""
+    """Return the last name before the value, skipping a type as in `let depth: usize = 4`."""
     before = code[: literal.start()]
     if "=" in before:
         before = re.split(r"(?<!:):(?!:)", before.rpartition("=")[0].rpartition(",")[2])[0]

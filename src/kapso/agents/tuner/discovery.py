@@ -1,4 +1,4 @@
-"""Finds the constants of a repository, and chooses the knobs: those that the tuner may change."""
+"""This module finds a repository's parameters: the constants that the tuner may change."""
 
 import hashlib
 import re
@@ -63,19 +63,21 @@ class Parameter:
 
     @property
     def name(self) -> str:
-        """What `--tune` matches. A number inside an expression has no name of its own."""
+        """The name that `--tune` matches. A number inside an expression has none."""
         return "" if self.constant.role is Role.INLINE else self.constant.name
 
     @property
     def label(self) -> str:
+        """What the user sees: the name, or else the file and line."""
         return self.name or f"{self.path}:{self.line}"
 
     @property
     def is_declared(self) -> bool:
+        """Whether a `kapso:` comment declares it."""
         return self.constant.role is Role.DECLARED
 
     def matches(self, glob: str) -> bool:
-        """Brackets stand for themselves, since names such as `layers[0]` have them."""
+        """Match a `--tune` glob. Brackets stand for themselves, as in `layers[0]`."""
         if not self.name:
             return glob == EVERYTHING
         return fnmatchcase(self.name, glob.replace("[", "[[]"))
@@ -111,6 +113,7 @@ def find_parameters(
 
 
 def permitted(candidates: Sequence[Parameter], tune: Sequence[str]) -> list[Parameter]:
+    """Return the candidates that are declared or match `tune`, up to `MOST_PARAMETERS`."""
     parameters = [
         parameter
         for parameter in candidates
@@ -146,7 +149,10 @@ def find_candidates(
 
 
 def stable_names(parameters: Sequence[Parameter], texts: Mapping[str, str]) -> list[str]:
-    """A name for each knob that holds in other versions of the code, and in similar code."""
+    """Name each parameter in a way that holds in other versions of the code, and in similar code.
+
+    One with no name of its own is named by its line, with the numbers blanked out.
+    """
     lines = {path: texts[path].split("\n") for path in {parameter.path for parameter in parameters}}
     names: dict[Parameter, str] = {}
     seen: Counter[tuple[str, str]] = Counter()
@@ -183,7 +189,7 @@ def fingerprint(parameters: Sequence[Parameter]) -> str:
 
 
 def _relevance(texts: Mapping[str, str], rules: EditRules, goal: str) -> dict[str, float]:
-    """High for files that the evaluator or the goal names, then for those that they name."""
+    """Score each file: highest if the evaluator or the goal names it, then if such a file does."""
     by_stem: dict[str, list[str]] = {}
     for path in texts:
         stem = PurePosixPath(path.removesuffix("/__init__.py")).stem
@@ -201,7 +207,7 @@ def _relevance(texts: Mapping[str, str], rules: EditRules, goal: str) -> dict[st
 
 
 def _undeclared(texts: Mapping[str, str], paths: list[str]) -> dict[str, list[Constant]]:
-    """The constants that need no comment to be found, in the most relevant files."""
+    """Find the constants that have no declaration, in the first of `paths` that can be parsed."""
     skipped = GitIgnoreSpec.from_lines(_NOT_THE_PROGRAM.split())
     known = (path for path in paths if path.endswith((".py", *_SETTINGS_READERS)))
     found, seeds = {}, set()
@@ -218,6 +224,7 @@ def _undeclared(texts: Mapping[str, str], paths: list[str]) -> dict[str, list[Co
 
 
 def _settings(path: PurePosixPath, text: str) -> list[Constant]:
+    """Return the constants of a settings file, or none if it looks like data."""
     in_data = _DATA_FOLDERS.intersection([*path.parts[:-1], path.stem])
     if len(text) > _LARGEST_SETTINGS_FILE or (in_data and "conf" not in str(path)):
         return []
@@ -231,6 +238,7 @@ def _settings(path: PurePosixPath, text: str) -> list[Constant]:
 
 
 def _is_tunable(name: str, seeds: set[str]) -> bool:
+    """Return False if the name suggests a seed, an id or a switch for logging or the like."""
     own_name = name.rpartition(".")[2].partition("[")[0]
     if own_name in seeds or _UNTUNABLE_NAMES.search(name):
         return False
@@ -239,6 +247,7 @@ def _is_tunable(name: str, seeds: set[str]) -> bool:
 
 
 def _parameters_in(path: str, text: str, undeclared: list[Constant]) -> Iterator[Parameter]:
+    """Yield a file's parameters in order, except seeds, fixed ones and those outside blocks."""
     declared = read_declarations(path, text)
     if not (undeclared or declared.constants):
         return
@@ -254,7 +263,7 @@ def _parameters_in(path: str, text: str, undeclared: list[Constant]) -> Iterator
 
 
 def _outside_blocks(text: str) -> list[range]:
-    """The lines of the markers count as outside."""
+    """Return the spans outside EVOLVE blocks, with the markers' lines. Without blocks, none."""
     outside, start = [], 0
     opened: int | None = None
     for marker in _EVOLVE_BLOCK.finditer(text):

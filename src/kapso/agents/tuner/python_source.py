@@ -1,4 +1,4 @@
-"""Finds the constants in Python source. The standard parser says where each one is."""
+"""This module finds the constants in Python source, with the standard parser."""
 
 import ast
 import re
@@ -14,7 +14,7 @@ _SEEDING_CALLS = vocabulary(
     "Random RandomState default_rng PRNGKey key fold_in Generator PCG64 PCG64DXSM MT19937 Philox "
     "SFC64 srand"
 )
-_PLUMBING_CALLS = vocabulary(
+_UNTUNABLE_CALLS = vocabulary(
     "exit _exit quit SystemExit print pprint format round sleep open chmod reshape view transpose "
     "permute squeeze unsqueeze enumerate pop insert split rsplit getrandbits isinstance dataclass "
     "debug info warning error exception basicConfig setLevel mkdir makedirs dumps dump"
@@ -27,7 +27,7 @@ Use = tuple[ast.AST, str, Role]
 
 
 class PythonSource:
-    """A file that does not parse has no constants."""
+    """One parsed Python file. A file that does not parse has no constants."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -35,7 +35,7 @@ class PythonSource:
         self._line_starts = [0, *accumulate(map(len, self._lines))]
         self._tree = _parse(text)
         self._nodes = list(ast.walk(self._tree))
-        self._parameters = {
+        self._argument_names = {
             name: [arg.arg for arg in _positional(function) if arg.arg not in ("self", "cls")]
             for name, function in _callables(self._nodes)
         }
@@ -49,24 +49,25 @@ class PythonSource:
         self._indices = {part.id for part in parts if isinstance(part, ast.Name)}
 
     def constants(self) -> Iterator[Constant]:
+        """Yield the numbers and booleans that look like settings."""
         pending: list[Use] = [(self._tree, "", Role.NAMED)]
         while pending:
             node, name, role = pending.pop()
             if not _is_literal(node):
                 pending.extend(use for use in self._uses(node, name, role) if not _is_seed(use))
-            elif (constant := self._read(node, name, role)) and self._is_free(constant):
+            elif (constant := self._read(node, name, role)) and self._is_adjustable(constant):
                 yield constant
 
     def seed_names(self) -> set[str]:
-        """What reaches a seed under another name, as `LUCKY` does in `random.seed(LUCKY)`."""
+        """Return the names that feed a seed, as `LUCKY` does in `random.seed(LUCKY)`."""
         uses = (use for node in self._nodes for use in self._uses(node, "", Role.LOCAL))
         feeds = [node for node, name, _ in uses if name and is_seed_name(name)]
         return {_name_of(node) for feed in feeds for node in ast.walk(feed)} - {""}
 
     def _uses(self, node: ast.AST, name: str, role: Role) -> Iterator[Use]:
-        """The parts of `node` that may hold knobs, each with the name that it goes by."""
+        """Yield the parts of `node` that may hold parameters, each with its name and role."""
         match node:
-            case _ if _has_no_knobs(node):
+            case _ if _has_no_parameters(node):
                 pass
             case ast.Module() | ast.ClassDef():
                 yield from ((statement, "", Role.NAMED) for statement in node.body)
@@ -95,13 +96,13 @@ class PythonSource:
             yield from ((argument, "seed", Role.ARGUMENT) for argument in call.args + call.keywords)
             return
         yield call.func, "", Role.INLINE
-        parameters = iter(self._parameters.get(callee, ()))
+        names = iter(self._argument_names.get(callee, ()))
         for argument in call.args:
-            if parameter := next(parameters, None):
-                yield argument, parameter, Role.LOCAL
-            elif _may_hold_knob(callee, argument):
+            if argument_name := next(names, None):
+                yield argument, argument_name, Role.LOCAL
+            elif _may_hold_parameter(callee, argument):
                 yield argument, name, Role.INLINE
-        if callee not in _PLUMBING_CALLS:
+        if callee not in _UNTUNABLE_CALLS:
             yield from _keyword_uses(call, name)
 
     def _read(self, node: ast.AST, name: str, role: Role) -> Constant | None:
@@ -115,8 +116,8 @@ class PythonSource:
         column = byte_column if line.isascii() else len(line.encode()[:byte_column].decode())
         return self._line_starts[line_number - 1] + column
 
-    def _is_free(self, constant: Constant) -> bool:
-        """False for indices, arithmetic and state: `i + 1`, `total = 0`, `found = False`."""
+    def _is_adjustable(self, constant: Constant) -> bool:
+        """Return False for indices, arithmetic and state: `i + 1`, `total = 0`, `ok = False`."""
         plain = bool(constant.choices) or constant.value in (-1, 0, 1)
         if constant.name in self._indices:
             return False
@@ -133,7 +134,7 @@ def _parse(text: str) -> ast.Module:
         return ast.Module([], [])
 
 
-def _has_no_knobs(node: ast.AST) -> bool:
+def _has_no_parameters(node: ast.AST) -> bool:
     match node:
         case ast.ClassDef(bases=bases):
             return any(_name_of(base).endswith(("Enum", "Flag")) for base in bases)
@@ -179,7 +180,7 @@ def _assigned(target: ast.expr, value: ast.expr, role: Role) -> Iterator[Use]:
 
 
 def _keyword_uses(call: ast.Call, name: str) -> Iterator[Use]:
-    """A default goes by the name of its option or field, as in `add_argument("--rate", ...)`."""
+    """Yield a call's keyword arguments. A `default` takes the name of its option or field."""
     option = " ".join(filter(None, map(_text_of, call.args))).strip("-") or name
     declares_option = _name_of(call.func) in ("add_argument", "option", "Field", "field")
     for keyword in call.keywords:
@@ -189,12 +190,12 @@ def _keyword_uses(call: ast.Call, name: str) -> Iterator[Use]:
             yield keyword.value, keyword.arg or name, Role.ARGUMENT
 
 
-def _may_hold_knob(callee: str, argument: ast.expr) -> bool:
-    """An integer given to an unknown function may be a seed, a size or a code."""
+def _may_hold_parameter(callee: str, argument: ast.expr) -> bool:
+    """Judge an argument. An integer given to an unknown function may be a seed, size or code."""
     if not _is_literal(argument):
-        return callee not in _PLUMBING_CALLS or isinstance(argument, ast.Call)
+        return callee not in _UNTUNABLE_CALLS or isinstance(argument, ast.Call)
     is_float = isinstance(ast.literal_eval(argument), float)
-    return callee in _BOUNDING_CALLS or (is_float and callee not in _PLUMBING_CALLS)
+    return callee in _BOUNDING_CALLS or (is_float and callee not in _UNTUNABLE_CALLS)
 
 
 def _items(node: ast.Dict | ast.List | ast.Tuple, name: str, role: Role) -> Iterator[Use]:
@@ -209,7 +210,10 @@ def _items(node: ast.Dict | ast.List | ast.Tuple, name: str, role: Role) -> Iter
 
 
 def _operands(node: ast.AST) -> list[ast.AST]:
-    """Leaves out indices, masks, and literals that a minus sign would not bind to (`3 ** x`)."""
+    """Return a node's children, except indices, masks and the literal base of a power.
+
+    A minus sign would not bind to that base, as in `-3 ** x`.
+    """
     children = list(ast.iter_child_nodes(node))
     match node:
         case ast.Subscript(value=value):

@@ -1,6 +1,7 @@
-"""Finds the knobs that matter by moving them in groups, and halving the groups that have an effect.
+"""Screening finds the parameters that matter, and widening finds how large they can be.
 
-Nothing is stored: the answer is read off the trials, so it can stop and go on at any point.
+Neither stores anything. Both read their state off the trials, so a study can stop and go on at any
+point.
 """
 
 import math
@@ -18,10 +19,18 @@ _MOST_TRIED_ALONE = 12
 _GROUPS = 7
 _NUDGE = 0.35
 _NEGLIGIBLE = 0.03  # of the typical effect
-_PLENTY = 8  # knobs that matter; once there are so many, screening shares its turn
+_ENOUGH_FOUND = 8  # parameters that matter; once there are so many, screening shares its turn
+
+_FACTOR = 10  # by which widening grows a value
+_MOST_STEPS = 6  # beyond the best value, without a gain
+_LEAST_STEP = 0.3  # a shorter move is the local search's, and says nothing about the range
+_HARMLESS = 0.05  # of the typical effect
+_TRIALS_FOR_TYPICAL = 64
 
 
 class Screening:
+    """Moves parameters in groups to their `nudges`, and halves each group that has an effect."""
+
     def __init__(self, trials: Trials, nudges: list[Value]) -> None:
         self._trials, self._nudges = trials, nudges
         self._effects: dict[range, float] = {}
@@ -33,15 +42,20 @@ class Screening:
         self._typical = median([effect for effect in alone if 0 < effect < math.inf] or [0])
 
     def probe(self, *, thorough: bool = False) -> Point | None:
-        """The next trial that would tell knobs apart. Groups of little effect need `thorough`."""
+        """Return the next point that would tell parameters apart, or None if none is due.
+
+        Groups of little effect are split only with `thorough`.
+        """
         effect, point = max(self._wanted, key=lambda wanted: wanted[0], default=(0, START))
         if effect > (0 if thorough else _NEGLIGIBLE * self._typical):
-            its_turn = self.found < _PLENTY or effect == math.inf or len(self._trials.ranks) % 2
+            its_turn = (
+                self.found < _ENOUGH_FOUND or effect == math.inf or len(self._trials.ranks) % 2
+            )
             return point if thorough or its_turn else None
         return None
 
     def influence(self) -> Array:
-        """For each knob: 0 if it changed nothing, about 1 if its effect is typical."""
+        """Return for each parameter 0 if it changed nothing, and about 1 for a typical effect."""
         influence = np.zeros(len(self._nudges))
         for group, effect in self._effects.items():
             share = abs(effect) / len(group) / self._typical if self._typical else 1.0
@@ -49,7 +63,10 @@ class Screening:
         return influence
 
     def _halve(self, group: range, effect: float | None) -> None:
-        """The second half needs no trial: its effect is what the first leaves unexplained."""
+        """Split a group's effect between its halves, as far as the trials allow.
+
+        The second half needs no trial: its effect is what the first leaves unexplained.
+        """
         first, second = group[: len(group) // 2], group[len(group) // 2 :]
         if effect and first and (part := self._measure(first, abs(effect))) is not None:
             self._halve(first, part)
@@ -58,7 +75,8 @@ class Screening:
             self._effects[group] = effect
 
     def _measure(self, group: range, urgency: float) -> float | None:
-        point = self._trials.point({knob: self._nudges[knob] for knob in group})
+        """Return the effect of nudging a group, or None if that trial is still to be run."""
+        point = self._trials.point({parameter: self._nudges[parameter] for parameter in group})
         if self._trials.is_new(point):
             self._wanted.append((urgency, point))
         if point not in self._trials.ranks:
@@ -68,7 +86,7 @@ class Screening:
 
 
 def nudge(axis: Axis) -> Value:
-    """A value near the constant's own. Downwards where it can be: that is seldom slower."""
+    """Return a value near the parameter's own: a lower one if possible, which is seldom slower."""
     for position in (sign * _NUDGE * reach for reach in (1, 2, 3, 6) for sign in (-1, 1)):
         if abs(axis.position(value := axis.value(position, tolerance=0.05))) > _NUDGE / 2:
             return value
@@ -76,34 +94,33 @@ def nudge(axis: Axis) -> Value:
 
 
 def _first_groups(count: int) -> list[range]:
-    """The likeliest knobs come first, and in the smallest groups."""
+    """Split the parameters into groups. The likeliest come first, and in the smallest groups."""
     if count <= _MOST_TRIED_ALONE:
-        return [range(knob, knob + 1) for knob in range(count)]
+        return [range(parameter, parameter + 1) for parameter in range(count)]
     edges = [round(count * (step / _GROUPS) ** 1.4) for step in range(_GROUPS + 1)]
     return [group for group in map(range, edges, edges[1:]) if group]
 
 
-_FACTOR = 10
-_MOST_STEPS = 6  # beyond the best value, without a gain
-_LEAST_STEP = 0.3  # a shorter move is the climb's, and says nothing about the range
-_HARMLESS = 0.05  # of the typical effect
-_TRIALS_FOR_TYPICAL = 64
+def wider_points(trials: Trials, parameters: Iterable[int]) -> Iterator[Point]:
+    """Yield points that make one parameter ten times as large, unless growing has done harm.
 
-
-def wider_points(trials: Trials, knobs: Iterable[int]) -> Iterator[Point]:
-    """Yield the next larger value of each knob that has not yet done harm by growing."""
+    A constant that starts far too small hardly moves the score, so the local search alone would
+    never take it far. Only guessed ranges are widened.
+    """
     best, harmless = trials.positions[trials.best], _HARMLESS * _typical_effect(trials)
-    for knob in knobs:
-        axis = trials.axes[knob]
+    for parameter in parameters:
+        axis = trials.axes[parameter]
         if not axis.is_open:
             continue
-        step = math.copysign(math.log(_FACTOR) / axis.unit, float(axis.value(best[knob])))
-        moves = (((at - best[knob]) / step, loss) for at, loss in trials.single_moves[knob])
+        step = math.copysign(math.log(_FACTOR) / axis.unit, float(axis.value(best[parameter])))
+        moves = (
+            ((at - best[parameter]) / step, loss) for at, loss in trials.single_moves[parameter]
+        )
         ahead = [(steps, loss) for steps, loss in moves if steps > _LEAST_STEP]
         reached = max((steps for steps, _ in ahead), default=0)
         if reached < _MOST_STEPS and all(loss <= harmless for _, loss in ahead):
-            value = axis.value(best[knob] + (reached + 1) * step, tolerance=0.05)
-            yield trials.point(dict(trials.best) | {knob: value})
+            value = axis.value(best[parameter] + (reached + 1) * step, tolerance=0.05)
+            yield trials.point(dict(trials.best) | {parameter: value})
 
 
 def _typical_effect(trials: Trials) -> float:

@@ -1,4 +1,4 @@
-"""Finds the constants in JSON, TOML and YAML. A file that does not parse has none."""
+"""This module finds the constants in JSON, TOML and YAML. A file that does not parse has none."""
 
 import json
 import re
@@ -21,9 +21,11 @@ _TOKEN = re.compile(
 
 @dataclass
 class _Container:
+    """An object, table or list that `_scan` is inside."""
+
     name: str
     index: int | None = None
-    """Of the item being read, in a list."""
+    """The position of the item being read, or None if this is not a list."""
     key: str = ""
 
     def item_name(self) -> str:
@@ -33,14 +35,17 @@ class _Container:
 
 
 def json_constants(text: str) -> Iterator[Constant]:
+    """Yield the numbers and booleans of a JSON document."""
     return _scan(text, ":") if _parses(json.loads, text) else iter(())
 
 
 def toml_constants(text: str) -> Iterator[Constant]:
+    """Yield the numbers and booleans of a TOML document."""
     return _scan(text, "=") if _parses(tomllib.loads, text) else iter(())
 
 
 def yaml_constants(text: str) -> Iterator[Constant]:
+    """Yield the unquoted numbers and booleans of a YAML file."""
     try:
         pending = [(document, "") for document in yaml.compose_all(text, yaml.SafeLoader)]
     except (yaml.YAMLError, RecursionError):
@@ -76,7 +81,7 @@ def _parses(load: Callable[[str], object], text: str) -> bool:
 
 
 def _scan(text: str, assignment: str) -> Iterator[Constant]:
-    """Walks valid JSON or TOML, whose own parsers do not say where a value is."""
+    """Walk valid JSON or TOML by tokens, since their own parsers do not say where a value is."""
     stack = [_Container("")]
     run: list[re.Match[str]] = []  # the tokens of one key, one value or one table header
     for token in _TOKEN.finditer(f"{text}\n"):

@@ -1,4 +1,4 @@
-"""The points that have been tried, and how they compare."""
+"""This module records the points that a study has tried, and how they compare."""
 
 import math
 from collections import deque
@@ -10,9 +10,13 @@ from kapso.agents.tuner.axes import Array, Axis
 from kapso.agents.tuner.constants import Value
 
 Point = tuple[tuple[int, Value], ...]
-"""The knobs that differ from the starting code, by number and in order."""
+"""The parameters that differ from the starting code, as pairs of number and value, in order."""
 Rank = tuple[int, float, float]
-"""As `Objective.rank` gives it: standing, nearness to the constraints, merit."""
+"""A result as `Objective.rank` gives it. Higher is better.
+
+First comes 1 if it keeps the constraints, 0 if not, or -1 if it failed; then its nearness to the
+constraints; then its score, signed so that more is better.
+"""
 
 START: Point = ()
 FAILED: Rank = (-1, 0.0, 0.0)
@@ -20,6 +24,8 @@ _MOVES_KEPT = 64
 
 
 class Trials:
+    """The trials of one study: finished, running, and submitted as an experiment's result."""
+
     def __init__(self, axes: Sequence[Axis], start: Rank) -> None:
         self.axes = axes
         self.ranks: dict[Point, Rank] = {}
@@ -29,58 +35,65 @@ class Trials:
         self.single_moves: list[deque[tuple[float, float]]] = [
             deque(maxlen=_MOVES_KEPT) for _ in axes
         ]
-        """By knob, the trials that moved only it from the best point: position and loss."""
+        """By parameter, the trials that moved only it from the best point: position and loss."""
         self.best = START
         self.since_gain = 0
         self.add(START, start)
 
     def add(self, point: Point, rank: Rank) -> None:
+        """Record a point's result, unless it has one already."""
         if point in self.ranks:
             return
         self.ranks[point] = rank
         self.positions[point] = np.zeros(len(self.axes))
-        for knob, value in point:
-            self.positions[point][knob] = self.axes[knob].position(value)
+        for parameter, value in point:
+            self.positions[point][parameter] = self.axes[parameter].position(value)
         moved = np.flatnonzero(self.positions[point] != self.positions[self.best])
         if len(moved) == 1:
-            knob, before = int(moved[0]), self.ranks[self.best]
+            parameter, before = int(moved[0]), self.ranks[self.best]
             loss = before[2] - rank[2] if rank[:2] == before[:2] else math.inf
-            self.single_moves[knob].append((self.positions[point][knob], loss))
+            self.single_moves[parameter].append((self.positions[point][parameter], loss))
         self.since_gain = 0 if rank > self.ranks[self.best] else self.since_gain + 1
         self.best = max(self.best, point, key=self.preference)
 
     def revise(self, point: Point, rank: Rank) -> None:
-        """Replaces what a trial said, so that a lucky one does not stay the best for ever."""
+        """Replace a point's result, so that a lucky trial does not stay the best for ever."""
         self.add(point, rank)
         if self.ranks[point] != rank:
             self.ranks[point] = rank
             self.best = max(self.ranks, key=self.preference)
 
     def preference(self, point: Point) -> tuple[Rank, int]:
-        """Of two equal results, the one that changes less."""
+        """Return a sort key that, of two equal results, prefers the one that changes less."""
         return self.ranks[point], -len(point)
 
     def is_new(self, point: Point) -> bool:
+        """Return whether the point has neither been tried nor is running."""
         return point not in self.ranks and point not in self.running
 
     def point(self, values: Mapping[int, Value]) -> Point:
-        changed = (knob for knob in sorted(values) if self.axes[knob].position(values[knob]) != 0)
-        return tuple((knob, values[knob]) for knob in changed)
+        """Make a point of `values`, leaving out those that the starting code has."""
+        changed = (
+            parameter
+            for parameter in sorted(values)
+            if self.axes[parameter].position(values[parameter]) != 0
+        )
+        return tuple((parameter, values[parameter]) for parameter in changed)
 
-    def heights(self, points: Sequence[Point]) -> Array:
-        """Numbers to fit a model to, in the order of the ranks.
+    def targets(self, points: Sequence[Point]) -> Array:
+        """Turn the points' ranks into numbers that a model can be fitted to, in the same order.
 
         Gaps to the best are compressed, so that one disaster does not flatten everything else.
         """
         ranks = np.array([self.ranks[point] for point in points])
-        heights = np.zeros(len(points))
+        targets = np.zeros(len(points))
         floor = 0.0
-        for standing, column in ((1, 2), (0, 1), (-1, 1)):
-            if (alike := ranks[:, 0] == standing).any():
+        for feasibility, column in ((1, 2), (0, 1), (-1, 1)):
+            if (alike := ranks[:, 0] == feasibility).any():
                 gaps = _gaps(np.nan_to_num(ranks[alike, column], neginf=-1e100))
-                heights[alike] = floor - gaps
-                floor = heights[alike].min() - 0.3
-        return heights
+                targets[alike] = floor - gaps
+                floor = targets[alike].min() - 0.3
+        return targets
 
 
 def _gaps(merits: Array) -> Array:

@@ -1,12 +1,16 @@
-"""The code that is being tuned: writes points into the worktree."""
+"""This module writes the points of a study into the files of a worktree."""
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from kapso.agents.base import Task
 from kapso.agents.tuner.constants import spell
-from kapso.agents.tuner.discovery import find_parameters, fingerprint, read_texts, stable_names
+from kapso.agents.tuner.discovery import (
+    Parameter,
+    find_parameters,
+    fingerprint,
+    read_texts,
+)
 from kapso.agents.tuner.saved_study import ValueEdit, load_study
 from kapso.agents.tuner.trials import START, Point
 
@@ -15,27 +19,35 @@ _MOST_DESCRIBED = 6
 
 
 class TunedCode:
-    """If the parent is the tuner's own work, knobs and points are those of the code before it."""
+    """The parameters of a task's code, and the texts that hold them.
+
+    If the parent is the tuner's own work, its edits are undone first. The parameters and points are
+    then those of the `origin`, the code that the study began with, and `inherited` is the parent's
+    point.
+    """
 
     def __init__(self, task: Task) -> None:
-        self._root: Path = task.worktree
-        self._texts = read_texts(task.worktree, task.files)
-        self.origin, self.inherited = task.parent, START
-        memo = load_study(task.history, task.parent)
-        restored = _undone(self._texts, memo.edits) if memo else None
-        if memo and restored:
-            self._find_parameters(restored, task)
-            if self.space == memo.space:
-                self._texts, self.origin, self.inherited = restored, memo.origin, memo.point
-        if self._texts is not restored:
-            self._find_parameters(self._texts, task)
+        def find(texts: dict[str, str]) -> list[Parameter]:
+            return find_parameters(texts, task.rules, task.brief.goal, task.tune)
+
+        self._root = task.worktree
+        texts = read_texts(task.worktree, task.files)
+        saved = load_study(task.history, task.parent)
+        restored = _undo(texts, saved.edits) if saved else None
+        if saved and restored and fingerprint(parameters := find(restored)) == saved.space:
+            self.texts, self.parameters = restored, parameters
+            self.origin, self.inherited = saved.origin, saved.point
+        else:
+            self.texts, self.parameters = texts, find(texts)
+            self.origin, self.inherited = task.parent, START
+        self.space = fingerprint(self.parameters)
         self._written = self.inherited
 
     def write(self, point: Point) -> tuple[ValueEdit, ...]:
-        """Changes nothing but the values."""
+        """Write a point's values into the worktree, changing nothing else, and return the edits."""
         edits = self._edits(point)
         for path in {self.parameters[parameter].path for parameter, _ in point + self._written}:
-            text = self._texts[path]
+            text = self.texts[path]
             for edit in edits:
                 if edit.path == path:
                     text = text[: edit.start] + edit.after + text[edit.start + len(edit.before) :]
@@ -44,7 +56,7 @@ class TunedCode:
         return edits
 
     def describe(self, point: Point) -> str:
-        """How it differs from the parent."""
+        """Say how a point differs from the parent, as in `DEPTH 4 → 8`."""
         changes = []
         for number, parameter in enumerate(self.parameters):
             before, after = (
@@ -60,13 +72,6 @@ class TunedCode:
         """Whether a study could try every point."""
         return all(parameter.constant.count_values() < math.inf for parameter in self.parameters)
 
-    def names(self) -> list[str]:
-        return stable_names(self.parameters, self._texts)
-
-    def _find_parameters(self, texts: dict[str, str], task: Task) -> None:
-        self.parameters = find_parameters(texts, task.rules, task.brief.goal, task.tune)
-        self.space = fingerprint(self.parameters)
-
     def _edits(self, point: Point) -> tuple[ValueEdit, ...]:
         edits, growth = (
             [],
@@ -76,7 +81,7 @@ class TunedCode:
             point, key=lambda change: self.parameters[change[0]].constant.start
         ):
             path, constant = self.parameters[number].path, self.parameters[number].constant
-            text = self._texts[path]
+            text = self.texts[path]
             start, end = (at + text.startswith(_BOM) for at in (constant.start, constant.end))
             after = spell(value)
             if after.startswith("-") and text[start - 1 : start] == "-":
@@ -90,8 +95,8 @@ class TunedCode:
         return tuple(edits)
 
 
-def _undone(texts: dict[str, str], edits: Sequence[ValueEdit]) -> dict[str, str] | None:
-    """None if the files are not as the edits left them."""
+def _undo(texts: dict[str, str], edits: Sequence[ValueEdit]) -> dict[str, str] | None:
+    """Return the texts without the edits, or None if they are not as the edits left them."""
     texts = dict(texts)
     for edit in reversed(edits):
         text = texts.get(edit.path, "")

@@ -1,8 +1,11 @@
-"""One experiment is one bounded study, which goes on from those before it."""
+"""The tuner agent runs a limited number of trials in each experiment, and submits the best.
+
+Experiments on the same code continue one study, which is rebuilt from the journal on resume.
+"""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,8 +14,10 @@ from pydantic import JsonValue
 from kapso.agents.base import AgentSetup, Report, Task
 from kapso.agents.tuner.axes import Axis, axis_for
 from kapso.agents.tuner.constants import Value
+from kapso.agents.tuner.discovery import stable_names
 from kapso.agents.tuner.saved_study import (
     LESSONS_KEY,
+    STUDY_KEY,
     SavedStudy,
     load_study,
     storable,
@@ -30,7 +35,7 @@ _NO_EVALUATOR = (
     "The tuner cannot write an evaluator. Add an evaluate.py that prints the score, "
     "pass --eval-command, or use a model (--model)."
 )
-_NO_KNOBS = (
+_NO_PARAMETERS = (
     "The tuner has no constants that it may change in the editable files. Declare one with a "
     "comment such as `# kapso: 1..64`, or name it with --tune."
 )
@@ -38,15 +43,19 @@ _NO_KNOBS = (
 
 @dataclass
 class _SharedStudy:
-    """Workers on the same code use one study, so that none repeats another's trial."""
+    """The study that all workers on the same code use, so that none repeats another's trial."""
 
     history: History
     code: tuple[int, str]
+    """The origin and the fingerprint of the code that is studied."""
     study: Study
-    recalled: set[int] = field(default_factory=set)
+    restored: set[int] = field(default_factory=set)
+    """The finished experiments whose saved trials have been read."""
 
 
 class TunerAgent:
+    """An agent that changes only the values of permitted constants, and calls no model."""
+
     def __init__(self, setup: AgentSetup) -> None:
         self._evaluations = setup.settings.tuner.evaluations
         self._latest: _SharedStudy | None = None
@@ -56,37 +65,43 @@ class TunerAgent:
             raise AgentUnavailable(_NO_EVALUATOR)
         code = await asyncio.to_thread(TunedCode, task)
         if not code.parameters:
-            raise AgentUnavailable(_NO_KNOBS)
-        search = _Search(task, task.objective, code, self._study(task, task.objective, code))
+            raise AgentUnavailable(_NO_PARAMETERS)
+        search = _TuningRun(task, task.objective, code, self._study(task, task.objective, code))
         budget = self._evaluations if task.evaluations is None else task.evaluations
-        return await search.within(budget)
+        return await search.run(budget)
 
     def _study(self, task: Task, objective: Objective, code: TunedCode) -> Study:
+        """Return the study of this code, with the trials that the history holds for it."""
         shared, history = self._latest, task.history
         if not shared or shared.history is not history or shared.code != (code.origin, code.space):
             axes = [axis_for(parameter.constant) for parameter in code.parameters]
             trials = Trials(axes, _rank_of(code.origin, history, objective))
             shared = self._latest = _SharedStudy(history, (code.origin, code.space), Study(trials))
-        for experiment in sorted(history.submissions.keys() - shared.recalled):
-            memo = load_study(history, experiment)
-            if memo and (memo.origin, memo.space) == shared.code:
-                _recall(shared.study.trials, memo, experiment, history, objective)
+        for experiment in sorted(history.submissions.keys() - shared.restored):
+            saved = load_study(history, experiment)
+            if saved and (saved.origin, saved.space) == shared.code:
+                _restore_trials(shared.study.trials, saved, experiment, history, objective)
             if experiment in history.results:
-                shared.recalled.add(experiment)
+                shared.restored.add(experiment)
         return shared.study
 
 
-class _Search:
+class _TuningRun:
+    """The trials of one experiment."""
+
     def __init__(self, task: Task, objective: Objective, code: TunedCode, study: Study) -> None:
         self._task, self._objective, self._code, self._study = task, objective, code, study
         self._trials = study.trials
         self._random = np.random.default_rng([abs(task.seed), task.id])
         self._tried: list[Point] = []
-        self._lessons = lesson_points(task.brief.references, code.names(), self._trials)
+        self._lessons = lesson_points(
+            task.brief.references, stable_names(code.parameters, code.texts), self._trials
+        )
         self._lessons_tried: dict[str, JsonValue] = {}
         study.suggest(self._lessons)
 
-    async def within(self, budget: int) -> Report:
+    async def run(self, budget: int) -> Report:
+        """Run at most `budget` trials, and leave the best point in the worktree."""
         with suppress(OutOfBudget):
             while len(self._tried) < budget:
                 point = self._study.ask(self._random)
@@ -94,27 +109,32 @@ class _Search:
                 if point is None or await self._reaches_target(point):
                     break
         if not self._tried:  # the run that scores the experiment is then its one trial
-            return self._untested()
+            return self._submit_untested()
         best, inherited, ranks = self._trials.best, self._code.inherited, self._trials.ranks
         count = f"{len(self._tried)} trial{'s' * (len(self._tried) != 1)}"
         if ranks[best] <= ranks.get(inherited, FAILED):
-            return self._leave(inherited, f"No better values in {count}")
+            return self._submit(inherited, f"No better values in {count}")
         if best in self._trials.submitted:  # by another worker; a copy would waste this experiment
-            return self._untested()
-        return self._leave(best, f"Tune {self._code.describe(best)} ({count})")
+            return self._submit_untested()
+        return self._submit(best, f"Tune {self._code.describe(best)} ({count})")
 
-    def _untested(self) -> Report:
+    def _submit_untested(self) -> Report:
+        """Submit a new point without a trial. The run that scores the experiment tests it."""
         point = self._study.ask(self._random)
         if point is None:
-            return self._leave(self._code.inherited, "No values are left to try")
+            return self._submit(self._code.inherited, "No values are left to try")
         self._trials.running.add(point)  # its result arrives through the history
-        report = self._leave(point, f"Try {self._code.describe(point)}")
+        report = self._submit(point, f"Try {self._code.describe(point)}")
         return replace(report, used=(*report.used, *self._lessons_at(point)))
 
     async def _reaches_target(self, point: Point) -> bool:
+        """Run the trial of `point`, record it, and return whether it meets the objective."""
         self._code.write(point)
-        with self._running(point):
+        self._trials.running.add(point)
+        try:
             measurement = await self._task.evaluate()
+        finally:
+            self._trials.running.discard(point)
         metrics = {} if measurement.score is None else measurement.metrics
         self._trials.add(point, storable(self._objective.rank(metrics)))
         self._tried.append(point)
@@ -122,19 +142,13 @@ class _Search:
         return self._objective.met(metrics)
 
     def _lessons_at(self, point: Point) -> tuple[str, ...]:
+        """Return the ids of the lesson cards whose own values are `point`."""
         return tuple(card for card, points in self._lessons.items() if points[0] == point)
 
-    @contextmanager
-    def _running(self, point: Point) -> Iterator[None]:
-        self._trials.running.add(point)
-        try:
-            yield
-        finally:
-            self._trials.running.discard(point)
-
-    def _leave(self, point: Point, summary: str) -> Report:
+    def _submit(self, point: Point, summary: str) -> Report:
+        """Write `point` into the worktree, and report it with what a later experiment needs."""
         self._trials.submitted.add(point)
-        memo = SavedStudy(
+        saved = SavedStudy(
             origin=self._code.origin,
             space=self._code.space,
             trials=worth_keeping(self._tried, self._trials),
@@ -144,21 +158,24 @@ class _Search:
             exhausted=self._code.is_finite and self._study.ask(self._random) is None,
         )
         tried = self._lessons_tried
-        stored = memo.stored() | ({LESSONS_KEY: tried} if tried else {})
-        return Report(summary, stored, used=tuple(tried))
+        memo: dict[str, JsonValue] = {STUDY_KEY: saved.model_dump(mode="json")}
+        if tried:
+            memo[LESSONS_KEY] = tried
+        return Report(summary, memo, used=tuple(tried))
 
 
-def _recall(
-    trials: Trials, memo: SavedStudy, experiment: int, history: History, objective: Objective
+def _restore_trials(
+    trials: Trials, saved: SavedStudy, experiment: int, history: History, objective: Objective
 ) -> None:
-    for point, rank in memo.trials:
+    """Add the trials that an experiment saved, and its own result if it has one."""
+    for point, rank in saved.trials:
         trials.add(point, rank)
-    trials.submitted.add(memo.point)
+    trials.submitted.add(saved.point)
     result = history.results.get(experiment)
     if result and result.status != "duplicate":
-        trials.revise(memo.point, _rank_of(experiment, history, objective))
+        trials.revise(saved.point, _rank_of(experiment, history, objective))
     else:
-        trials.running.add(memo.point)
+        trials.running.add(saved.point)
 
 
 def _rank_of(experiment: int, history: History, objective: Objective) -> Rank:
@@ -170,15 +187,18 @@ def _rank_of(experiment: int, history: History, objective: Objective) -> Rank:
 def lesson_points(
     references: Sequence[Reference], names: Sequence[str], trials: Trials
 ) -> dict[str, list[Point]]:
-    """By card: the point that it stands for, then others that are worth a trial if that one is."""
+    """Turn the values that worked in earlier campaigns into points to try first.
+
+    For each card, the first point is the one that the card stands for. The others are worth a trial
+    if that one proves good.
+    """
     numbers = {name: number for number, name in reversed(list(enumerate(names)))}
     found = {}
     for reference in references:
         given = reference.details.get("values")
-        listed = (
-            [each for each in given if isinstance(each, dict)] if isinstance(given, list) else []
-        )
-        points = [_point(values, numbers, trials) for values in listed]
+        if not isinstance(given, list):
+            continue
+        points = [_point(each, numbers, trials) for each in given if isinstance(each, dict)]
         if points and points[0]:
             found[reference.id] = points
     return found
@@ -187,15 +207,18 @@ def lesson_points(
 def _point(values: Mapping[str, JsonValue], numbers: Mapping[str, int], trials: Trials) -> Point:
     known = {numbers[name]: value for name, value in values.items() if name in numbers}
     fitted = {
-        parameter: _fitted(value, trials.axes[parameter]) for parameter, value in known.items()
+        parameter: _fit_to_axis(value, trials.axes[parameter]) for parameter, value in known.items()
     }
     return trials.point(
         {parameter: value for parameter, value in fitted.items() if value is not None}
     )
 
 
-def _fitted(value: JsonValue, axis: Axis) -> Value | None:
-    """Only a number in the range or one of the choices, so a card can put no text into the code."""
+def _fit_to_axis(value: JsonValue, axis: Axis) -> Value | None:
+    """Return the nearest number in range or the matching choice, or else None.
+
+    Nothing else is accepted, so a card cannot put text into the code.
+    """
     if axis.choices:
         spelled = str(value).strip("\"'").lower()
         return next((each for each in axis.choices if each.strip("\"'").lower() == spelled), None)
