@@ -188,7 +188,7 @@ def test_what_it_writes_to_an_output_path_comes_back(software, tmp_path, monkeyp
     assert [Path(path).read_text() for path in answer["output"]] == ["new", "old new", "new"]
 
 
-def test_the_callers_file_is_staged(software, tmp_path, monkeypatch):
+def test_the_callers_file_is_sent_along(software, tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path, {"weights.txt": "the caller's"}))
     for path in (
         "./weights.txt",

@@ -27,7 +27,7 @@ Colour = enum.Enum("Colour", {"RED": "red"})
 
 
 def sent(value):
-    strict = json.dumps(json_codec.plain(value), allow_nan=False)
+    strict = json.dumps(json_codec.to_json_data(value), allow_nan=False)
     return json.loads(strict, object_hook=json_codec.restore)
 
 
@@ -88,7 +88,7 @@ def test_endless_nesting_is_refused():
     loop = []
     loop.append(loop)
     with pytest.raises(ValueError, match="nested more than 100"):
-        file_transfer.FileTransfer().staged(loop)
+        file_transfer.FileTransfer().attach(loop)
 
 
 @pytest.fixture
@@ -98,11 +98,11 @@ def received(tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path / "caller", files))
     unpack = Attachments(str(write(tmp_path / "server", {}))).unpack
     return lambda inputs: json.loads(
-        json_codec.dumps(file_transfer.FileTransfer().staged(inputs)), object_hook=unpack
+        json_codec.dumps(file_transfer.FileTransfer().attach(inputs)), object_hook=unpack
     )
 
 
-def test_paths_are_staged_wherever_they_lie(received, tmp_path):
+def test_paths_are_attached_wherever_they_lie(received, tmp_path):
     inputs = {
         "jobs": [{"input_file": "notes"}],
         "data": "test.csv",
@@ -138,7 +138,7 @@ def test_files_that_cannot_be_sent(received, monkeypatch):
     os.mkfifo("pipe")
     with pytest.raises(OSError, match="there is no file"):
         received(Path("pipe"))
-    monkeypatch.setattr(file_transfer, "MAX_STAGED_BYTES", 6)
+    monkeypatch.setattr(file_transfer, "MAX_ATTACHED_BYTES", 6)
     with pytest.raises(ValueError, match="their files have over"):
         received([Path("notes"), Path("test.csv")])
 
@@ -154,9 +154,9 @@ def test_an_attachment_stays_in_its_folder(received, attachment):
 @pytest.mark.parametrize("name", ["other.txt", "out/../other.txt", "out//tmp/x", "outer/x"])
 def test_an_answer_writes_only_where_it_was_asked_to(tmp_path, monkeypatch, name):
     monkeypatch.chdir(here := write(tmp_path / "here", {}))
-    (call := file_transfer.FileTransfer()).staged({"output_dir": "out", "input_dir": "."})
+    (call := file_transfer.FileTransfer()).attach({"output_dir": "out", "input_dir": "."})
     with pytest.raises(ValueError, match=r"nobody asked|no name for"):
-        call.deliver({name: "aGk="})
+        call.save_outputs({name: "aGk="})
     assert files_in(here) == []
 
 

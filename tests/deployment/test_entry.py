@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kapso import InputError, KapsoError, SolutionResult
-from kapso.deployment.entry_point import find_entry
+from kapso.deployment.entry_point import find_entry_point
 from kapso.deployment.solution import Solution
 from tests.support.deployments import SECRET, success
 from tests.support.projects import fingerprint, write
@@ -63,7 +63,7 @@ ADAPTER = "```python\nimport units\ndef predict(inputs): return units.{}(inputs)
     ],
 )
 def test_the_entry_point(tmp_path, files, expected):
-    assert str(find_entry(Solution(write(tmp_path, files)))) == expected
+    assert str(find_entry_point(Solution(write(tmp_path, files)))) == expected
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_the_entry_point(tmp_path, files, expected):
     [("classifier", "classify"), ("routing", "solve"), ("speedup", "count_primes")],
 )
 def test_the_examples_need_no_model(name, function):
-    assert find_entry(Solution(EXAMPLES / name)).function == function
+    assert find_entry_point(Solution(EXAMPLES / name)).function == function
 
 
 def test_another_function_takes_its_arguments_by_name_or_in_order(deploy):

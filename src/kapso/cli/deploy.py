@@ -59,7 +59,7 @@ def deploy(
     """Serve a solution until Ctrl-C, run it once, or export it."""
     from kapso.config import load_config, read_config
     from kapso.deployment import deploying
-    from kapso.deployment.serving.json_codec import plain
+    from kapso.deployment.serving.json_codec import to_json_data
     from kapso.status.console import Console
 
     if inputs is not None and export:
@@ -85,7 +85,7 @@ def deploy(
         if inputs is None:
             _serve(software, as_json=as_json)
             return
-        answer = plain(software.run(value))
+        answer = to_json_data(software.run(value))
     if as_json or "output" in answer:
         text = json.dumps(answer.get("output"), ensure_ascii=False)
         show(answer, text if text.isprintable() else json.dumps(answer["output"]), as_json=as_json)

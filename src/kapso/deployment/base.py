@@ -1,4 +1,7 @@
-"""The names of deployment. `Kapso` imports this file, so it must stay cheap to import."""
+"""This module defines what a deployment strategy is, and keeps the registry of strategies.
+
+`Kapso` imports it, so it must stay cheap to import.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class DeployStrategy(StrEnum):
+    """The built-in targets. `AUTO` picks one on this machine that costs nothing."""
+
     AUTO = "auto"
     LOCAL = "local"
     DOCKER = "docker"
@@ -25,14 +30,14 @@ class DeployStrategy(StrEnum):
 
 @dataclass(frozen=True)
 class DeployConfig:
-    """What a strategy is made from, anew for each start."""
+    """What a strategy is constructed from. Each start gets a new one."""
 
     name: str
-    """Of this start alone, and fit for an image, a container or an app."""
+    """Unique to this start, and valid as the name of an image, a container or an app."""
     folder: Path
     """The project, as `--export` writes it. It is removed after the stop."""
     python: Path
-    """Has what the solution needs."""
+    """An interpreter that has the packages which the solution needs."""
     env_vars: Mapping[str, str] = field(repr=False)
     settings: "DeploymentSettings"
     shell: "Shell" = field(repr=False)
@@ -42,28 +47,36 @@ class DeployConfig:
 
 
 class Deployment(Protocol):
-    """Made from a `DeployConfig`.
+    """A strategy: it runs a project on one kind of target. It is made from a `DeployConfig`.
 
     Its class may also have `requires(config)`, which raises `InputError` before any work is done,
     and `stays_here = True` if the project may link to large files instead of holding copies.
     """
 
     endpoint: str | None
+    """The URL to POST inputs to, or None if there is none."""
 
     def start(self) -> None:
-        """Returns when it takes calls. Raises `KapsoError`."""
+        """Start the solution, and return when it takes calls. Raises `KapsoError`."""
         ...
 
     def call(self, inputs: Any) -> dict[str, Any]:
-        """From JSON data to a `status` with an `output` or an `error`. Any thread may call it."""
+        """Run the solution on JSON data, and return a `status` with an `output` or an `error`.
+
+        Any thread may call this.
+        """
         ...
 
-    def is_healthy(self) -> bool: ...
+    def is_healthy(self) -> bool:
+        """Tell whether the solution takes calls."""
+        ...
 
-    def logs(self) -> str: ...
+    def logs(self) -> str:
+        """Return the end of what the solution has printed."""
+        ...
 
     def stop(self) -> None:
-        """Also called after a start that failed."""
+        """Release what `start` set up. This is also called after a start that failed."""
         ...
 
 

@@ -1,4 +1,4 @@
-"""Finds the function to serve, by reading the code and without running it."""
+"""This module finds the function to serve. It reads the solution's code, and never runs it."""
 
 import ast
 import re
@@ -16,73 +16,87 @@ MODEL_SUFFIXES = (
     ".keras", ".cbm", ".ubj",
 )  # fmt: skip
 _TABLE_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "catboost", "joblib", "statsmodels"}
-_BY_NAME = re.compile(r"DictReader|to_dict\(|dict\(zip\(|^(from|import) pandas", re.MULTILINE)
+_READS_COLUMNS_BY_NAME = re.compile(
+    r"DictReader|to_dict\(|dict\(zip\(|^(from|import) pandas", re.MULTILINE
+)
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass(frozen=True)
 class EntryPoint:
+    """The function that is served, and how inputs are passed to it."""
+
     file: str
     function: str = "predict"
     spread: bool = False
-    """The inputs may be its several arguments."""
+    """Whether a mapping or a list of inputs may be spread over several arguments."""
     tables: Literal["rows", "records"] | None = None
-    """It takes a table, most likely in this form, so `data_path` is read for it."""
+    """If set, the file at `data_path` is read for the function, and passed in this form first."""
 
     def __str__(self) -> str:
         return f"{self.function} in {self.file}"
 
 
-def find_entry(solution: Solution) -> EntryPoint | None:
-    """`predict`, preferably in main.py, or else the only function that could be meant."""
+def find_entry_point(solution: Solution) -> EntryPoint | None:
+    """Return `predict`, preferably in main.py, or else the only function that could be meant.
+
+    Among several candidates, one that the evaluator calls wins, and then one in main.py. None if
+    that does not settle it.
+    """
     if _has_predict(solution.sources.get("main.py", "")):
-        return _entry(solution, "main.py", "predict")
-    candidates = [(file, "predict") for file in defining(solution, "predict")]
-    candidates = candidates or _outermost(solution)
-    evaluated = calls(solution.evaluator_code)
+        return _entry_point(solution, "main.py", "predict")
+    candidates = [(file, "predict") for file in files_defining(solution, "predict")]
+    candidates = candidates or _outermost_functions(solution)
+    evaluated = called_names(solution.evaluator_code)
     for preferred in (
         [each for each in candidates if each[1] in evaluated],
         [each for each in candidates if each[0] == "main.py"],
         candidates,
     ):
         if len(preferred) == 1:
-            return _entry(solution, *preferred[0])
+            return _entry_point(solution, *preferred[0])
     return None
 
 
-def functions(source: str) -> dict[str, Function]:
+def top_level_functions(source: str) -> dict[str, Function]:
+    """Return the functions that `source` defines at its top level, by name."""
     return {node.name: node for node in _parsed(source).body if isinstance(node, Function)}
 
 
-def defining(solution: Solution, function: str) -> list[str]:
-    """The files that define it at their top, main.py first."""
+def files_defining(solution: Solution, function: str) -> list[str]:
+    """Return the files that define `function` at their top level, main.py first."""
     definition = re.compile(rf"^(async )?def {function}\(", re.MULTILINE)
     files = (file for file, source in solution.sources.items() if definition.search(source))
     return sorted(files, key=lambda file: file != "main.py")
 
 
-def required(function: Function) -> int:
+def required_count(function: Function) -> int:
+    """Return how many positional arguments `function` needs."""
     return len(_parameters(function)) - len(function.args.defaults)
 
 
-def calls(code: str) -> set[str]:
+def called_names(code: str) -> set[str]:
+    """Return every name in `code` that a parenthesis follows."""
     return set(re.findall(r"\b(\w++)\(", code))
 
 
 def table_form(solution: Solution) -> Literal["rows", "records"] | None:
-    """None unless it is a trained model that knows nothing of `data_path` itself."""
-    trains = any(defining(solution, trainer) for trainer in TRAINERS)
+    """Return the form in which a trained model most likely takes a table.
+
+    None if the solution is no trained model, or if it handles `data_path` itself.
+    """
+    trains = any(files_defining(solution, trainer) for trainer in TRAINERS)
     saved = any(name.endswith((".pkl", ".pickle", ".joblib")) for name in solution.files)
     learns = trains or saved or not _TABLE_LIBRARIES.isdisjoint(solution.imports)
     if not learns or re.search("[\"']data_path[\"']", solution.code):
         return None
     evaluator = solution.evaluator_code
-    return "rows" if evaluator and not _BY_NAME.search(evaluator) else "records"
+    return "rows" if evaluator and not _READS_COLUMNS_BY_NAME.search(evaluator) else "records"
 
 
-def importable(solution: Solution, file: str) -> tuple[str, str]:
-    """The folder from which `file` is imported, and its name there."""
+def import_location(solution: Solution, file: str) -> tuple[str, str]:
+    """Return the folder from which `file` is imported, and its module's name there."""
     path = PurePosixPath(file).with_suffix("")
     root = next(
         folder
@@ -92,10 +106,10 @@ def importable(solution: Solution, file: str) -> tuple[str, str]:
     return str(root), ".".join(path.relative_to(root).parts).removesuffix(".__init__")
 
 
-def _entry(solution: Solution, file: str, name: str) -> EntryPoint:
-    function = functions(solution.sources[file]).get(name)
+def _entry_point(solution: Solution, file: str, name: str) -> EntryPoint:
+    function = top_level_functions(solution.sources[file]).get(name)
     parameters = _parameters(function) if function else []
-    if function and (required(function) > 1 or "data_path" in parameters):
+    if function and (required_count(function) > 1 or "data_path" in parameters):
         return EntryPoint(file, name, spread=True)
     spread = name != "predict" or len(parameters) > 1
     return EntryPoint(file, name, spread=spread, tables=table_form(solution))
@@ -110,12 +124,17 @@ def _parsed(source: str) -> ast.Module:
 
 
 def _has_predict(source: str) -> bool:
-    """If it does not parse here, its own Python gets to say what is wrong with it."""
+    """Tell whether `source` defines, imports or assigns `predict`.
+
+    If it does not parse here, the mere word is enough, so that the solution's own Python gets to
+    say what is wrong with it.
+    """
     module = _parsed(source)
-    return "predict" in (_bound(module) if module.body else source)
+    return "predict" in (_bound_names(module) if module.body else source)
 
 
-def _bound(scope: ast.AST) -> Iterator[str]:
+def _bound_names(scope: ast.AST) -> Iterator[str]:
+    """Yield the names that a scope binds, also inside `if` and `try`."""
     for node in ast.iter_child_nodes(scope):
         if isinstance(node, Function | ast.ClassDef):
             yield node.name
@@ -124,7 +143,7 @@ def _bound(scope: ast.AST) -> Iterator[str]:
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
         elif not isinstance(node, ast.expr):
-            yield from _bound(node)
+            yield from _bound_names(node)
 
 
 def _takes_input(function: Function) -> bool:
@@ -135,8 +154,8 @@ def _parameters(function: Function) -> list[str]:
     return [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
 
 
-def _outermost(solution: Solution) -> list[tuple[str, str]]:
-    """Public functions that take input, and that no other function with input uses."""
+def _outermost_functions(solution: Solution) -> list[tuple[str, str]]:
+    """Return the public functions that take input, and that no other such function uses."""
     tops = [(f, node) for f, source in solution.sources.items() for node in _parsed(source).body]
     found = {(f, n.name): n for f, n in tops if isinstance(n, Function) and _takes_input(n)}
     classes = [node for _, node in tops if isinstance(node, ast.ClassDef)]
@@ -146,7 +165,7 @@ def _outermost(solution: Solution) -> list[tuple[str, str]]:
         for node in ast.walk(user)
         if (name := getattr(node, "id", None) or getattr(node, "attr", None)) != user.name
     }
-    used -= calls(solution.evaluator_code)
+    used -= called_names(solution.evaluator_code)
     return [
         (f, name)
         for f, name in found

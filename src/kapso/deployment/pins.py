@@ -1,4 +1,4 @@
-"""The packages that a solution uses, at the versions that it was evaluated with."""
+"""This module pins a solution's packages to the versions that it was evaluated with."""
 
 import bz2
 import lzma
@@ -22,8 +22,8 @@ from kapso.workspace.requirements import PACKAGES, is_plain
 _SCANNED_BYTES = 2**20
 
 
-def pins(solution: Solution, python: Interpreter) -> list[str]:
-    """Lines for a requirements file: what the code declares or imports, and what that needs."""
+def pinned_requirements(solution: Solution, python: Interpreter) -> list[str]:
+    """Return requirement lines for what the code declares or imports, and its dependencies."""
     found = reversed(list(distributions(path=python.description.path)))
     installed = {str(canonicalize_name(each.name)): each for each in found if each.name}
     declared = solution.requirements()
@@ -33,14 +33,15 @@ def pins(solution: Solution, python: Interpreter) -> list[str]:
     wanted += [Requirement(name) for name, each in installed.items() if modules & _modules(each)]
     sources = [without_credentials(line) for line in declared if not is_plain(line)]
     from_sources = {canonicalize_name(line.partition("@")[0].strip()) for line in sources}
-    names = _closure(wanted, installed, python.markers) - from_sources
+    names = _with_dependencies(wanted, installed, python.markers) - from_sources
     versions = (f"{name}=={installed[name].version.partition('+')[0]}" for name in sorted(names))
     return [*sources, *versions]
 
 
-def _closure(
+def _with_dependencies(
     wanted: list[Requirement], installed: dict[str, Distribution], markers: dict[str, str]
 ) -> set[str]:
+    """Return the names of the installed packages that `wanted` needs, directly or not."""
     seen: set[tuple[str, str]] = set()
     pending = [(requirement, "") for requirement in wanted]
     for requirement, asked_for in pending:
@@ -48,11 +49,13 @@ def _closure(
         if name in installed and (not marker or marker.evaluate(markers | {"extra": asked_for})):
             fresh = {(name, extra) for extra in ("", *requirement.extras)} - seen
             seen |= fresh
-            pending += [(each, extra) for _, extra in fresh for each in _needs(installed[name])]
+            pending += [
+                (each, extra) for _, extra in fresh for each in _dependencies(installed[name])
+            ]
     return {name for name, _ in seen}
 
 
-def _needs(distribution: Distribution) -> Iterator[Requirement]:
+def _dependencies(distribution: Distribution) -> Iterator[Requirement]:
     for line in distribution.requires or ():
         try:
             yield Requirement(line)
@@ -61,7 +64,10 @@ def _needs(distribution: Distribution) -> Iterator[Requirement]:
 
 
 def _modules(distribution: Distribution) -> set[str]:
-    """Read as text, since `files` takes seconds over a large environment."""
+    """Return a package's top-level modules.
+
+    RECORD is read as text, since `Distribution.files` takes seconds over a large environment.
+    """
     if record := distribution.read_text("RECORD"):
         paths = (line.partition(",")[0] for line in record.splitlines())
         return {p.partition("/")[0].partition(".")[0] for p in paths if p.endswith((".py", ".so"))}
@@ -69,17 +75,17 @@ def _modules(distribution: Distribution) -> set[str]:
 
 
 def _pickled_modules(solution: Solution) -> Iterator[str]:
-    """Loading a saved model imports its library, which the code need never name."""
+    """Yield the libraries that saved models import when loaded, which the code may never name."""
     for name, path in solution.files.items():
-        start = _start_of(path)
+        start = _first_bytes(path)
         if name.endswith(MODEL_SUFFIXES) or start.startswith(pickle.PROTO):
             yield from (each for each in PACKAGES if len(each) > 3 and f"{each}.".encode() in start)
             if b"feature_names_in_" in start:  # Only a DataFrame lets it check a table's columns.
                 yield "pandas"
 
 
-def _start_of(path: Path) -> bytes:
-    """Unpacked, if joblib or the like has compressed it."""
+def _first_bytes(path: Path) -> bytes:
+    """Return the start of a file, decompressed if joblib or the like has compressed it."""
     with path.open("rb") as file:
         start = file.read(_SCANNED_BYTES)
     zlib_or_gzip = zlib.decompressobj(zlib.MAX_WBITS + 32)

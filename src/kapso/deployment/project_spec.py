@@ -1,4 +1,7 @@
-"""The folder that gets deployed: a copy of the solution, the serving core and a target's files."""
+"""A project is the folder that is deployed.
+
+It holds a copy of the solution, the serving code, and the files that its target needs.
+"""
 
 import json
 import os
@@ -10,7 +13,7 @@ from pathlib import Path
 
 from kapso.config import Config
 from kapso.deployment import serving
-from kapso.deployment.entry_point import EntryPoint, importable
+from kapso.deployment.entry_point import EntryPoint, import_location
 from kapso.deployment.serving.engine import FORMAT_VERSION, PYTHON_VARIABLE, TOKEN_VARIABLE
 from kapso.deployment.solution import Solution
 from kapso.runtime.process import ProcessRunner
@@ -23,28 +26,32 @@ SOLUTION_DIR = "solution"
 
 @dataclass(frozen=True)
 class ProjectSpec:
-    """A recipe, so that a stop can remove every file and the next start needs no agent."""
+    """Everything that is needed to write a project.
+
+    It is kept in memory, so that a stop can remove every file, and the next start needs no agent.
+    """
 
     solution: Solution
     config: Config
     python: Path
     env_vars: Mapping[str, str] = field(repr=False)
     entry: EntryPoint = field(default=EntryPoint("main.py"))
-    made: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    generated: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """The adapter's and the target's files, by their path in the project."""
 
     @property
     def name(self) -> str:
+        """A name made from the solution's folder, valid for an image or an app."""
         words = re.findall(r"[a-z0-9]+", self.solution.root.name.lower()[:30])
         return "-".join(["kapso", *words])
 
     @property
     def passwords(self) -> list[str]:
-        """The values that are secret by their names, however plain they look."""
+        """The values of those `env_vars` whose names say that they are secret."""
         return [value for name, value in self.env_vars.items() if is_secret(name, "")]
 
     def write(self, folder: Path, *, link_large: bool = False) -> list[Path]:
-        """Returns what it linked instead of copying it."""
+        """Write the project into `folder`, and return the files that were linked and not copied."""
         linked = []
         (folder / SOLUTION_DIR).mkdir(parents=True)
         for name, source in self.solution.files.items():
@@ -56,8 +63,8 @@ class ProjectSpec:
                 shutil.copyfile(source, copy)
                 copy.chmod(0o755 if source.stat().st_mode & 0o100 else 0o644)
         core = {f"kapso_serving/{f.name}": f for f in Path(serving.__path__[0]).glob("*.py")}
-        made = {name: file.read_bytes() for name, file in core.items()} | self._manifest()
-        for name, content in (made | dict(self.made)).items():
+        generated = {name: file.read_bytes() for name, file in core.items()} | self._manifest()
+        for name, content in (generated | dict(self.generated)).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
         return linked
@@ -65,7 +72,10 @@ class ProjectSpec:
     def shell(
         self, runner: ProcessRunner, folder: Path, read: list[Path], *, system_only: bool = True
     ) -> Shell:
-        """Confined to `folder`. Of the caller's secrets it has only `env_vars` and the token."""
+        """Return a shell that is confined to `folder`, and may also read `read`.
+
+        Of the caller's secrets, it gets only `env_vars`, `sandbox.pass_env` and the token.
+        """
         passed = (*self.config.sandbox.pass_env, *self.env_vars, TOKEN_VARIABLE)
         settings = self.config.sandbox.model_copy(update={"pass_env": passed})
         hidden = [self.solution.root, *Path.cwd().glob(".env*")]
@@ -84,8 +94,9 @@ class ProjectSpec:
         return sandbox.shell(folder, read=read, env={**env, **self.env_vars})
 
     def _manifest(self) -> dict[str, bytes]:
+        """Return deployment.json, which tells the serving code what to load and how to call it."""
         settings, entry = self.config.deployment, self.entry
-        root, module = importable(self.solution, entry.file)
+        root, module = import_location(self.solution, entry.file)
         manifest = {
             "version": FORMAT_VERSION,
             "paths": list(dict.fromkeys([root, *self.solution.source_roots])),

@@ -1,4 +1,4 @@
-"""A campaign's folder or a plain one, read for what goes into a deployment. Nothing is written."""
+"""This module reads a solution's folder, and decides which of its files are deployed."""
 
 import os
 import re
@@ -22,7 +22,7 @@ from kapso.workspace.python import Interpreter, active_python
 from kapso.workspace.stored import read_journal
 
 _LARGEST_SOURCE_BYTES = 2**20
-_NOT_SOURCE_MARKS = ("pyvenv.cfg", "conda-meta", "kapso_serving")  # environments and exports
+_NOT_SOURCE_MARKERS = ("pyvenv.cfg", "conda-meta", "kapso_serving")  # environments and exports
 _TEST = re.compile(r"(^|/)(tests?/|test_[^/]*$|conftest\.py$|setup\.py$)|_test\.py$")
 _IMPORT = re.compile(
     r"(?:^|[;:])[ \t]*(?:from +(\w[\w.]*) +import\b|import +([\w., ]+))", re.MULTILINE
@@ -30,6 +30,12 @@ _IMPORT = re.compile(
 
 
 class Solution:
+    """The code to deploy: a campaign's folder, or any other. Nothing is written to it.
+
+    `launch`, `origin` and `evaluator` come from the campaign's journal, and are None for a plain
+    folder.
+    """
+
     def __init__(self, root: Path) -> None:
         self.root = root = Path(os.path.expanduser(root)).resolve()
         if not root.is_dir() or Path.home().is_relative_to(root):
@@ -44,11 +50,12 @@ class Solution:
                 self.evaluator = journal.find(EvaluatorSpec)
                 self.is_unfinished = journal.find(Outcome) is None
         self.secrets: list[str] = []
+        """The files that are left out because they may hold secrets."""
         self.files: dict[str, Path] = {}
-        """What goes along, each with where it really is."""
+        """The files that are deployed, each with its real path."""
         self.evaluation: dict[str, Path] = {}
-        """What stays behind, and an evaluation would need."""
-        self._sort_files()
+        """The evaluator and its data, which are not deployed."""
+        self._classify_files()
 
     @cached_property
     def sources(self) -> dict[str, str]:
@@ -59,11 +66,15 @@ class Solution:
 
     @cached_property
     def code(self) -> str:
+        """The text of all the `sources`, joined."""
         return "\n".join(self.sources.values())
 
     @cached_property
     def imports(self) -> set[str]:
-        """Found in the text, since parsing a large project takes seconds."""
+        """The top-level modules that the code imports.
+
+        They are found by a pattern, since parsing a large project takes seconds.
+        """
         listed = (
             name for match in _IMPORT.findall(self.code) for name in "".join(match).split(",")
         )
@@ -71,38 +82,48 @@ class Solution:
 
     @cached_property
     def evaluator_code(self) -> str:
+        """The text of the evaluator's Python files, joined."""
         return "\n".join(self.text(name) for name in self.evaluation if name.endswith(".py"))
 
     @property
     def source_roots(self) -> list[str]:
+        """The folders that the code is imported from."""
         has_src = (self.root / "src").is_dir() and "src/__init__.py" not in self.files
         return [".", *(self.origin.source_roots if self.origin else ["src"] * has_src)]
 
     def text(self, name: str) -> str:
+        """Return the text of one of `files` or `evaluation`."""
         path = self.files.get(name) or self.evaluation[name]
         return path.read_text(encoding="utf-8-sig", errors="replace")
 
     def requirements(self, *, with_evaluator: bool = False) -> tuple[str, ...]:
+        """Return the requirements that the solution's files declare."""
         files = self.files | self.evaluation if with_evaluator else self.files
         return requirements.declared(
             lambda name: read_user_text(files[name], "file") if name in files else ""
         )
 
     async def python(self, runner: ProcessRunner, say: Callable[[str], None]) -> Path:
-        """The campaign's, or else the active one, with what the code declares."""
+        """Return the interpreter to serve with: the campaign's, or else the active one.
+
+        If that lacks declared requirements, a virtual environment is built for them.
+        """
         python = Path(self.origin.python) if self.origin else active_python()
         python = python if python.exists() else active_python()
         declared = self.requirements(with_evaluator=self.origin is not None)
-        if not declared or _plainly_meets(python, declared):
+        if not declared or _has_installed(python, declared):
             return python
         from kapso.workspace.virtualenvs import Virtualenvs
 
-        environments = Virtualenvs(runner, await inspect(runner, python), say)
+        environments = Virtualenvs(runner, await inspect_python(runner, python), say)
         built = await environments.environment_for(declared, self._users_requirements())
         return built / "bin" / "python" if built else python
 
     def _users_requirements(self) -> tuple[str, ...]:
-        """In a campaign, only the baseline's are. The rest are an agent's."""
+        """Return the requirements that the user declared, as opposed to an agent.
+
+        In a campaign, those are the baseline's.
+        """
         if self.origin is None:
             return self.requirements()
         import pygit2
@@ -114,7 +135,8 @@ class Solution:
             )
         return ()
 
-    def _sort_files(self) -> None:
+    def _classify_files(self) -> None:
+        """Put each file into `files`, `evaluation` or `secrets`."""
         own = {*SCRIPT_NAMES, *(self.evaluator.files if self.evaluator else ())}
         copy = self.origin.evaluation_copy if self.origin else None
         folders = (f"{EVALUATION_DIR}/", f"{copy or EVALUATION_DIR}/")
@@ -127,18 +149,22 @@ class Solution:
                 self.files[name] = path
             if len(self.files) > MAX_FILES:
                 raise InputError(f"{self.root} has over {MAX_FILES:,} files. Move the data out.")
+        # A file of the evaluator is deployed after all if the solution imports it.
         if shared := {f"{name}.py" for name in self.imports} & own & self.evaluation.keys():
             self.files |= {name: self.evaluation[name] for name in shared}
-            del self.sources, self.code, self.imports
+            del self.sources, self.code, self.imports  # cached without those files
 
     def _walk(self, folder: Path, prefix: str) -> Iterator[tuple[str, Path]]:
-        """Files, through links. A folder is yielded only if it holds the campaign's data."""
-        apart = {folder / name for name in (STATE_DIR, RUNS_FOLDER, DATA_DIR)}
-        marks = [mark for name in _NOT_SOURCE_MARKS for mark in folder.glob(f"*/{name}")]
+        """Yield each file's name and real path, following the links that may be followed.
+
+        A folder is yielded only if it holds the campaign's data.
+        """
+        excluded = {folder / name for name in (STATE_DIR, RUNS_FOLDER, DATA_DIR)}
+        marks = [mark for name in _NOT_SOURCE_MARKERS for mark in folder.glob(f"*/{name}")]
         data = self.launch and self.launch.data_dir and Path(self.launch.data_dir).resolve()
         if (folder / DATA_DIR).is_dir():
             yield prefix + DATA_DIR, (folder / DATA_DIR).resolve()
-        for name in walk(folder, apart | {mark.parent for mark in marks}):
+        for name in walk(folder, excluded | {mark.parent for mark in marks}):
             path, real = folder / name, Path(os.path.realpath(folder / name))
             if path.is_symlink() and not self._may_follow(prefix + name, path, real):
                 continue
@@ -148,45 +174,52 @@ class Solution:
                 yield from self._walk(real, f"{name}/")
 
     def _is_withheld(self, real: Path) -> bool:
-        return not real.is_relative_to(self.root) and any(map(real.is_relative_to, self._withheld))
+        return not real.is_relative_to(self.root) and any(
+            map(real.is_relative_to, self._withheld_folders)
+        )
 
     @cached_property
-    def _withheld(self) -> list[str]:
-        """A linked folder may have the campaign's data or hidden answers in it."""
+    def _withheld_folders(self) -> list[str]:
+        """The campaign's data and hidden answers, which a linked folder may contain."""
         if not (launch := self.launch) or not self.origin:
             return []
         private = (f"{each}/private" for each in (launch.eval_dir, launch.holdout_dir) if each)
-        # As for agents, a folder that is linked stays open inside a hidden one.
+        # A linked folder stays readable inside a hidden one, as it does for agents.
         open_above = {str(up) for link in self.origin.links.values() for up in Path(link).parents}
         folders = (launch.data_dir, launch.holdout_dir, *private, *set(launch.hide) - open_above)
         return [os.path.realpath(folder) for folder in folders if folder]
 
     def _may_follow(self, name: str, link: Path, real: Path) -> bool:
-        """A link is no way around what stays behind."""
+        """Tell whether a link may be followed. It must not bring in what is left out."""
         if self.origin and self.origin.links.get(name) == str(real):
             return True
         if real.is_relative_to(self.root):
             inner = real.relative_to(self.root).as_posix()
-            apart = inner.partition("/")[0] in (".", ".git", STATE_DIR, EVALUATION_DIR, DATA_DIR)
-            return not apart and not SECRETS.match_file(inner)
-        # In a campaign, an agent may have made it. One in a linked folder is the user's.
+            excluded = inner.partition("/")[0] in (".", ".git", STATE_DIR, EVALUATION_DIR, DATA_DIR)
+            return not excluded and not SECRETS.match_file(inner)
+        # In a campaign, an agent may have made the link. One in a linked folder is the user's.
         is_users = self.origin is None or not link.is_relative_to(self.root)
         return is_users and leads_to_data(link, self.root)
 
 
-async def inspect(runner: ProcessRunner, python: Path) -> Interpreter:
+async def inspect_python(runner: ProcessRunner, python: Path) -> Interpreter:
+    """Ask an interpreter for its version and its packages, from an empty folder."""
     (empty := runner.scratch_path()).mkdir()
     return await Interpreter.inspect(runner, python, empty, ())
 
 
 def _is_private_key(name: str, path: Path) -> bool:
-    """A certificate has the same ending, and code may need it."""
+    """Tell whether a file is a key. A certificate has the same ending, but code may need it."""
     is_certificate = name.endswith(".pem") and b"PRIVATE KEY" not in path.read_bytes()
     return KEY_FILES.match_file(name) and not is_certificate
 
 
-def _plainly_meets(python: Path, declared: tuple[str, ...]) -> bool:
-    """The names of a virtual environment's folders tell at once what asking it takes long to."""
+def _has_installed(python: Path, declared: tuple[str, ...]) -> bool:
+    """Tell whether a virtual environment meets `declared`, from the names of its folders.
+
+    This is much faster than asking the interpreter. False also means that it cannot be told this
+    way.
+    """
     if not (python.parents[1] / "pyvenv.cfg").exists() or ";" in "".join(declared):
         return False
     folders = python.parents[1].glob("lib/*/site-packages/*.dist-info")

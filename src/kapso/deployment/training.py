@@ -1,4 +1,7 @@
-"""Recovers a model that the evaluator trained and nothing saved, by evaluating once more."""
+"""This module recovers a model that the evaluator trained and that nothing saved.
+
+It runs the evaluator once more, on a copy whose training function also pickles its result.
+"""
 
 import os
 import re
@@ -10,12 +13,12 @@ from kapso.deployment.entry_point import (
     MODEL_SUFFIXES,
     TRAINERS,
     EntryPoint,
-    calls,
-    defining,
-    functions,
-    importable,
-    required,
+    called_names,
+    files_defining,
+    import_location,
+    required_count,
     table_form,
+    top_level_functions,
 )
 from kapso.deployment.project_spec import SOLUTION_DIR, ProjectSpec
 from kapso.deployment.solution import Solution
@@ -31,57 +34,68 @@ MODEL_FILE = "kapso_model.pkl"
 
 
 def unsaved_trainer(solution: Solution, entry: EntryPoint | None) -> tuple[str, str] | None:
-    """The file and the function that the evaluator trains with, unless its work was saved."""
+    """Return the file and the name of the function that the evaluator trains with.
+
+    None if there is none, or if `entry` can be served without training, as when it loads a saved
+    model.
+    """
     if not (solution.evaluator and solution.evaluator.command):
         return None
-    evaluated = calls(solution.evaluator_code)
+    evaluated = called_names(solution.evaluator_code)
     trainers = [
-        (f, name) for name in TRAINERS if name in evaluated for f in defining(solution, name)
+        (f, name) for name in TRAINERS if name in evaluated for f in files_defining(solution, name)
     ]
     if not trainers or entry is None:
         return next(iter(trainers), None)
     if (entry.file, entry.function) == (trainers[0][0], "predict"):
-        stands_alone = _arguments(solution, entry.file) < 2 and _has_saved_model(solution)
+        needs_no_training = _predict_arguments(solution, entry.file) < 2 and _has_saved_model(
+            solution
+        )
     else:
-        stands_alone = entry.function in evaluated
-    return None if stands_alone else trainers[0]
+        needs_no_training = entry.function in evaluated
+    return None if needs_no_training else trainers[0]
 
 
 async def with_trained_model(
     project: ProjectSpec, file: str, trainer: str, operation: Operation
 ) -> ProjectSpec:
+    """Train by running the evaluator, and add the model and an adapter that loads it."""
     operation.event(f"What `{trainer}` learned was never saved, so the evaluator runs once more.")
     solution, templates = project.solution, macros("kapso.deployment", "adapters.j2")
-    spy = templates.keep_model(trainer, MODEL_FILE).encode()
-    model = await _evaluated(replace(project, env_vars={}), file, spy, operation)
-    root, module = importable(solution, file)
-    adapter = templates.trained(root, module, MODEL_FILE, _arguments(solution, file))
-    made = {MODEL_FILE: model, ADAPTER_FILE: adapter.encode()}
+    hook = templates.keep_model(trainer, MODEL_FILE).encode()
+    model = await _train_by_evaluating(replace(project, env_vars={}), file, hook, operation)
+    root, module = import_location(solution, file)
+    adapter = templates.trained(root, module, MODEL_FILE, _predict_arguments(solution, file))
+    generated = {MODEL_FILE: model, ADAPTER_FILE: adapter.encode()}
     return replace(
         project,
         entry=EntryPoint(ADAPTER_FILE, tables=table_form(solution)),
-        made={f"{SOLUTION_DIR}/{name}": content for name, content in made.items()},
+        generated={f"{SOLUTION_DIR}/{name}": content for name, content in generated.items()},
     )
 
 
-def _arguments(solution: Solution, file: str) -> int:
-    """How many its `predict` needs. With two, the first is the model."""
-    predict = functions(solution.sources[file]).get("predict")
-    return required(predict) if predict else 0
+def _predict_arguments(solution: Solution, file: str) -> int:
+    """Return how many arguments the file's `predict` needs. With two, the first is the model."""
+    predict = top_level_functions(solution.sources[file]).get("predict")
+    return required_count(predict) if predict else 0
 
 
 def _has_saved_model(solution: Solution) -> bool:
+    """Tell whether any file has a model's ending, or is a data file that the code names."""
     named = set(re.findall(r"[\w.-]+", solution.code))
     others = [name for name in solution.files if not name.endswith((".py", ".md", ".toml"))]
     return any(name.endswith(MODEL_SUFFIXES) or Path(name).name in named for name in others)
 
 
-async def _evaluated(project: ProjectSpec, file: str, spy: bytes, operation: Operation) -> bytes:
+async def _train_by_evaluating(
+    project: ProjectSpec, file: str, hook: bytes, operation: Operation
+) -> bytes:
+    """Evaluate a confined copy with `hook` appended to `file`, and return the pickled model."""
     solution, folder = project.solution, operation.runner.scratch_path()
     assert solution.launch and solution.evaluator and solution.evaluator.command  # noqa: PT018
     here = folder / SOLUTION_DIR
-    spied = {f"{SOLUTION_DIR}/{file}": solution.files[file].read_bytes() + b"\n\n" + spy}
-    linked = replace(project, made=spied).write(folder, link_large=True)
+    hooked = {f"{SOLUTION_DIR}/{file}": solution.files[file].read_bytes() + b"\n\n" + hook}
+    linked = replace(project, generated=hooked).write(folder, link_large=True)
     linked += _add_evaluation(solution, here)
     install_library(folder / "lib")
     command = " && ".join(filter(None, (solution.launch.setup, solution.evaluator.command)))
@@ -103,7 +117,7 @@ async def _evaluated(project: ProjectSpec, file: str, spy: bytes, operation: Ope
 
 
 def _add_evaluation(solution: Solution, here: Path) -> list[Path]:
-    """Returns the folders that it linked."""
+    """Put the evaluator and its data into the copy at `here`, and return the linked folders."""
     files = dict(solution.evaluation)
     if solution.launch and solution.launch.eval_dir:
         files[PRIVATE_DIR] = Path(solution.launch.eval_dir, "private")

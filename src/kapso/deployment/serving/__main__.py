@@ -1,4 +1,4 @@
-"""Serves the solution over HTTP: POST /predict, GET /health."""
+"""This program serves the solution over HTTP: POST /predict, GET /health."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from .json_codec import dumps, failure
 
 
 class PredictionServer(ThreadingTCPServer):
+    """Listens on a port or, if `host` is a path, on a Unix socket."""
+
     allow_reuse_address = daemon_threads = True
     request_queue_size = 1024
 
@@ -32,6 +34,8 @@ class PredictionServer(ThreadingTCPServer):
 
 
 class PredictionHandler(BaseHTTPRequestHandler):
+    """Answers the requests of one connection."""
+
     protocol_version = "HTTP/1.1"
     timeout = 60
     server: PredictionServer
@@ -58,7 +62,7 @@ class PredictionHandler(BaseHTTPRequestHandler):
             self._predict(self.rfile.read(int(headers["content-length"])))
 
     def log_message(self, *_: Any, **__: Any) -> None:
-        """The log is the solution's."""
+        """Log no requests, so that the log has only what the solution prints."""
 
     def _predict(self, body: bytes) -> None:
         try:
@@ -86,6 +90,7 @@ class PredictionHandler(BaseHTTPRequestHandler):
 
 
 def main() -> None:
+    """Load the solution, and serve it until the process is interrupted."""
     parser = argparse.ArgumentParser("python -m kapso_serving", description=__doc__)
     parser.add_argument("--host", default="127.0.0.1", help="an address, or a Unix socket's path")
     parser.add_argument("--port", type=int, default=8000)

@@ -1,4 +1,8 @@
-"""Who may call: whoever has the token or, if none is set, this machine, but not its web pages."""
+"""This module decides who may call a server.
+
+If a token is set, anyone who sends it may. Otherwise programs on this machine may, but not the web
+pages in its browsers.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,7 @@ _PROBES = ("/livez", "/readyz", "/ok")  # of BentoML and LangGraph
 
 
 def is_loopback(host: str) -> bool:
+    """Tell whether `host` is a name or an address by which a machine reaches only itself."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -23,7 +28,10 @@ def is_loopback(host: str) -> bool:
 
 
 def refusal(method: str, headers: Mapping[str, str], peer: str) -> tuple[int, str] | None:
-    """The status and the reason, if a request is refused. Names of headers are in lower case."""
+    """Return the HTTP status and the reason if a request is refused, or else None.
+
+    The names in `headers` must be in lower case.
+    """
     host, token = headers.get("host", ""), os.environ.get(TOKEN_VARIABLE)
     if token:
         if not hmac.compare_digest(
@@ -34,10 +42,10 @@ def refusal(method: str, headers: Mapping[str, str], peer: str) -> tuple[int, st
         return 403, f"Without {TOKEN_VARIABLE}, this server answers only on loopback."
     elif headers.get("origin", f"http://{host}") != f"http://{host}":
         return 403, "Pages of other sites may not call this server."
-    return _fault_of_body(headers) if method == "POST" else None
+    return _refusal_of_body(headers) if method == "POST" else None
 
 
-def _fault_of_body(headers: Mapping[str, str]) -> tuple[int, str] | None:
+def _refusal_of_body(headers: Mapping[str, str]) -> tuple[int, str] | None:
     length = headers.get("content-length", "")
     if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         return 415, "Send JSON, with `Content-Type: application/json`."
@@ -49,7 +57,10 @@ def _fault_of_body(headers: Mapping[str, str]) -> tuple[int, str] | None:
 
 
 def health() -> tuple[int, bytes]:
-    """Anyone may ask, so the reason for a failure is left to the log."""
+    """Return the status and the body for GET /health.
+
+    Anyone may ask, so the reason for a failure goes only to the log.
+    """
     answer = shared().health()
     if "error" in answer:
         print(answer["error"], flush=True)
@@ -58,7 +69,7 @@ def health() -> tuple[int, bytes]:
 
 
 class AccessMiddleware:
-    """The same rules, and `/health`, as ASGI middleware."""
+    """Applies the same rules to an ASGI app, and answers `/health` for it."""
 
     def __init__(self, app: Any) -> None:
         self._app = app
@@ -74,6 +85,7 @@ class AccessMiddleware:
             await self._app(scope, receive, send)
 
     async def _own_answer(self, scope: dict[str, Any]) -> tuple[int, bytes] | None:
+        """Return the health or a refusal, or None if the app should answer."""
         import asyncio
 
         if scope["path"] == "/health":

@@ -1,4 +1,8 @@
-"""The files of a request: those that it brings or asks for, and those that it only names."""
+"""This module handles the files of a request, in the worker.
+
+It unpacks those that the request brings, and returns those that it asks for. It also keeps the
+solution from opening a file of the server that a request merely names.
+"""
 
 from __future__ import annotations
 
@@ -12,81 +16,92 @@ from typing import Any
 
 from .json_codec import MAX_BYTES, dumps, restore
 
-_OPENING = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}
+_OPENING_EVENTS = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}
 _ENVIRON = re.compile(r"/+proc/.*/environ")
 _FILE_URL = re.compile(r"file:(//[^/]*)?", re.IGNORECASE)
 
 
 class Attachments:
-    """Of one request, until `clear`. A numbered folder stands for each of the caller's."""
+    """The copies of one request's files, until `clear`.
+
+    Each folder of the caller's gets a numbered folder here, so files that lay together still do.
+    """
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._heads: list[str] = []
+        self._caller_folders: list[str] = []
         self._numbers: dict[str, int] = {}
-        self._wanted: dict[str, str] = {}
-        self._brought: dict[str, str] = {}
+        self._wanted_back: dict[str, str] = {}
+        self._received: dict[str, str] = {}
 
     def unpack(self, item: dict[str, Any]) -> Any:
-        """The `object_hook` that turns an attachment into a path."""
+        """Write an attachment to disk, and return its path. Pass this as an `object_hook`."""
         if (keys := item.keys() - {"back"}) == {"$file", "base64"}:
-            path = self._place(item["$file"], item.get("back"))
+            path = self._path_for(item["$file"], item.get("back"))
             if item["base64"] is not None:
                 self._write(path, item["base64"])
         elif keys == {"$folder", "files"}:
-            os.mkdir(path := self._place(item["$folder"], item.get("back")))
+            os.mkdir(path := self._path_for(item["$folder"], item.get("back")))
             for inner, content in item["files"].items():
-                os.makedirs(os.path.dirname(file := below(path, inner)), exist_ok=True)
+                os.makedirs(os.path.dirname(file := path_inside(path, inner)), exist_ok=True)
                 self._write(file, content)
         else:
             return restore(item)
         return path
 
     def written(self) -> dict[str, str]:
-        """What is new in the attachments that are wanted back, by the caller's names."""
+        """Return the new or changed files that are wanted back, in base64 by the caller's names."""
         names = {}
-        for path, name in self._wanted.items():
+        for path, name in self._wanted_back.items():
             inside = (f"{parent}/{each}" for parent, _, files in os.walk(path) for each in files)
             for file in filter(os.path.isfile, (path, *inside)):
                 names[file] = name + file[len(path) :]
         if sum(map(os.path.getsize, names)) > MAX_BYTES // 2:
             raise ValueError(f"the files that it wrote have over {MAX_BYTES >> 21} MB")
         contents = {file: _read(file) for file in names}
-        return {names[f]: new for f, new in contents.items() if new != self._brought.get(f)}
+        return {names[f]: new for f, new in contents.items() if new != self._received.get(f)}
 
     def with_callers_names(self, answer: bytes) -> bytes:
-        """The paths of the copies mean nothing to the caller."""
-        if not self._heads:
+        """Replace the paths of copies in `answer` with the caller's own paths."""
+        if not self._caller_folders:
             return answer
-        heads = {b"%d" % number: dumps(head)[1:-1] for number, head in enumerate(self._heads)}
+        folders = {
+            b"%d" % number: dumps(folder)[1:-1]
+            for number, folder in enumerate(self._caller_folders)
+        }
         copies = re.escape(dumps(self._folder)[1:-1]) + rb"/(\d+)/"
-        return re.sub(copies, lambda copy: heads.get(copy[1], copy[0]), answer)
+        return re.sub(copies, lambda copy: folders.get(copy[1], copy[0]), answer)
 
     def clear(self) -> None:
-        for number in range(len(self._heads)):
+        """Delete the copies, ready for the next request."""
+        for number in range(len(self._caller_folders)):
             shutil.rmtree(f"{self._folder}/{number}", ignore_errors=True)
-        self._heads, self._numbers, self._wanted, self._brought = [], {}, {}, {}
+        self._caller_folders, self._numbers, self._wanted_back, self._received = [], {}, {}, {}
 
-    def _place(self, name: str, back: object) -> str:
+    def _path_for(self, name: str, back: object) -> str:
+        """Return an unused path for the caller's file `name`, and note if it is wanted `back`."""
         above, slash, last = (name := name.rstrip("/")).rpartition("/")
-        number = self._numbers.get(head := above + slash)
+        number = self._numbers.get(folder := above + slash)
         if number is None or os.path.lexists(f"{self._folder}/{number}/{last}"):
-            number = self._numbers[head] = len(self._heads)
-            self._heads.append(head)
+            number = self._numbers[folder] = len(self._caller_folders)
+            self._caller_folders.append(folder)
             os.makedirs(f"{self._folder}/{number}", exist_ok=True)
-        path = below(f"{self._folder}/{number}", last)
+        path = path_inside(f"{self._folder}/{number}", last)
         if back:
-            self._wanted[path] = name
+            self._wanted_back[path] = name
         return path
 
     def _write(self, path: str, content: str) -> None:
         with open(path, "xb") as file:
             file.write(base64.b64decode(content))
-        self._brought[path] = content
+        self._received[path] = content
 
 
-class NamedPaths:
-    """Text may just look like a path, so it is refused only when the solution comes to open it."""
+class NamedPathBlocker:
+    """Keeps the solution from opening paths that a request names, outside its `own` folders.
+
+    Text may just look like a path, so it is refused only when the solution comes to open it.
+    """
 
     def __init__(self, *own: str) -> None:
         self._own = tuple(os.path.join(os.path.realpath(folder), "") for folder in own)
@@ -94,7 +109,7 @@ class NamedPaths:
         self._watching = False
 
     def forbid(self, inputs: Any) -> None:
-        """Until the next time. What lies below a named folder counts as named."""
+        """Block the paths that `inputs` names, and all below them, until the next `forbid`."""
         self._named = set()
         for text in set(_texts(inputs)):
             path = os.path.expanduser(_from_url(text))
@@ -109,7 +124,7 @@ class NamedPaths:
             self._watching = True
 
     def _watch(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _OPENING or not self._named or isinstance(arguments[0], int):
+        if event not in _OPENING_EVENTS or not self._named or isinstance(arguments[0], int):
             return
         path = os.path.abspath(os.fsdecode(arguments[0] or "."))
         if not os.path.join(path, "").startswith(self._own) and self._is_named(path):
@@ -126,7 +141,8 @@ class NamedPaths:
         return is_below and not os.path.join(path, "").startswith(libraries)
 
 
-def below(folder: str, name: str) -> str:
+def path_inside(folder: str, name: str) -> str:
+    """Join `name` to `folder`. Raises ValueError if that leads outside it."""
     path = os.path.normpath(os.path.join(folder, name))
     if not path.startswith(os.path.join(folder, "")):
         raise ValueError(f"{name!r} is no name for an attachment")
@@ -147,6 +163,7 @@ def _from_url(text: str) -> str:
 
 
 def _texts(value: Any) -> Iterator[str]:
+    """Yield each string in `value`, keys included, that could be a path."""
     pending = [value]
     while pending:
         item = pending.pop()

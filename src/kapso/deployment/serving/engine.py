@@ -1,4 +1,7 @@
-"""Keeps one warm worker: gives it a call at a time, and replaces it when it crashes or hangs."""
+"""The engine keeps the solution loaded in a worker process, and sends it one call at a time.
+
+It replaces a worker that crashes or hangs.
+"""
 
 from __future__ import annotations
 
@@ -23,18 +26,21 @@ FORMAT_VERSION = 1
 PYTHON_VARIABLE = "KAPSO_DEPLOY_PYTHON"
 TOKEN_VARIABLE = "KAPSO_DEPLOY_TOKEN"
 ENV_VARIABLE = "KAPSO_DEPLOY_ENV"
-"""The solution's variables as JSON, which a server neither obeys nor overwrites."""
+"""The solution's variables as JSON, so that the server neither obeys nor overwrites them."""
 
 _WORKER = "import sys; sys.path.insert(0, sys.argv[1]); import kapso_serving.worker as w; w.main()"
 _POLL_SECONDS = 0.1
 
 
 class Broken(Exception):
-    """The worker is of no more use."""
+    """The worker has crashed, has timed out or could not load the solution."""
 
 
 class Engine:
-    """Any thread may call it. The solution runs in `python`, with `env` laid over ours."""
+    """Runs the solution of the exported or deployed `project`. Any thread may call it.
+
+    The solution runs in `python`, with `env` laid over this process's environment.
+    """
 
     def __init__(
         self,
@@ -50,40 +56,44 @@ class Engine:
         self._env = {**os.environ, **dict(env)}
         self._env.update(json.loads(self._env.pop(ENV_VARIABLE, "{}")))
         self._env.pop(TOKEN_VARIABLE, None)
-        self._turn = threading.Lock()
+        self._call_lock = threading.Lock()
         self._worker: _Worker | None = None
 
     def call(self, inputs: Any) -> dict[str, Any]:
+        """Run the solution on JSON data, and return a `status` with an `output` or an `error`."""
         answer: dict[str, Any] = json.loads(self.call_json(dumps(inputs)))
         return answer
 
     def call_json(self, line: bytes) -> bytes:
-        """`line` is JSON without a line break. Its time starts when its turn comes."""
-        with self._turn:
+        """Do as `call` does, on JSON without a line break. Waiting for other calls is not timed."""
+        with self._call_lock:
             try:
-                return self._ready().exchange(line + b"\n", self._manifest["timeout_seconds"])
+                return self._running_worker().exchange(
+                    line + b"\n", self._manifest["timeout_seconds"]
+                )
             except Broken as error:
                 print(error, file=sys.stderr, flush=True)
                 self.close()
                 return dumps(failure(str(error)))
 
     def health(self) -> dict[str, Any]:
-        """Loads the solution if need be. A worker that is busy is healthy."""
+        """Load the solution if need be, and return a `status`. A busy worker is healthy."""
         worker = self._worker
         try:
             if not (worker and worker.is_alive()):
-                with self._turn:
-                    self._ready()
+                with self._call_lock:
+                    self._running_worker()
         except Broken as error:
             return failure(str(error))
         return {"status": "success"}
 
     def close(self) -> None:
+        """End the worker. The next call starts a new one."""
         worker, self._worker = self._worker, None
         if worker:
             worker.end()
 
-    def _ready(self) -> _Worker:
+    def _running_worker(self) -> _Worker:
         if self._worker and self._worker.is_alive():
             return self._worker
         self.close()
@@ -103,7 +113,7 @@ class Engine:
 
 @functools.lru_cache(maxsize=None)
 def shared() -> Engine:
-    """The engine of the project that this package lies in."""
+    """Return the one engine of the project that this package lies in."""
     project = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     engine = Engine(project, os.environ.get(PYTHON_VARIABLE, sys.executable))
     atexit.register(engine.close)
@@ -113,7 +123,7 @@ def shared() -> Engine:
 class _Worker:
     def __init__(self, python: str | os.PathLike[str], project: str, env: dict[str, str]) -> None:
         self._temporary = os.path.realpath(tempfile.mkdtemp(prefix="requests-"))
-        self._link, far = socket.socketpair()
+        self._socket, far = socket.socketpair()
         with far:
             self._process = subprocess.Popen(
                 [python, "-u", "-c", _WORKER, project, self._temporary, str(far.fileno())],
@@ -127,10 +137,11 @@ class _Worker:
         return self._process.poll() is None
 
     def exchange(self, request: bytes, seconds: float) -> bytes:
+        """Send `request`, and return the line that answers it. Raises `Broken`."""
         deadline, answer = time.monotonic() + seconds, bytearray()
         with suppress(OSError):  # Reading finds out what became of it.
-            self._link.settimeout(seconds)
-            self._link.sendall(request)
+            self._socket.settimeout(seconds)
+            self._socket.sendall(request)
         while not answer.endswith(b"\n"):
             if time.monotonic() > deadline:
                 raise Broken(f"The solution timed out after {seconds:g} s, and was ended.")
@@ -141,14 +152,17 @@ class _Worker:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
-        self._link.close()
+        self._socket.close()
         shutil.rmtree(self._temporary, ignore_errors=True)
 
     def _receive(self) -> bytes:
-        """A child of a dead worker may hold the socket open, so the process is watched too."""
+        """Return what arrives within a moment, and raise `Broken` if the worker has died.
+
+        A child of a dead worker may hold the socket open, so the process is watched too.
+        """
         with suppress(OSError):
-            self._link.settimeout(_POLL_SECONDS)
-            if data := self._link.recv(1 << 16):
+            self._socket.settimeout(_POLL_SECONDS)
+            if data := self._socket.recv(1 << 16):
                 return data
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(_POLL_SECONDS)

@@ -1,4 +1,7 @@
-"""Inputs and results as JSON. What JSON cannot say is an object with a key that starts with `$`."""
+"""This module converts inputs and results to JSON and back.
+
+A value that JSON cannot hold, such as NaN or bytes, becomes an object whose key starts with `$`.
+"""
 
 from __future__ import annotations
 
@@ -23,15 +26,17 @@ _SCALARS = frozenset((str, int, bool, type(None)))
 
 
 def failure(error: str) -> dict[str, Any]:
+    """Return the answer to a call that failed."""
     return {"status": "error", "error": error}
 
 
 def dumps(value: object) -> bytes:
+    """Return compact JSON, on one line."""
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-def plain(value: Any, depth: int = 0) -> Any:
-    """`value` as strict JSON can hold it. Raises TypeError or ValueError."""
+def to_json_data(value: Any, depth: int = 0) -> Any:
+    """Return `value` as data that strict JSON can hold. Raises TypeError or ValueError."""
     if type(value) in _SCALARS:
         return value
     if isinstance(value, float):
@@ -39,14 +44,14 @@ def plain(value: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
     if isinstance(value, (list, tuple)):
-        return [item if type(item) in _SCALARS else plain(item, depth + 1) for item in value]
+        return [item if type(item) in _SCALARS else to_json_data(item, depth + 1) for item in value]
     if isinstance(value, Mapping):
-        return {key(name): plain(item, depth + 1) for name, item in value.items()}
-    return plain(_simpler(value), depth + 1)
+        return {key(name): to_json_data(item, depth + 1) for name, item in value.items()}
+    return to_json_data(_simplify(value), depth + 1)
 
 
 def restore(item: dict[str, Any]) -> Any:
-    """The `object_hook` that undoes the tags of `plain`."""
+    """Turn `$float` and `$bytes` objects back into values. Pass this as an `object_hook`."""
     if len(item) == 1:
         if item.get("$float") in ("nan", "inf", "-inf"):
             return float(item["$float"])
@@ -56,11 +61,13 @@ def restore(item: dict[str, Any]) -> Any:
 
 
 def key(name: Any) -> str:
-    name = plain(name)
+    """Return a mapping's key as text."""
+    name = to_json_data(name)
     return name if isinstance(name, str) else json.dumps(name)
 
 
-def _simpler(value: Any) -> Any:
+def _simplify(value: Any) -> Any:
+    """Take one step toward JSON data. Libraries are recognised without being imported."""
     for kind in type(value).__mro__:
         if kind.__module__.startswith("pandas") and kind.__name__ in _PANDAS:
             return _PANDAS[kind.__name__](value)
@@ -80,7 +87,10 @@ def _simpler(value: Any) -> Any:
 
 
 def _is_labelled(index: Any) -> bool:
-    """Numbers that repeat come from joining tables, and those in order say nothing."""
+    """Tell whether a pandas index is worth keeping.
+
+    Integers in order say nothing, and integers that repeat only come from joining tables.
+    """
     if index.name is not None or index.dtype.kind not in "iu":
         return True
     return bool(index.is_unique) and index.tolist() != list(range(len(index)))

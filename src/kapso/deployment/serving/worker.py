@@ -1,4 +1,4 @@
-"""The process that loads the solution, and answers each line of JSON with one."""
+"""The worker process loads the solution, and answers each line of JSON with a line of JSON."""
 
 from __future__ import annotations
 
@@ -15,13 +15,14 @@ from collections.abc import Callable
 from typing import Any
 
 from . import json_codec
-from .attachments import Attachments, NamedPaths
+from .attachments import Attachments, NamedPathBlocker
 
 _MAX_ERROR_CHARACTERS = 10_000
 _MAY_NAME_A_PATH = re.compile(rb'/|"~|"\.\."')
 
 
 def main() -> None:
+    """Load the solution, tell the engine how that went, and answer calls until it hangs up."""
     project, temporary, descriptor = sys.argv[1:]
     del sys.argv[1:]
     link = socket.socket(fileno=int(descriptor))
@@ -32,15 +33,15 @@ def main() -> None:
     sys.path[:2] = map(os.path.abspath, manifest["paths"])
     # A write for each word of a `print` would slow it several times over.
     sys.stdout.reconfigure(line_buffering=True, write_through=False)  # type: ignore[union-attr]
-    files, named, process = Attachments(temporary), NamedPaths(".", temporary), os.getpid()
+    files, blocker, process = Attachments(temporary), NamedPathBlocker(".", temporary), os.getpid()
     try:
         predict = _load(manifest)
     except BaseException as error:  # noqa: BLE001 - whatever it is, the engine is told
-        link.sendall(_report(error) + b"\n")
+        link.sendall(_error_answer(error) + b"\n")
         return
     link.sendall(b'{"status":"success"}\n')
     for line in link.makefile("rb"):
-        answer = files.with_callers_names(_answer(predict, line, files, named))
+        answer = files.with_callers_names(_answer(predict, line, files, blocker))
         if os.getpid() != process:  # a fork that the solution left running
             os._exit(0)
         files.clear()
@@ -49,6 +50,8 @@ def main() -> None:
 
 
 def _load(manifest: dict[str, Any]) -> Callable[[Any], Any]:
+    """Import the entry point, and return it as a function of one argument."""
+
     def from_entry(name: str) -> Any:
         return getattr(None if name[:2] == "__" else sys.modules[manifest["module"]], name)
 
@@ -68,7 +71,7 @@ def _load(manifest: dict[str, Any]) -> Callable[[Any], Any]:
 
 
 def _spread(function: Callable[..., Any], inputs: Any) -> Any:
-    """A mapping gives the arguments by name and a list in order, if the function has several."""
+    """Call `function` with a mapping as keywords, or a list as arguments, where that fits."""
     parameters = inspect.signature(function).parameters.values()
     required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
     several = len(required) > 1
@@ -80,34 +83,35 @@ def _spread(function: Callable[..., Any], inputs: Any) -> Any:
 
 
 def _answer(
-    predict: Callable[[Any], Any], line: bytes, files: Attachments, named: NamedPaths
+    predict: Callable[[Any], Any], line: bytes, files: Attachments, blocker: NamedPathBlocker
 ) -> bytes:
     try:
         inputs = json.loads(line, object_hook=files.unpack)
         if _MAY_NAME_A_PATH.search(line):
-            named.forbid(inputs)
+            blocker.forbid(inputs)
         output = predict(inputs)
         if inspect.isawaitable(output):
             output = _event_loop().run_until_complete(output)
-        answer = {"status": "success", "output": json_codec.plain(output)}
+        answer = {"status": "success", "output": json_codec.to_json_data(output)}
         return json_codec.dumps(
             {**answer, "files": written} if (written := files.written()) else answer
         )
     except BaseException as error:  # noqa: BLE001 - `sys.exit` too fails one call, not the server
-        return _report(error)
+        return _error_answer(error)
     finally:
-        named.forbid(None)
+        blocker.forbid(None)
 
 
 @functools.lru_cache(maxsize=None)
 def _event_loop() -> Any:
-    """One for all calls, since clients that the solution keeps are bound to theirs."""
+    """Return one loop for all calls, since clients that the solution keeps are bound to it."""
     import asyncio
 
     return asyncio.new_event_loop()
 
 
-def _report(error: BaseException) -> bytes:
+def _error_answer(error: BaseException) -> bytes:
+    """Print the traceback to the log, and return the answer that reports `error`."""
     traceback.print_exc()
     return json_codec.dumps(
         json_codec.failure(f"{type(error).__name__}: {error}"[:_MAX_ERROR_CHARACTERS])

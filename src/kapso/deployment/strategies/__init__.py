@@ -1,1 +1,1 @@
-"""One file for each target."""
+"""This package has the built-in deployment strategies, one for each target."""

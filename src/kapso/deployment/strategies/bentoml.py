@@ -1,4 +1,4 @@
-"""BENTOML: the project's service, under `bentoml serve`."""
+"""The BENTOML strategy runs the project's service under `bentoml serve`."""
 
 from concurrent.futures import Future
 from typing import Any
@@ -10,6 +10,8 @@ from kapso.runtime.process import Exit
 
 
 class BentoML(HttpStrategy):
+    """Serves through BentoML, confined. The solution runs in a child process."""
+
     @classmethod
     def requires(cls, config: Config) -> None:
         require("bentoml", "Deploying to BentoML", "bentoml")
@@ -24,5 +26,5 @@ class BentoML(HttpStrategy):
             BENTOML_HOME=str(self.config.folder / ".bentoml"),
         )
 
-    def wrap(self, inputs: Any) -> Any:
+    def request_body(self, inputs: Any) -> Any:
         return {"inputs": inputs}

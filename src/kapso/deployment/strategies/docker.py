@@ -1,4 +1,4 @@
-"""DOCKER: the project's image, in a container of the engine on this machine."""
+"""The DOCKER strategy builds the project's image, and runs it on this machine's engine."""
 
 import json
 import os
@@ -20,6 +20,8 @@ _ANSWER_SECONDS = 30
 
 
 class Docker(HttpStrategy):
+    """Serves from a container. The container and its image are removed at the stop."""
+
     stays_here = False
 
     def __init__(self, config: DeployConfig) -> None:
@@ -51,8 +53,8 @@ class Docker(HttpStrategy):
 
     def _build(self) -> None:
         background, name = self.background, self.config.name
-        if fault := background.submit(engine_fault(background.runner)).result():
-            raise InputError(f"Cannot deploy to Docker: {fault}. Put that right, or use LOCAL.")
+        if problem := background.submit(engine_problem(background.runner)).result():
+            raise InputError(f"Cannot deploy to Docker: {problem}. Put that right, or use LOCAL.")
         background.runner.run_at_end(["/bin/sh", "-c", _REMOVE, name], os.environ)
         if self._docker("build", "--force-rm", "--tag", name, ".").result().status:
             raise background.failure(
@@ -67,8 +69,11 @@ class Docker(HttpStrategy):
         )
 
 
-async def engine_fault(runner: ProcessRunner) -> str | None:
-    """Why there is no engine to use. One on another machine is never contacted."""
+async def engine_problem(runner: ProcessRunner) -> str | None:
+    """Return why Docker cannot be used, or None if it can.
+
+    An engine on another machine is never contacted.
+    """
 
     async def ask(command: str) -> Exit:
         argv = ["/bin/sh", "-c", command]

@@ -1,4 +1,4 @@
-"""What the targets share that answer over HTTP on this machine."""
+"""This module has the base class of the strategies that serve over HTTP on this machine."""
 
 import http.client
 import json
@@ -30,7 +30,10 @@ _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class HttpStrategy(ABC):
-    """Starts its command again if that has ended, as when it broke a limit."""
+    """Starts a server's command, and sends it the calls. A subclass supplies `launch`.
+
+    If the command has ended, as when it broke a limit, the next call starts it again.
+    """
 
     stays_here = True
 
@@ -46,13 +49,16 @@ class HttpStrategy(ABC):
 
     @classmethod
     def requires(cls, config: Config) -> None:
+        """Raise `InputError` if this strategy cannot work with `config`."""
         if not config.sandbox.network:
             raise InputError(f"{cls.__name__} needs the network, which is off. Use LOCAL.")
 
     @abstractmethod
-    def launch(self) -> Future[Exit]: ...
+    def launch(self) -> Future[Exit]:
+        """Start the server in the background, listening on `host` and `port`."""
 
-    def wrap(self, inputs: Any) -> Any:
+    def request_body(self, inputs: Any) -> Any:
+        """Return what the server expects to be posted for `inputs`."""
         return inputs
 
     @property
@@ -63,19 +69,21 @@ class HttpStrategy(ABC):
     def start(self) -> None:
         with self._starting:
             if self._command is None or self._command.done():
-                self._hang_up()
+                self._close_idle_connections()
                 self._command = self.launch()
                 self._wait_until_ready(self._command)
 
     def call(self, inputs: Any) -> dict[str, Any]:
-        request = json_codec.dumps(self.wrap(inputs))
+        request = json_codec.dumps(self.request_body(inputs))
         if len(request) > json_codec.MAX_BYTES:
             raise KapsoError(f"The inputs have over {json_codec.MAX_BYTES >> 20} MB. Send fewer.")
         self.start()
         try:
             status, body = self._request("POST", "/predict", request, None)
         except _UNREACHABLE as error:
-            raise KapsoError(f"The server did not answer: {self._ending() or error}.") from None
+            raise KapsoError(
+                f"The server did not answer: {self._exit_reason() or error}."
+            ) from None
         with suppress(ValueError, KeyError, TypeError):
             answer: dict[str, Any] = json.loads(body, object_hook=json_codec.restore)
             if answer["status"] in ("success", "error"):
@@ -93,11 +101,14 @@ class HttpStrategy(ABC):
         return self.background.log()
 
     def stop(self) -> None:
-        """Its command ends with the background."""
-        self._hang_up()
+        """Close the connections. The command itself ends when the background closes."""
+        self._close_idle_connections()
 
     def serve_from_kapsos_python(self, module: str, *arguments: str, **env: str) -> Future[Exit]:
-        """The server is Kapso's extra. The solution still runs in its own Python, as its child."""
+        """Start a server that is installed with Kapso, as `module`, in the sandbox.
+
+        The solution still runs in its own Python, as the server's child.
+        """
         spec, shell = find_spec(module), self.config.shell
         assert spec and spec.origin  # noqa: PT018
         prefixes = [
@@ -110,7 +121,10 @@ class HttpStrategy(ABC):
         return self.background.confined(shell, [sys.executable, *arguments])
 
     def _address(self) -> tuple[socket.AddressFamily, str, int]:
-        """Tried first, or another program's answers could pass for ours."""
+        """Return the address to listen on.
+
+        It is bound once as a test, or another program's answers could pass for ours.
+        """
         host, port = self.config.settings.host, self.config.settings.port
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
@@ -131,11 +145,13 @@ class HttpStrategy(ABC):
                 raise self.background.failure(f"The software was not ready after {seconds:g} s.")
 
     def _health(self) -> int | None:
+        """Return the HTTP status of /health, or None if the server does not answer."""
         with suppress(*_UNREACHABLE):
             return self._request("GET", "/health", None, _HEALTH_SECONDS)[0]
         return None
 
-    def _ending(self) -> str | None:
+    def _exit_reason(self) -> str | None:
+        """Return and log why the server's command has ended. None if it is still running."""
         if self._command is None or not wait([self._command], _HEALTH_SECONDS).done:
             return None
         ended = self._command.result()
@@ -162,6 +178,7 @@ class HttpStrategy(ABC):
         return response.status, content
 
     def _connection(self) -> http.client.HTTPConnection:
+        """Return a recently used connection of this process, or else a new one."""
         with suppress(IndexError):
             while True:
                 owner, since, connection = self._idle.pop()
@@ -177,13 +194,14 @@ class HttpStrategy(ABC):
         connection.sock.connect(self.host) if on_file else connection.connect()
         return connection
 
-    def _hang_up(self) -> None:
+    def _close_idle_connections(self) -> None:
         idle, self._idle = self._idle, []
         for *_, connection in idle:
             connection.close()
 
 
 def _cause(command: Future[Exit]) -> str:
+    """Return why the command ended, if that is known, as the end of a sentence."""
     if not command.done():
         return ""
     if error := command.exception():
@@ -192,4 +210,5 @@ def _cause(command: Future[Exit]) -> str:
 
 
 def bracketed(host: str) -> str:
+    """Return `host` as it is written before a port: in brackets if it is an IPv6 address."""
     return f"[{host}]" if ":" in host else host

@@ -1,4 +1,4 @@
-"""LANGGRAPH: the project's graph, on the server that `langgraph dev` starts."""
+"""The LANGGRAPH strategy runs the project's graph on the server of `langgraph dev`."""
 
 from concurrent.futures import Future
 
@@ -21,6 +21,8 @@ run_server(
 
 
 class LangGraph(HttpStrategy):
+    """Serves through LangGraph, confined. The solution runs in a child process."""
+
     @classmethod
     def requires(cls, config: Config) -> None:
         require("langgraph", "Deploying to LangGraph", "langgraph_api")

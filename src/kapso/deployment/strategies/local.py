@@ -1,4 +1,4 @@
-"""LOCAL: a warm, confined child process, in the solution's own Python."""
+"""The LOCAL strategy runs the project in a confined child process, in the solution's Python."""
 
 import socket
 from concurrent.futures import Future
@@ -9,9 +9,11 @@ from kapso.runtime.process import Exit
 
 
 class Local(HttpStrategy):
+    """Serves on a port or, if the sandbox has no network, on a Unix socket."""
+
     @classmethod
     def requires(cls, config: Config) -> None:
-        """Nothing, not even the network."""
+        """Accept any config, since this works even without the network."""
 
     def launch(self) -> Future[Exit]:
         if self.family == socket.AF_UNIX:

@@ -1,4 +1,4 @@
-"""MODAL: the project's app, deployed to the user's Modal account until the stop."""
+"""The MODAL strategy deploys the project to the user's Modal account, until the stop."""
 
 import json
 import os
@@ -15,8 +15,10 @@ from kapso.runtime.extras import require
 
 
 class Modal:
+    """Serves from a Modal app, which it calls through the SDK."""
+
     endpoint = None
-    """Only the SDK can call it, with the account's token. A web endpoint would be public."""
+    """Only the SDK can call the app, with the account's token. A web endpoint would be public."""
 
     def __init__(self, config: DeployConfig) -> None:
         import modal
@@ -32,6 +34,7 @@ class Modal:
 
     @classmethod
     def requires(cls, config: Config) -> None:
+        """Raise `InputError` unless the Modal SDK is installed."""
         require("modal", "Deploying to Modal", "modal")
 
     def start(self) -> None:
@@ -53,7 +56,7 @@ class Modal:
         return self._remote(inputs)
 
     def is_healthy(self) -> bool:
-        """Asks Modal, not the solution: waking a container would be billed."""
+        """Ask Modal whether the app exists. Asking the solution would wake a billed container."""
         with suppress(*self._errors):
             self._function.get_current_stats()
             return True
@@ -67,7 +70,7 @@ class Modal:
         return log
 
     def stop(self) -> None:
-        """The app is stopped when the background closes, as it is after a kill."""
+        """Do nothing: the app is stopped when the background closes, which also covers a kill."""
 
     def _remote(self, *inputs: Any, **options: bool) -> dict[str, Any]:
         try:

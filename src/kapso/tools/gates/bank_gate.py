@@ -32,7 +32,7 @@ def tools(access: ToolAccess) -> list[Tool]:
         )
 
     async def bank_get_card(card_id: str) -> str:
-        """A lesson's change and evidence."""
+        """Read a lesson's change and evidence."""
         if (card := provider.card(card_id.strip("[] "))) is None:
             return "No such card. bank_index lists them."
         access.opened("card", card.id, card.title)

@@ -35,7 +35,7 @@ class HistoryGate:
         results = access.history.results
 
         async def get_top_experiments(count: int = 5) -> str:
-            """The best experiments so far."""
+            """List the best experiments."""
             scored = (result for result in results.values() if result.status == "scored")
             best = heapq.nlargest(
                 _bounded(count), scored, lambda r: access.objective.rank(r.metrics)
@@ -43,7 +43,7 @@ class HistoryGate:
             return _lines(access, best)
 
         async def get_recent_experiments(count: int = 5) -> str:
-            """The latest experiments, failures too."""
+            """List recent experiments, failures too."""
             return _lines(access, islice(reversed(results.values()), _bounded(count)))
 
         async def search_similar_experiments(query: str) -> str:
@@ -52,7 +52,7 @@ class HistoryGate:
             return _lines(access, (results[int(hit.key)] for hit in self._index.search(query, 8)))
 
         async def get_experiment(number: int, page: int = 1) -> str:
-            """An experiment's result and diff."""
+            """Show an experiment's result and diff."""
             if number not in results:
                 return f"Experiment {number} has no result."
             return _details(access, results[number], page)

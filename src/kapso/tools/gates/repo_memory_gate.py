@@ -12,16 +12,16 @@ def tools(access: ToolAccess) -> list[Tool]:
     memory = cache(access.repo_memory)
 
     async def get_repo_memory_summary() -> str:
-        """The layout, and what earlier agents learned."""
+        """Show the layout and what earlier agents learned."""
         claims = [each.describe() for each in memory().most_useful((), 8)]
         return "\n".join([*memory().architecture, *(["", "Learned:", *claims] if claims else [])])
 
     async def list_repo_memory_sections() -> str:
-        """The topics of what they learned."""
+        """List the topics they learned about."""
         return _contents(memory())
 
     async def get_repo_memory_section(section: str) -> str:
-        """All that they learned on a topic."""
+        """Read what they learned on a topic."""
         name = "_".join(section.lower().split())
         if (claims := memory().sections().get(name)) is None:
             return f"There is no such section. Choose from:\n{_contents(memory())}"

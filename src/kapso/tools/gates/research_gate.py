@@ -36,15 +36,15 @@ def tools(access: ToolAccess) -> list[Tool]:
             return f"No findings. {error}"
 
     async def research_idea(query: str) -> str:
-        """Approaches from the web."""
+        """Find approaches on the web."""
         return await search_web(query, "idea", "light")
 
     async def research_implementation(query: str) -> str:
-        """Code from the web."""
+        """Find code on the web."""
         return await search_web(query, "implementation", "light")
 
     async def research_study(query: str) -> str:
-        """A web report. Slow."""
+        """Get a web report. Slow."""
         return await search_web(query, "study", "deep")
 
     return as_tools(research_idea, research_implementation, research_study)
