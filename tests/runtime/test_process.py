@@ -1,4 +1,5 @@
 import asyncio
+import io
 import os
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 from kapso.config import LimitSettings
 from kapso.runtime.process import CannotStart, ProcessRunner
+from kapso.runtime.streams import InputPipe
 
 pytestmark = pytest.mark.anyio
 
@@ -60,6 +62,23 @@ async def test_a_command_gets_its_input_folder_and_environment(runner, tmp_path)
     ended = await runner.run(["sh", "-c", script], cwd=tmp_path, env={"A": "b"}, stdin=text)
     assert (ended.status, ended.stdout, ended.stderr) == (3, text, f"{tmp_path} b\n")
     assert (ended.overrun, ended.timed_out) == (None, False)
+
+
+async def test_bytes_pass_unchanged_and_the_limit_on_output_can_be_lifted(runner, tmp_path):
+    data, copy = bytes(range(256)) * 40_000, io.BytesIO()
+    options = {"stdin": data, "copy_stdout": copy, "limit_output": False}
+    ended = await runner.run(["/bin/cat"], cwd=tmp_path, env={}, **options)
+    assert (ended.status, copy.getvalue() == data) == (0, True)
+
+
+async def test_input_can_be_written_before_and_while_a_command_runs(python):
+    stdin = InputPipe()
+    stdin.write(b"20\n")
+    code = "first = int(input()); print(first, flush=True); raise SystemExit(first + int(input()))"
+    task, first = await begin(python, code, stdin=stdin)
+    stdin.write(b"22\n")
+    assert (first, (await task).status) == (20, 42)
+    stdin.write(b"too late, and no error\n")
 
 
 async def test_unread_input_and_a_closed_pipe_are_no_faults(runner, tmp_path):
@@ -125,7 +144,7 @@ async def test_leaving_the_runner_ends_what_it_started(runner, python):
         await python("")
 
 
-async def test_a_command_that_kills_its_keeper_is_still_ended(python):
+async def test_a_command_that_kills_its_monitor_is_still_ended(python):
     ended = await python(DETACH + "os.kill(os.getppid(), 9); time.sleep(60)")
     assert ended.overrun == "it was killed"
     await until(lambda: not psutil.pid_exists(int(ended.stdout)))
@@ -140,9 +159,9 @@ async def test_a_command_that_kills_its_keeper_is_still_ended(python):
         ("[os.write(2, b'x' * 2**20) for _ in range(4096)]", "8 MB"),
     ],
 )
-async def test_a_glutton_fails_and_harms_no_other(python, code, overrun):
-    glutton = python(f"import os, time\nprint(os.getpid(), flush=True)\n{code}\ntime.sleep(60)")
-    ended, other = await asyncio.gather(glutton, python("import time; time.sleep(0.3)"))
+async def test_a_command_over_a_limit_fails_and_harms_no_other(python, code, overrun):
+    greedy = python(f"import os, time\nprint(os.getpid(), flush=True)\n{code}\ntime.sleep(60)")
+    ended, other = await asyncio.gather(greedy, python("import time; time.sleep(0.3)"))
     assert overrun in ended.overrun
     assert (ended.status != 0, ended.timed_out, other.status) == (True, False, 0)
     assert len(ended.stderr) < 2**21
@@ -250,10 +269,10 @@ async def test_ctrl_c_reaches_only_the_engine_and_its_death_leaves_nothing(tmp_p
             assert temporary.is_dir()
         finally:
             engine.send_signal(death)
-    warden, *others = tree
+    supervisor, *others = tree
     await until(lambda: not any(process.is_running() for process in others))
     await until(lambda: not temporary.parents[1].exists())
-    await until(lambda: not warden.is_running() or warden.status() == psutil.STATUS_ZOMBIE)
+    await until(lambda: not supervisor.is_running() or supervisor.status() == psutil.STATUS_ZOMBIE)
 
 
 async def test_last_commands_have_run_once_the_runner_is_closed(tmp_path):

@@ -13,8 +13,7 @@ import pytest
 import kapso_referee
 from kapso.config import load_config
 from kapso.errors import InputError
-from kapso.runtime import mounts
-from kapso.runtime.confinement import macos_profile
+from kapso.runtime.confinement import has_mount_namespaces, macos_profile
 from kapso.runtime.process import ProcessRunner
 from kapso.runtime.sandbox import Sandbox
 from kapso_referee.confine import call
@@ -121,7 +120,7 @@ async def test_the_most_specific_path_wins(make, home, repo, holdout):
     assert not await succeeds(whole_home, f"cat {home}/.ssh/id || cat ~/.ssh/id || cat {data}")
 
 
-@pytest.mark.skipif(not mounts.available(), reason="needs a mount namespace")
+@pytest.mark.skipif(not has_mount_namespaces(), reason="needs a mount namespace")
 async def test_modes_times_and_names_are_out_of_reach(make, home, repo, holdout):
     shell, source = make(), put(repo / "source.py")
     before = source.stat()

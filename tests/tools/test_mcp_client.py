@@ -114,7 +114,7 @@ async def start(tools):
         ({"command": "cat", "headers": {"a": "b"}}, "`headers` with `url`"),
         ({"url": "nonsense"}, "did not start"),
         ({"command": "${NOT_SET}"}, "NOT_SET, which is not set"),
-        ({"command": "no-such-server"}, "exit status 127.*no-such-server"),
+        ({"command": "no-such-server"}, "Cannot start 'no-such-server': No such file"),
         ({"command": "sh", "args": ["-c", "echo bad ${MY_WIKI} >&2; exit 3"]}, r"bad \[redacted\]"),
         ({"command": "sleep", "args": ["100"]}, "no answer in 2 s"),
     ],

@@ -1,1 +1,1 @@
-"""Processes, the sandbox, the model client and the registry."""
+"""This package runs and confines processes, and holds the plumbing that higher layers share."""

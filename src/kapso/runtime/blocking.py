@@ -1,4 +1,4 @@
-"""Runs the asynchronous engine for a caller that is not."""
+"""This module runs the asynchronous engine for a synchronous caller."""
 
 import asyncio
 import threading
@@ -10,10 +10,11 @@ T = TypeVar("T")
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Each Ctrl-C cancels the coroutine, which may clean up and still return a result.
+    """Run `coroutine` and return its result.
 
-    It has a thread of its own, so that this also works where a loop is running, as in a notebook,
-    and so that an interrupt never lands in the middle of a write.
+    Each Ctrl-C cancels the coroutine, which may clean up and still return a result. It runs in a
+    thread of its own, so that this also works where a loop is running, as in a notebook, and so
+    that an interrupt never lands in the middle of a write.
     """
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
     loop = runner.get_loop()

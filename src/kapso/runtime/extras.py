@@ -1,4 +1,4 @@
-"""Optional dependencies: a missing one gives one line with the install command."""
+"""These functions check for optional dependencies, and tell the user how to install them."""
 
 from importlib.util import find_spec
 
@@ -9,26 +9,30 @@ MODULES = {
     "knowledge": ("onnxruntime", "tokenizers", "huggingface_hub"),
     "research": ("trafilatura", "ddgs"),
 }
-"""Of the extras that change what Kapso does by default."""
+"""The modules of each extra that changes what Kapso does by default."""
 
 
 def installed(*modules: str) -> bool:
-    """Without importing them."""
+    """Return whether all of `modules` are installed, without importing them."""
     return all(map(find_spec, modules))
 
 
 def install_command(extra: str) -> str:
+    """Return the command that installs `extra`."""
     return f'pip install ".[{extra}]"'
 
 
 def remedy(extra: str) -> str:
+    """Return a sentence that tells the user how to install `extra`."""
     return f"In Kapso's source folder, run: {install_command(extra)}"
 
 
 def lacking(extra: str, purpose: str) -> str:
+    """Return a message that says that `purpose` needs `extra`, and how to install it."""
     return f"{purpose} needs the `{extra}` extra. {remedy(extra)}"
 
 
 def require(extra: str, purpose: str, *modules: str) -> None:
+    """Raise `InputError`, with the install command, unless all of `modules` are installed."""
     if not installed(*modules):
         raise InputError(lacking(extra, purpose))

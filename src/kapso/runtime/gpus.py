@@ -1,4 +1,4 @@
-"""Shares a machine's GPUs among workers, and lends each share to one evaluation at a time."""
+"""This module divides a machine's GPUs among workers, and lets one evaluation use each share."""
 
 import asyncio
 import glob
@@ -10,7 +10,11 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 class Gpus:
-    """With fewer workers than GPUs each has several, so code that spans GPUs still can."""
+    """The machine's GPUs, divided into equal shares for `workers`.
+
+    With fewer workers than GPUs each has several, so code that spans GPUs still can. With more,
+    workers take turns on a share.
+    """
 
     def __init__(self, workers: int) -> None:
         devices = _devices()
@@ -20,11 +24,13 @@ class Gpus:
         self._locks = [asyncio.Lock() for _ in self._shares]
 
     def environment(self, worker: int) -> dict[str, str]:
+        """Return the variable that limits a command to `worker`'s share, if there are several."""
         shares = self._shares
         return {VISIBLE: ",".join(shares[worker % len(shares)])} if len(shares) > 1 else {}
 
     @asynccontextmanager
     async def lease(self, worker: int) -> AsyncIterator[dict[str, str]]:
+        """Wait until `worker`'s share is free, hold it for the block, and yield its variables."""
         if not self._locks:
             yield {}
             return

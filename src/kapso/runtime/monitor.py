@@ -1,7 +1,8 @@
-"""The parent of one command: starts it, holds it to its limits, and ends its whole tree.
+"""A monitor is the parent of one command. It starts it, enforces its limits and ends its tree.
 
-Its link to the engine carries one line of JSON in (a `Request`), then HUSH and RESUME bytes. Each
-HUSH is echoed, and a `Report` goes out last. A closed link ends the command.
+Over `link`, a socket, the engine sends a `CommandSpec` as one line of JSON, and then PAUSE and
+RESUME bytes. The monitor echoes each PAUSE. Last it sends JSON too: an `Exit`, or a string that
+says why the command could not start. A closed link ends the command.
 """
 
 import json
@@ -12,17 +13,20 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NoReturn, TypedDict
+from dataclasses import dataclass
+from typing import NoReturn, Self, TypedDict
 
 from kapso.runtime import confinement, process_tree
-from kapso.runtime.scratch import Scratch, furnish, remove_folder
+from kapso.runtime.scratch import Scratch, create_scratch, remove_folder
 
-HUSH, RESUME = b"h", b"r"
+PAUSE, RESUME = b"p", b"r"
 _POLL_SECONDS = 0.1
 _BUSY_SHARE = 0.15  # of one core
 
 
-class Request(TypedDict):
+class CommandSpec(TypedDict):
+    """A command to run, with its limits and its confinement."""
+
     argv: list[str]
     cwd: str
     env: dict[str, str]
@@ -33,12 +37,23 @@ class Request(TypedDict):
     scratch: Scratch | None
 
 
-class Report(TypedDict, total=False):
-    error: str
+@dataclass(frozen=True)
+class Exit:
+    """How a command ended. The monitor leaves the output empty, and the runner adds it."""
+
     status: int
+    """A negative status is the signal that ended the command."""
+    stdout: str
+    stderr: str
     seconds: float
-    overrun: str
-    timed_out: bool
+    overrun: str | None = None
+    """Why the command was killed, such as a limit that it broke. The status is then never 0."""
+    timed_out: bool = False
+
+    @classmethod
+    def killed(cls, seconds: float, why: str, *, timed_out: bool = False) -> Self:
+        """Return the `Exit` of a command that was killed for the reason `why`."""
+        return cls(-signal.SIGKILL, "", "", seconds, why, timed_out)
 
 
 class Child:
@@ -46,172 +61,181 @@ class Child:
 
     def __init__(self, pid: int, started: float) -> None:
         self.pid, self.started = pid, started
-        self.news: list[int] = []
+        self.wakeups: list[int] = []
         """Further descriptors that become readable when `status` may have changed."""
 
     def status(self) -> int | None:
+        """Return the exit status, or None while the process runs."""
         return process_tree.reap().get(self.pid)
 
 
-def keep(link: socket.socket, streams: list[int]) -> None:
-    request = receive(link)
-    with custody(request) as finished:
-        report = _run(request, link, streams, finished)
-    send(link, report)
+def run(link: socket.socket, streams: list[int]) -> None:
+    """Run the command that arrives on `link`, with `streams` as its stdin, stdout and stderr."""
+    spec = receive(link)
+    with cleaning_up(spec) as sigchld:
+        outcome = _run(spec, link, streams, sigchld)
+    reply(link, outcome)
 
 
-@contextmanager
-def custody(request: Request) -> Iterator[int]:
-    """Leaves nothing of the command. Yields a descriptor that tells when a child finishes."""
-    process_tree.adopt_orphans()
-    try:
-        yield process_tree.watch_children()
-    finally:
-        process_tree.end()
-        if request["scratch"]:
-            remove_folder(request["scratch"]["path"])
-
-
-def send(link: socket.socket, report: Report) -> None:
-    with link:
-        link.sendall(json.dumps(report).encode())
-
-
-def receive(link: socket.socket) -> Request:
+def receive(link: socket.socket) -> CommandSpec:
+    """Read the first line from `link`, and leave the bytes after it unread."""
     line = b""
     while not line.endswith(b"\n"):
         ahead = link.recv(1 << 16, socket.MSG_PEEK)
         if not ahead:
             raise ConnectionError
         line += link.recv(ahead.find(b"\n") + 1 or len(ahead))
-    request: Request = json.loads(line)
-    return request
+    spec: CommandSpec = json.loads(line)
+    return spec
 
 
-def _run(request: Request, link: socket.socket, streams: list[int], finished: int) -> Report:
+def reply(link: socket.socket, outcome: Exit | str) -> None:
+    """Tell the engine how the command ended or why it could not start, and close `link`."""
+    with link:
+        link.sendall(json.dumps(outcome, default=vars).encode())
+
+
+@contextmanager
+def cleaning_up(spec: CommandSpec) -> Iterator[int]:
+    """Remove the command's processes and scratch folder when the block ends.
+
+    Yields a descriptor that becomes readable when a child finishes.
+    """
+    process_tree.adopt_orphans()
     try:
-        child = Child(*start(request, streams))
-    except OSError as error:
-        return {"error": str(error)}
-    try:
-        return Watch(request, child).until_the_end(link, finished)
+        yield process_tree.sigchld_pipe()
     finally:
-        process_tree.send(
-            [-child.pid], signal.SIGKILL
-        )  # Without a subreaper, orphans are only there.
+        process_tree.kill_all()
+        if spec["scratch"]:
+            remove_folder(spec["scratch"]["path"])
 
 
-def start(request: Request, streams: list[int]) -> tuple[int, float]:
-    """The command's process id and the moment at which it began."""
-    if request["scratch"]:
-        furnish(request["scratch"])
+def _run(spec: CommandSpec, link: socket.socket, streams: list[int], sigchld: int) -> Exit | str:
+    try:
+        child = Child(*start(spec, streams))
+    except OSError as error:
+        return str(error)
+    try:
+        return Monitor(spec, child).wait(link, sigchld)
+    finally:
+        # Where orphans cannot be adopted, the process group is the only way to reach them.
+        process_tree.send([-child.pid], signal.SIGKILL)
+
+
+def start(spec: CommandSpec, streams: list[int]) -> tuple[int, float]:
+    """Start the command, and return its process id and the moment at which it began.
+
+    Raises `OSError` if it cannot be confined or executed.
+    """
+    if spec["scratch"]:
+        create_scratch(spec["scratch"])
     readable, writable = os.pipe()
     pid = os.fork()
     if pid == 0:
-        _become(request, streams, writable)
+        _execute(spec, streams, writable)
     for descriptor in (writable, *streams):
         os.close(descriptor)
-    with open(readable, errors="replace") as news:
-        started, _, error = news.read().partition("!")
+    with open(readable, errors="replace") as status_pipe:
+        started, _, error = status_pipe.read().partition("!")
     if error or not started:
         raise OSError(error or "it was killed while it started")
     return pid, float(started)
 
 
-def _become(request: Request, streams: list[int], news: int) -> NoReturn:
-    """Replaces this process with the command. Tells `news` the time, or "!" and what failed."""
+def _execute(spec: CommandSpec, streams: list[int], status_pipe: int) -> NoReturn:
+    """Replace this process with the command.
+
+    `status_pipe` gets the time just before that, and "!" and the error if anything fails.
+    """
     try:
         os.setsid()
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
-        os.closerange(3, news)
-        os.closerange(news + 1, 256)
+        os.closerange(3, status_pipe)
+        os.closerange(status_pipe + 1, 256)
         for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, and so by its children
             signal.signal(ignored, signal.SIG_DFL)
         with suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
-            score.write(b"1000")  # When the machine runs out, the engine is not the one to die.
-        os.chdir(request["cwd"])
-        argv = confinement.enter(request["confinement"], request["argv"])
-        os.write(news, str(time.monotonic()).encode())
-        _execute(argv, request["env"])
+            score.write(b"1000")  # When memory runs out, the kernel kills this and not the engine.
+        os.chdir(spec["cwd"])
+        argv = confinement.enter(spec["confinement"], spec["argv"])
+        os.write(status_pipe, str(time.monotonic()).encode())
+        try:
+            os.execvpe(argv[0], argv, spec["env"])
+        except OSError as error:
+            raise OSError(error.strerror) from None  # Its file name is just the last one tried.
     except (OSError, ValueError) as error:
-        os.write(news, f"!{error}".encode(errors="replace"))
+        os.write(status_pipe, f"!{error}".encode(errors="replace"))
     finally:
         os._exit(127)
 
 
-def _execute(argv: list[str], env: dict[str, str]) -> NoReturn:
-    try:
-        os.execvpe(argv[0], argv, env)
-    except OSError as error:
-        raise OSError(error.strerror) from None  # Its file name is just the last one tried.
+class Monitor:
+    """The limits and the clock of a running command. The clock stands still during a pause."""
 
-
-class Watch:
-    """Follows a running command. Its clock stands still while it is paused."""
-
-    def __init__(self, request: Request, child: Child) -> None:
-        self._request, self._child = request, child
-        self._pid, self._started = child.pid, child.started
-        self._hushed = self._busy = False
+    def __init__(self, spec: CommandSpec, child: Child) -> None:
+        self._spec, self._child, self._started = spec, child, child.started
+        self._pause_wanted = self._busy = False
         self._paused_at: float | None = None
         self._polled_at, self._cpu_seconds = child.started, 0.0
 
-    def until_the_end(self, link: socket.socket, finished: int) -> Report:
-        limit = self._request["seconds"]
+    def wait(self, link: socket.socket, sigchld: int) -> Exit:
+        """Wait until the command ends, breaks a limit or is stopped. The caller then kills it."""
+        limit = self._spec["seconds"]
         while (status := self._child.status()) is None:
             left = _POLL_SECONDS if limit is None else limit - self._seconds()
             if left <= 0:
-                return self._overran(f"it ran past its limit of {limit:g} s") | {"timed_out": True}
+                why = f"it ran past its limit of {limit:g} s"
+                return Exit.killed(self._seconds(), why, timed_out=True)
             if overrun := self._poll():
-                return self._overran(overrun)
+                return Exit.killed(self._seconds(), overrun)
             wait = _POLL_SECONDS if self._paused_at else min(left, _POLL_SECONDS)
-            ready = select.select([link.fileno(), finished, *self._child.news], [], [], wait)[0]
-            if finished in ready:
-                os.read(finished, 4096)
-            if link.fileno() in ready and not self._obey(link):
-                return self._overran("it was stopped")
-        return {"status": status, "seconds": self._seconds()}
+            ready = select.select([link.fileno(), sigchld, *self._child.wakeups], [], [], wait)[0]
+            if sigchld in ready:
+                os.read(sigchld, 4096)
+            if link.fileno() in ready and not self._handle_message(link):
+                return Exit.killed(self._seconds(), "it was stopped")
+        return Exit(status, "", "", self._seconds())
 
     def _seconds(self) -> float:
         return (self._paused_at or time.monotonic()) - self._started
 
-    def _overran(self, why: str) -> Report:
-        return {"status": -signal.SIGKILL, "seconds": self._seconds(), "overrun": why}
-
     def _poll(self) -> str | None:
-        """Which limit the tree has broken, if any."""
+        """Return the limit that the tree has broken, if any. Pause it if a pause is due."""
         interval = time.monotonic() - self._polled_at
         if interval < _POLL_SECONDS:
             return None
         pids = process_tree.descendants()
-        if len(pids) > self._request["processes"]:
-            return f"it ran more than its limit of {self._request['processes']} processes"
-        load, megabytes = process_tree.measure(pids), self._request["memory_mb"]
-        if (
-            load.memory > megabytes << 20
-            and sum(map(process_tree.own_memory, pids)) > megabytes << 20
-        ):
-            return f"it used more than its limit of {megabytes} MB of memory"
+        if len(pids) > self._spec["processes"]:
+            return f"it ran more than its limit of {self._spec['processes']} processes"
+        load, limit = process_tree.measure(pids), self._spec["memory_mb"] << 20
+        if load.memory > limit and sum(map(process_tree.own_memory, pids)) > limit:
+            return f"it used more than its limit of {self._spec['memory_mb']} MB of memory"
         self._busy = abs(load.cpu_seconds - self._cpu_seconds) > _BUSY_SHARE * interval
         self._polled_at, self._cpu_seconds = time.monotonic(), load.cpu_seconds
-        if self._hushed and self._busy:
+        if self._pause_wanted and self._busy:
             self._pause()
         return None
 
-    def _obey(self, link: socket.socket) -> bool:
-        order = link.recv(1)
-        self._hushed = order == HUSH
-        if self._hushed:
+    def _handle_message(self, link: socket.socket) -> bool:
+        """Act on a PAUSE or a RESUME. Return False if the engine has closed the link instead.
+
+        An idle command, such as an agent that waits for its model, is left running until it gets
+        busy.
+        """
+        message = link.recv(1)
+        self._pause_wanted = message == PAUSE
+        if self._pause_wanted:
             if self._busy or process_tree.measure(process_tree.descendants()).running:
                 self._pause()
-            link.sendall(HUSH)
-        elif order == RESUME and self._paused_at:
+            link.sendall(PAUSE)
+        elif message == RESUME and self._paused_at:
             self._started += time.monotonic() - self._paused_at
             self._paused_at = None
-            process_tree.send([*reversed(process_tree.descendants()), -self._pid], signal.SIGCONT)
-        return bool(order)
+            children_first = reversed(process_tree.descendants())
+            process_tree.send([*children_first, -self._child.pid], signal.SIGCONT)
+        return bool(message)
 
     def _pause(self) -> None:
         self._paused_at = self._paused_at or time.monotonic()
-        process_tree.send([-self._pid, *process_tree.descendants()], signal.SIGSTOP)
+        process_tree.send([-self._child.pid, *process_tree.descendants()], signal.SIGSTOP)

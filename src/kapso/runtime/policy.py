@@ -1,4 +1,4 @@
-"""What confined code may reach on this machine, apart from what a campaign names.
+"""The policy says what confined code may use on this machine, besides what a campaign names.
 
 A command gets a home folder of its own, with links to the parts of the real one that it may use.
 """
@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-# Places are named as they lie in a home folder. These variables put them elsewhere.
+# Paths below are relative to the home folder, unless one of these variables moves them elsewhere.
 _MOVED_BY = {
     ".cache": "XDG_CACHE_HOME", ".config": "XDG_CONFIG_HOME", ".local/share": "XDG_DATA_HOME",
     ".local/state": "XDG_STATE_HOME", ".cache/huggingface": "HF_HOME",
@@ -86,31 +86,35 @@ _DEVICES = (
 
 
 class Policy:
-    """Paths to write, read and hide for the user whose environment is `env`."""
+    """The paths that confined code may `write`, may `read` and must not see (`hide`).
+
+    They are found from `env`, the user's environment. With `system_only`, everything is hidden but
+    the operating system and the user's tools.
+    """
 
     def __init__(
         self, env: Mapping[str, str], hidden: Iterable[Path], *, system_only: bool = False
     ) -> None:
         self._env = env
         if system_only:
-            hidden = [*hidden, *set(Path("/").iterdir()) - set(_matches(_SYSTEM))]
+            hidden = [*hidden, *set(Path("/").iterdir()) - set(_glob(_SYSTEM))]
         self.home = Path(env.get("HOME") or Path.home())
         self._private = {path.resolve() for path in (*hidden, *self._homes())}
-        secrets = [*map(self._place, _HOME_SECRETS), *_matches(_SYSTEM_SECRETS)]
+        secrets = [*map(self._locate, _HOME_SECRETS), *_glob(_SYSTEM_SECRETS)]
         secrets += [Path(env[name]) for name in _SIGN_IN_VARIABLES if env.get(name)]
         self.hide = {path.resolve() for path in secrets if os.access(path, os.R_OK)}
         self.hide |= {*self._private, Path("/dev")}
         caches, tools = self._caches(), self._tools()
-        self.write = {*caches.values(), *_matches(_DEVICES)}
-        if _matches(["/dev/nvidiactl", "/dev/dxg"]):
+        self.write = {*caches.values(), *_glob(_DEVICES)}
+        if _glob(["/dev/nvidiactl", "/dev/dxg"]):
             self.write.add(Path("/proc"))  # CUDA fails to start unless it can name its threads.
         self.read = {*tools.values(), *self._programs()}
         if system_only:
-            self.read.update(_matches(_SYSTEM_PARTS))
+            self.read.update(_glob(_SYSTEM_PARTS))
         self._links = tools | caches
 
     def environment(self, env: Mapping[str, str], home: Path) -> dict[str, str]:
-        """`env` for a command whose own home folder, `home`, has the links."""
+        """Return `env` changed so that a command finds its caches and settings in `home`."""
         gone = {*_MOVED_BY.values(), "XDG_RUNTIME_DIR"}
         kept = {name: value for name, value in env.items() if name not in gone}
         # Its default lies in the temporary folder, which would mean compiling anew in every run.
@@ -118,7 +122,11 @@ class Policy:
         return kept | {"HOME": str(home), "TORCHINDUCTOR_CACHE_DIR": str(inductor)}
 
     def links(self, allowed: Iterable[Path]) -> dict[str, str]:
-        """What to link into a command's home, so that `~/x` finds whatever it may use."""
+        """Return the links for a command's home folder, as targets by name.
+
+        With them, `~/x` finds the caches, the tools and whatever of `allowed` lies in the real
+        home.
+        """
         links = {name: str(path) for name, path in self._links.items()}
         prefix = os.path.join(self.home, "")
         for path in map(str, allowed):
@@ -131,49 +139,52 @@ class Policy:
         folders = tuple(f"{name}/" for name in links)
         return {name: path for name, path in links.items() if not name.startswith(folders)}
 
-    def _place(self, name: str) -> Path:
+    def _locate(self, name: str) -> Path:
+        """Return where `name`, a path in the home folder, really is, given the user's variables."""
         if moved := self._env.get(_MOVED_BY.get(name, "")):
             return Path(os.path.abspath(os.path.expanduser(moved)))
         parent, _, last = name.rpartition("/")
-        return (self._place(parent) if parent else self.home) / last
+        return (self._locate(parent) if parent else self.home) / last
 
     def _homes(self) -> list[Path]:
-        homes = [self.home, *_matches(["/home", "/Users", "/root"])]
+        homes = [self.home, *_glob(["/home", "/Users", "/root"])]
         with suppress(KeyError):  # Containers run users that have no entry.
             homes.append(Path(pwd.getpwuid(os.getuid()).pw_dir))
         # Service accounts have homes such as / and /usr/sbin.
         return [home for home in homes if not Path("/usr/sbin").is_relative_to(home.resolve())]
 
     def _caches(self) -> dict[str, Path]:
-        own = self._place(".cache/kapso/confined")
-        caches = {name: self._place(name) for name in _DOWNLOADS}
+        """Return the caches that confined code may write to, by name. Make the missing ones."""
+        own = self._locate(".cache/kapso/confined")
+        caches = {name: self._locate(name) for name in _DOWNLOADS}
         caches |= {name: own / name.lstrip(".").replace("/", "-") for name in _BUILD_CACHES}
         for path in caches.values():
             with suppress(OSError):  # With a read-only home, each run has its own.
                 path.mkdir(parents=True, exist_ok=True)
-        caches |= {name: self._place(name) for name in _DOWNLOADS_IF_PRESENT}
+        caches |= {name: self._locate(name) for name in _DOWNLOADS_IF_PRESENT}
         return {name: path for name, path in caches.items() if os.path.isdir(path)}
 
     def _tools(self) -> dict[str, Path]:
-        tools = {name: self._place(name) for name in _TOOLCHAINS}
+        """Return the user's toolchains, and those settings files that hold no credential."""
+        tools = {name: self._locate(name) for name in _TOOLCHAINS}
         for name in _SETTINGS:
             with suppress(OSError):
-                if not _CREDENTIAL.search(self._place(name).read_bytes()):
-                    tools[name] = self._place(name)
+                if not _CREDENTIAL.search(self._locate(name).read_bytes()):
+                    tools[name] = self._locate(name)
         return {name: path for name, path in tools.items() if os.path.exists(path)}
 
     def _programs(self) -> Iterator[Path]:
-        """What the search paths lead to in private folders, with the installations around it."""
+        """Yield what PATH and its like lead to in private folders, with their installations."""
         entries = os.pathsep.join(self._env.get(name, "") for name in _PATH_VARIABLES)
         for entry in map(Path, entries.split(os.pathsep)):
             if entry.is_absolute() and os.path.exists(entry) and self._is_private(entry):
-                yield from self.around(entry)
+                yield from self.installation(entry)
                 for link in filter(os.path.islink, glob.glob(f"{glob.escape(str(entry))}/*")):
                     if os.path.isfile(link) and os.access(link, os.X_OK):
-                        yield from self.around(Path(link).resolve())
+                        yield from self.installation(Path(link).resolve())
 
-    def around(self, path: Path) -> Iterator[Path]:
-        """`path`, and the installation that it is a part of."""
+    def installation(self, path: Path) -> Iterator[Path]:
+        """Yield `path`, and then the installation that it is a part of, if there is one."""
         yield path
         for folder in path.parents:
             if folder.resolve() in self._private or folder == self.home / ".local":
@@ -187,14 +198,14 @@ class Policy:
         return not self._private.isdisjoint([*path.parents, *path.resolve().parents])
 
 
-def _matches(patterns: Iterable[str]) -> list[Path]:
+def _glob(patterns: Iterable[str]) -> list[Path]:
     return [Path(match) for pattern in patterns for match in glob.glob(pattern)]
 
 
 def named_paths(command: str) -> list[Path]:
-    """What the command names by absolute path and, for a script, the code beside it.
+    """Return what a user's command names by absolute path, and the code beside any script.
 
-    Not the script's whole folder, which may hold secrets or be the home folder.
+    A script's whole folder is not included, since it may hold secrets or be the home folder.
     """
     words = shlex.shlex(command, posix=True, punctuation_chars=True)
     words.whitespace_split, words.commenters = True, ""

@@ -1,4 +1,9 @@
-"""The one way to start a process. No command outlives its call, its runner or the engine."""
+"""The process runner starts every command. None outlives its call, its runner or the engine.
+
+A runner has one supervisor process (`supervisor`), which forks a monitor (`monitor`) for each
+command. The runner sends the monitor a `CommandSpec`, reads the command's output from pipes, and
+gets an `Exit` back.
+"""
 
 import asyncio
 import itertools
@@ -10,9 +15,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Self
 
@@ -22,27 +27,16 @@ import kapso_referee
 from kapso.config import LimitSettings
 from kapso.errors import KapsoError
 from kapso.runtime.confinement import Confinement
-from kapso.runtime.monitor import HUSH, RESUME, Report, Request
+from kapso.runtime.monitor import PAUSE, RESUME, CommandSpec
+from kapso.runtime.monitor import Exit as Exit
 from kapso.runtime.scratch import Scratch
-from kapso.runtime.streams import Capture, Feed, Lines
+from kapso.runtime.streams import InputPipe, LineSplitter, OutputPipe
 
 TEMPORARY_PREFIX = "kapso-tmp-"
-_WARDEN = (
+_START_SUPERVISOR = (
     "import sys; sys.path += sys.argv[2:]; "
     "from kapso.runtime.supervisor import serve; serve(sys.argv[1])"
 )
-
-
-@dataclass(frozen=True)
-class Exit:
-    """How a command ended. A negative status is a signal; an overrun never has status 0."""
-
-    status: int
-    stdout: str
-    stderr: str
-    seconds: float
-    overrun: str | None = None
-    timed_out: bool = False
 
 
 class CannotStart(KapsoError):
@@ -50,7 +44,11 @@ class CannotStart(KapsoError):
 
 
 class ForkServer:
-    """The engine's hold on a command that waits to be forked, as `runtime.standby` describes."""
+    """The engine's handle on a command that starts once and then forks for each run.
+
+    Pass it to `ProcessRunner.run` to start the command, and to `ProcessRunner.fork` for each run.
+    `fork_monitor` describes what such a command must do.
+    """
 
     def __init__(self) -> None:
         self.control, self.far_end = socket.socketpair()
@@ -60,54 +58,56 @@ class ForkServer:
         return self.control.fileno() >= 0
 
     def close(self) -> None:
-        """Ends the command."""
+        """End the command."""
         self.far_end.close()
-        _hang_up(self.control)
+        _disconnect(self.control)
 
 
 class ProcessRunner:
-    """Runs commands under limits. Leaving the context ends everything that it started.
+    """An async context that runs commands under limits. Leaving it ends all that it started.
 
-    Entering it gets ready for the first command, unless it is `lazy` because none may come.
+    Entering it starts the supervisor ahead of the first command. Pass `lazy` where there may be
+    no command at all.
     """
 
     def __init__(self, limits: LimitSettings, *, lazy: bool = False) -> None:
         self._limits, self._lazy = limits, lazy
-        self._memory_mb = limits.memory_mb or _most_of_the_memory_mb()
-        self._warden: _Warden | None = None
+        self._memory_mb = limits.memory_mb or _default_memory_limit_mb()
+        self._supervisor: _Supervisor | None = None
         self._closed = False
-        self._running: set[_Command] = set()
-        self._standbys: list[ForkServer] = []
-        self._turn = asyncio.Lock()  # held to start a command, and all through an exclusive one
+        self._running: set[_RunningCommand] = set()
+        self._fork_servers: list[ForkServer] = []
+        self._start_lock = asyncio.Lock()
         self._numbers = itertools.count(1)
 
     async def __aenter__(self) -> Self:
         self._closed = False
         if not self._lazy:
-            self._live_warden()
+            self._live_supervisor()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._closed = True
         for command in self._running:
             command.stop()
-        for fork_server in self._standbys:
+        for fork_server in self._fork_servers:
             fork_server.close()
-        if self._warden:
-            await _despite_cancellation(self._warden.dismiss())
+        if self._supervisor:
+            _disconnect(self._supervisor.control)
+            await _despite_cancellation(asyncio.create_task(self._supervisor.wait()))
 
     def scratch_path(self) -> Path:
-        """An unused path in a folder that is removed with the runner, even after a kill."""
-        return self._live_warden().temporary / str(next(self._numbers))
+        """Return an unused path in a folder that is removed with the runner, even after a kill."""
+        return self._live_supervisor().temporary / str(next(self._numbers))
 
     def run_at_end(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
-        """Has the warden run `argv` when the runner closes, even if the engine was killed.
+        """Have the supervisor run `argv` when the runner closes, even if the engine was killed.
 
-        It is for what lives outside the process tree, such as a container.
+        Use it to remove what lives outside the process tree, such as a container.
         """
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            socket.send_fds(self._live_warden().control, [b"."], [theirs.fileno()])
+            socket.send_fds(self._live_supervisor().control, [b"."], [theirs.fileno()])
             ours.sendall(json.dumps([list(argv), dict(env)]).encode())
 
     async def run(
@@ -116,7 +116,7 @@ class ProcessRunner:
         *,
         cwd: Path,
         env: Mapping[str, str],
-        stdin: str = "",
+        stdin: str | bytes | InputPipe = b"",
         seconds: float | None = None,
         on_line: Callable[[str], None] | None = None,
         exclusive: bool = False,
@@ -124,28 +124,28 @@ class ProcessRunner:
         scratch: Scratch | None = None,
         fork_server: ForkServer | None = None,
         copy_stdout: IO[bytes] | None = None,
+        limit_output: bool = True,
     ) -> Exit:
-        """Runs `argv` with exactly `env`. On any return or exception, its whole tree is gone.
+        """Run `argv` with exactly `env`. When this returns or raises, its whole tree is gone.
 
+        `stdin` is all of the input, or a pipe that the caller goes on writing to.
         `on_line` gets each line of stdout without its end; what it raises ends the command and is
         raised here. While an `exclusive` command runs, busy ones are paused and new ones wait.
         With `fork_server`, status 0 means that the command is ready for `fork`, and it stays.
         The result holds only the start and end of a long output; `copy_stdout` gets all of it.
+        With `limit_output` off, the command may print more than the configured limit.
+
+        Raises `CannotStart` if the program cannot be executed or confined.
         """
-        request = Request(
-            argv=[os.fspath(word) for word in argv],
-            cwd=os.path.abspath(cwd),
-            env=dict(env),
-            seconds=seconds,
-            memory_mb=self._memory_mb,
-            processes=self._limits.processes,
-            confinement=confinement,
-            scratch=scratch,
-        )
-        order = _Order(request, stdin, on_line, copy_stdout, keeps=fork_server)
+        spec = self._spec(argv, os.path.abspath(cwd), env, seconds, confinement, scratch)
+        output_mb = self._limits.output_mb if limit_output else float("inf")
         if fork_server:
-            self._standbys = [*(each for each in self._standbys if each.is_open), fork_server]
-        return await self._in_turn(order, exclusive)
+            self._fork_servers = [each for each in self._fork_servers if each.is_open]
+            self._fork_servers.append(fork_server)
+        async with self._turn(exclusive):
+            control = self._live_supervisor().control
+            command = _RunningCommand(spec, output_mb, stdin, on_line, copy_stdout)
+            return await self._execute(command, control, fork_server)
 
     async def fork(
         self,
@@ -156,70 +156,73 @@ class ProcessRunner:
         exclusive: bool,
         copy_stdout: IO[bytes] | None = None,
     ) -> Exit:
-        """Runs a fork of a standby command as `run` would a new one. `env` holds only changes.
+        """Run a fork of the command on `fork_server`, as `run` would run a new command.
 
-        Raises CannotStart if that command has ended.
+        `env` holds only the variables to change. Raises `CannotStart` if the server has ended.
         """
-        request = Request(
-            argv=["a fork"],
-            cwd="",
+        spec = self._spec(["a fork"], "", env, seconds, None, None)
+        async with self._turn(exclusive):
+            self._live_supervisor()  # Raises if the runner has been closed.
+            command = _RunningCommand(spec, self._limits.output_mb, b"", None, copy_stdout)
+            return await self._execute(command, fork_server.control, None)
+
+    def _spec(
+        self,
+        argv: Sequence[str | Path],
+        cwd: str,
+        env: Mapping[str, str],
+        seconds: float | None,
+        confinement: Confinement | None,
+        scratch: Scratch | None,
+    ) -> CommandSpec:
+        return CommandSpec(
+            argv=[os.fspath(word) for word in argv],
+            cwd=cwd,
             env=dict(env),
             seconds=seconds,
             memory_mb=self._memory_mb,
             processes=self._limits.processes,
-            confinement=None,
-            scratch=None,
-        )
-        return await self._in_turn(
-            _Order(request, copy_stdout=copy_stdout, forks=fork_server), exclusive
+            confinement=confinement,
+            scratch=scratch,
         )
 
-    async def _in_turn(self, order: "_Order", exclusive: bool) -> Exit:
-        async with self._turn:
+    @asynccontextmanager
+    async def _turn(self, exclusive: bool) -> AsyncIterator[None]:
+        """Wait until no exclusive command runs. For an exclusive one, also pause the others."""
+        async with self._start_lock:
             if exclusive:
-                return await self._run_alone(order)
-        return await self._run(order)
+                try:
+                    await asyncio.gather(*(command.pause() for command in self._running))
+                    yield
+                finally:
+                    for command in self._running:
+                        command.resume()
+                return
+        yield
 
-    async def _run_alone(self, order: "_Order") -> Exit:
-        try:
-            await asyncio.gather(*(command.hush() for command in self._running))
-            return await self._run(order)
-        finally:
-            for command in self._running:
-                command.resume()
-
-    async def _run(self, order: "_Order") -> Exit:
-        warden = self._live_warden()
-        command = _Command(order, self._limits.output_mb)
+    async def _execute(
+        self, command: "_RunningCommand", control: socket.socket, fork_server: ForkServer | None
+    ) -> Exit:
         self._running.add(command)
         try:
-            command.start((order.forks or warden).control, order.keeps)
-            await asyncio.shield(command.gone)
+            command.start(control, fork_server)
+            await asyncio.shield(command.ended)
         finally:
             self._running.remove(command)
             await command.close()
-        return command.exit()
+        return command.result()
 
-    def _live_warden(self) -> "_Warden":
+    def _live_supervisor(self) -> "_Supervisor":
+        """Return the supervisor, starting one if there is none or it has died."""
         if self._closed:
             raise CannotStart("Cannot start a command: its process runner has been closed.")
-        if self._warden is None or self._warden.process.poll() is not None:
-            self._warden = _Warden()
-        return self._warden
+        if self._supervisor is None or self._supervisor.process.poll() is not None:
+            self._supervisor = _Supervisor()
+        return self._supervisor
 
 
-@dataclass(frozen=True)
-class _Order:
-    request: Request
-    stdin: str = ""
-    on_line: Callable[[str], None] | None = None
-    copy_stdout: IO[bytes] | None = None
-    keeps: ForkServer | None = None
-    forks: ForkServer | None = None
-
-
-class _Warden:
-    """The engine's handle on the warden process."""
+class _Supervisor:
+    """The engine's handle on the supervisor process, which ends when `control` is closed."""
 
     def __init__(self) -> None:
         self.temporary = Path(tempfile.mkdtemp(prefix=TEMPORARY_PREFIX)).resolve()
@@ -228,133 +231,142 @@ class _Warden:
         roots.insert(0, Path(__file__).parents[2])
         with far_end:
             self.process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _WARDEN, self.temporary, *roots],
+                [sys.executable, "-I", "-S", "-c", _START_SUPERVISOR, self.temporary, *roots],
                 stdin=far_end.fileno(),
                 stdout=subprocess.DEVNULL,
                 cwd="/",
                 start_new_session=True,
             )
 
-    def dismiss(self) -> asyncio.Future[None]:
-        _hang_up(self.control)
-        return asyncio.create_task(self._ended())
-
-    async def _ended(self) -> None:
+    async def wait(self) -> None:
         while self.process.poll() is None:  # At the interpreter's exit, no thread can do the wait.
             await asyncio.sleep(0.002)
 
 
-class _Command:
-    """The engine's side of one command: its pipes, and the link to its keeper."""
+class _RunningCommand:
+    """The engine's side of one command: its pipes, and the socket to its monitor."""
 
-    def __init__(self, order: _Order, output_mb: float) -> None:
-        self._request, self._copy, self._output_mb = order.request, order.copy_stdout, output_mb
+    def __init__(
+        self,
+        spec: CommandSpec,
+        output_mb: float,
+        stdin: str | bytes | InputPipe,
+        on_line: Callable[[str], None] | None,
+        copy_stdout: IO[bytes] | None,
+    ) -> None:
+        self._spec, self._output_mb, self._copy = spec, output_mb, copy_stdout
         self._loop = asyncio.get_running_loop()
-        self.gone: asyncio.Future[None] = self._loop.create_future()
+        self.ended: asyncio.Future[None] = self._loop.create_future()
         self._link, self._far_link = socket.socketpair()
-        self._lines = Lines(order.on_line) if order.on_line else None
-        self._stdin = Feed(order.stdin)
-        self._stdout, self._stderr = Capture(self._on_stdout), Capture(self._on_output)
-        self._heard = b""
-        self._news = asyncio.Event()
-        self._hushes = 0
+        self._lines = LineSplitter(on_line) if on_line else None
+        self._stdin = stdin if isinstance(stdin, InputPipe) else InputPipe(stdin)
+        self._stdout, self._stderr = OutputPipe(self._on_stdout), OutputPipe(self._check_size)
+        self._received = b""
+        self._has_received = asyncio.Event()
+        self._pauses = 0
         self._overrun: str | None = None
         self._failure: Exception | None = None
         self._started = time.monotonic()
-        self._loop.add_reader(self._link, self._listen)
+        self._loop.add_reader(self._link, self._receive)
 
     def start(self, control: socket.socket, fork_server: ForkServer | None) -> None:
-        ends = [self._far_link.detach()]
-        ends += [stream.far_end for stream in (self._stdin, self._stdout, self._stderr)]
+        """Send the command's descriptors to `control`, and its spec to the monitor that takes them.
+
+        `control` belongs to the supervisor or, for a fork, to the monitor of a fork server.
+        """
+        ends = [self._far_link.detach(), self._stdin.open()]
+        ends += [self._stdout.far_end, self._stderr.far_end]
         ends += [fork_server.far_end.detach()] if fork_server else []
         try:
             socket.send_fds(control, [b"."], ends)
         except OSError as error:
-            raise CannotStart(f"Cannot start a command: its warden is gone ({error}).") from None
+            message = f"Cannot start a command: its supervisor is gone ({error})."
+            raise CannotStart(message) from None
         finally:
             for end in ends:
                 os.close(end)
-        self._tell(json.dumps(self._request).encode() + b"\n")
+        self._send(json.dumps(self._spec).encode() + b"\n")
 
-    async def hush(self) -> None:
-        """Returns once the tree is paused or found idle."""
-        self._hushes += 1
-        self._tell(HUSH)
-        while not self.gone.done() and not self._heard.startswith(HUSH * self._hushes):
-            self._news.clear()
-            await self._news.wait()
+    async def pause(self) -> None:
+        """Ask the monitor to pause the command, and return once it is paused or found idle."""
+        self._pauses += 1
+        self._send(PAUSE)
+        while not self.ended.done() and not self._received.startswith(PAUSE * self._pauses):
+            self._has_received.clear()
+            await self._has_received.wait()
 
     def resume(self) -> None:
-        self._tell(RESUME)
+        self._send(RESUME)
 
     def stop(self) -> None:
+        """Ask the monitor to end the command, and do not wait for it."""
         with suppress(OSError):
             self._link.shutdown(socket.SHUT_WR)
 
     async def close(self) -> None:
+        """End the command, wait until its tree is gone, and close its pipes."""
         self.stop()
         try:
-            await _despite_cancellation(self.gone)
+            await _despite_cancellation(self.ended)
         finally:
             for each in (self._stdin, self._stdout, self._stderr, self._link):
                 each.close()
 
-    def exit(self) -> Exit:
+    def result(self) -> Exit:
+        """Return the monitor's `Exit` with the output added. Call this after `close`."""
         if self._failure:
             raise self._failure
         if self._lines:
             self._lines.finish()
-        report: Report = json.loads(self._heard.lstrip(HUSH) or '{"overrun": "it was killed"}')
-        if "error" in report:
-            raise CannotStart(f"Cannot start {self._request['argv'][0]!r}: {report['error']}.")
-        overrun = self._overrun or report.get("overrun")
-        return Exit(
-            status=-signal.SIGKILL if overrun else report["status"],
-            stdout=self._stdout.text(),
-            stderr=self._stderr.text(),
-            seconds=report.get("seconds", time.monotonic() - self._started),
-            overrun=overrun,
-            timed_out=report.get("timed_out", False),
-        )
+        match json.loads(self._received.lstrip(PAUSE) or "null"):
+            case str(error):
+                raise CannotStart(f"Cannot start {self._spec['argv'][0]!r}: {error}.")
+            case None:
+                ended = Exit.killed(time.monotonic() - self._started, "it was killed")
+            case fields:
+                ended = Exit(**fields)
+        if self._overrun:
+            ended = replace(ended, status=-signal.SIGKILL, overrun=self._overrun)
+        return replace(ended, stdout=self._stdout.text(), stderr=self._stderr.text())
 
-    def _tell(self, message: bytes) -> None:
-        with suppress(OSError):  # The keeper has finished; `_listen` finds out.
+    def _send(self, message: bytes) -> None:
+        with suppress(OSError):  # The monitor has finished; `_receive` finds out.
             self._link.sendall(message)
 
-    def _listen(self) -> None:
+    def _receive(self) -> None:
         data = b""
-        with suppress(ConnectionResetError):  # It finished with an order unread.
+        with suppress(ConnectionResetError):  # The monitor finished with a message unread.
             data = self._link.recv(4096)
-        self._heard += data
-        self._news.set()
+        self._received += data
+        self._has_received.set()
         if not data:
             self._loop.remove_reader(self._link)
-            self.gone.set_result(None)
+            self.ended.set_result(None)
 
     def _on_stdout(self, data: bytes) -> None:
-        self._on_output(data)
+        self._check_size(data)
         try:
             if self._copy and not self._failure:
                 self._copy.write(data)
             if self._lines and not self._failure:
                 self._lines.add(data)
-        except Exception as error:  # noqa: BLE001 - `exit` raises it, once the tree is gone.
+        except Exception as error:  # noqa: BLE001 - `result` raises it, once the tree is gone.
             self._failure = error
             self.stop()
 
-    def _on_output(self, _: bytes) -> None:
+    def _check_size(self, _: bytes) -> None:
         if self._stdout.size + self._stderr.size > self._output_mb * 2**20:
             self._overrun = f"it printed more than its limit of {self._output_mb:g} MB"
             self.stop()
 
 
-def _hang_up(control: socket.socket) -> None:
+def _disconnect(control: socket.socket) -> None:
     with control, suppress(OSError):
         control.shutdown(socket.SHUT_RDWR)  # A fork of the engine may hold it too.
 
 
 async def _despite_cancellation(future: asyncio.Future[None]) -> None:
-    """Waits for `future`, and only then lets a cancellation through."""
+    """Wait for `future`, and only then let a cancellation through."""
     cancellation = None
     while not future.done():
         try:
@@ -365,7 +377,8 @@ async def _despite_cancellation(future: asyncio.Future[None]) -> None:
         raise cancellation
 
 
-def _most_of_the_memory_mb() -> int:
+def _default_memory_limit_mb() -> int:
+    """Return 80% of the machine's memory, or of the container's limit if that is lower."""
     sizes = [psutil.virtual_memory().total]
     for container_limit in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""The processes below this one: measuring, pausing and ending them."""
+"""These functions list, measure, signal and kill the descendants of the calling process."""
 
 import os
 import signal
@@ -6,31 +6,31 @@ import sys
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import psutil
 
 from kapso_referee.confine import call
 
 _PR_SET_CHILD_SUBREAPER = 36
-_PATIENCE_SECONDS = 30  # A process that is stuck in a driver never dies.
+_KILL_SECONDS = 30  # A process that is stuck in a driver never dies.
 
 
-@dataclass
 class Load:
-    memory: int = 0
-    cpu_seconds: float = 0
-    running: bool = False
+    """The resident bytes and CPU time of some processes, and whether any of them is running."""
+
+    memory = 0
+    cpu_seconds = 0.0
+    running = False
 
 
 def adopt_orphans() -> None:
-    """Keeps detached descendants below this process. Only Linux can."""
+    """Make this process the parent of its orphaned descendants. Only Linux can do that."""
     if sys.platform == "linux":
         call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def descendants(spared: Collection[int] = ()) -> list[int]:
-    """Parents come before their children. The trees of `spared` children are left out."""
+    """Return the ids of all descendants, parents first, without the trees of `spared` children."""
     found = [pid for pid in _children(os.getpid()) if pid not in spared]
     for pid in found:
         found += _children(pid)
@@ -50,6 +50,7 @@ def _children(pid: int) -> list[int]:
 
 
 def measure(pids: Iterable[int]) -> Load:
+    """Return the total load of `pids`. Memory that they share is counted once for each."""
     load = Load()
     for pid in pids:
         with suppress(psutil.Error):
@@ -62,7 +63,10 @@ def measure(pids: Iterable[int]) -> Load:
 
 
 def own_memory(pid: int) -> int:
-    """Resident bytes, with shared pages divided up and without mapped files. Slow to read."""
+    """Return a process's resident bytes, with shared pages divided up and mapped files left out.
+
+    This is slower than `measure`.
+    """
     with suppress(OSError), open(f"/proc/{pid}/smaps_rollup") as rollup:
         shares = [line.split()[1] for line in rollup if line.startswith(("Pss_Anon", "Pss_Shmem"))]
         if shares:
@@ -71,13 +75,14 @@ def own_memory(pid: int) -> int:
 
 
 def send(pids: Iterable[int], number: signal.Signals) -> None:
+    """Send a signal to each of `pids` that is still there. A negative id names a process group."""
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
 
 
 def reap() -> dict[int, int]:
-    """The exit status of each child that has finished since the last call."""
+    """Return the exit status of each child that has finished since the last call, by its id."""
     finished = {}
     with suppress(ChildProcessError):
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
@@ -85,10 +90,10 @@ def reap() -> dict[int, int]:
     return finished
 
 
-def end(spared: Collection[int] = ()) -> set[int]:
-    """Kills descendants until none is left, and returns the children reaped on the way."""
+def kill_all(spared: Collection[int] = ()) -> set[int]:
+    """Kill all descendants but the trees of `spared`, and return the children that were reaped."""
     reaped: set[int] = set()
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _KILL_SECONDS
     while (pids := descendants(spared)) and time.monotonic() < deadline:
         send(pids, signal.SIGKILL)
         time.sleep(0.001)
@@ -96,8 +101,8 @@ def end(spared: Collection[int] = ()) -> set[int]:
     return reaped
 
 
-def watch_children() -> int:
-    """A descriptor that becomes readable when a child finishes."""
+def sigchld_pipe() -> int:
+    """Return a descriptor that becomes readable when a child finishes."""
     readable, writable = os.pipe()
     os.set_blocking(writable, False)
     signal.signal(signal.SIGCHLD, lambda *_: None)

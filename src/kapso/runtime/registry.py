@@ -1,4 +1,4 @@
-"""One registry class for every pluggable kind."""
+"""A registry finds a plug-in, such as an agent or a search strategy, by its name."""
 
 from collections.abc import Callable, Mapping
 from importlib.metadata import EntryPoint, entry_points
@@ -7,11 +7,11 @@ from typing import Any, Generic, TypeVar
 from kapso.errors import InputError
 
 T = TypeVar("T")
-Maker = TypeVar("Maker", bound=Callable[..., Any])
+Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 
 class Registry(Generic[T]):
-    """Makers by name, from the `register` decorator and from the entry points of `group`.
+    """The factories of one kind of plug-in, from `register` and from the entry points of `group`.
 
     `built_in` maps names to "module:attribute", so that nothing is imported before it is used.
     """
@@ -22,17 +22,21 @@ class Registry(Generic[T]):
         self._built_in = {name: EntryPoint(name, at, group) for name, at in built_in.items()}
         self._registered: dict[str, Callable[..., T]] = {}
 
-    def register(self, name: str) -> Callable[[Maker], Maker]:
-        def remember(maker: Maker) -> Maker:
-            self._registered[name] = maker
-            return maker
+    def register(self, name: str) -> Callable[[Factory], Factory]:
+        """Return a decorator that registers a class or function under `name`."""
+
+        def remember(factory: Factory) -> Factory:
+            self._registered[name] = factory
+            return factory
 
         return remember
 
     def names(self) -> list[str]:
+        """Return the names of all registered, built-in and installed plug-ins, sorted."""
         return sorted({*self._registered, *self._built_in, *self._installed()})
 
     def lookup(self, name: str) -> Callable[..., T]:
+        """Return the factory called `name`, or raise `InputError` with the known names."""
         if name in self._registered:
             return self._registered[name]
         entry = self._built_in.get(name) or self._installed().get(name)
@@ -40,10 +44,11 @@ class Registry(Generic[T]):
             raise InputError(
                 f"Unknown {self._kind} {name!r}. Choose from: {', '.join(self.names())}."
             )
-        maker: Callable[..., T] = entry.load()
-        return maker
+        factory: Callable[..., T] = entry.load()
+        return factory
 
     def create(self, name: str, /, *args: object, **kwargs: object) -> T:
+        """Call the factory called `name` with the given arguments, and return what it makes."""
         return self.lookup(name)(*args, **kwargs)
 
     def _installed(self) -> dict[str, EntryPoint]:

@@ -1,4 +1,4 @@
-"""Runs agents and evaluations where they can harm and learn as little as possible."""
+"""The sandbox runs agents and evaluations where they can harm and learn as little as possible."""
 
 import json
 import os
@@ -20,12 +20,12 @@ from kapso.runtime.scratch import Scratch
 Keys = bool | tuple[str, ...]
 """Which of the user's secret variables a command gets: none, all, or those with these prefixes."""
 
-_WHERE_PYTHON_LIVES = """
+_PRINT_PYTHON_PATHS = """
 import json, sys
 prefixes = [sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix]
 print(); print(json.dumps([prefixes, sys.path]))
 """
-_PROOF = """
+_SELF_CHECK = """
 echo a > inside && echo a > "$TMPDIR/a" || { echo 'its own folders are not writable'; exit; }
 cat ../secret > /dev/null && echo 'a hidden file could be read'
 (echo a > ../outside) && echo 'a file could be written outside'
@@ -39,9 +39,12 @@ _PROJECT_FILES = (
 
 
 class Sandbox:
-    """The confinement of one campaign: `hidden` is out of reach, except for `readable` in it.
+    """The confinement of one campaign, from which each worktree gets a `Shell`.
 
-    With `system_only`, so is everything else but the system and what Python and PATH lead to.
+    Commands cannot read `hidden`, except for what is `readable` in it. With `system_only`, they can
+    read nothing else either, but the operating system and what Python and PATH lead to. `env` adds
+    to the user's environment, whose secrets are withheld from commands and redacted from their
+    output.
     """
 
     def __init__(
@@ -60,7 +63,7 @@ class Sandbox:
         self._hidden = [path.resolve() for path in hidden]
         self._read = [*readable, *_expand(settings.allow_read)]
         self._write = _expand(settings.allow_write)
-        self._overlay = dict(env)
+        self._extra_env = dict(env)
         self._env = {**os.environ, **env}
         self._withheld = {
             (name, value)
@@ -71,15 +74,17 @@ class Sandbox:
         self._python_paths: list[Path] | None = None
 
     async def self_check(self) -> None:
-        """Proves that confinement works here, or raises InputError."""
+        """Run a test command, and raise `InputError` unless it was confined as it should be."""
         if not self.settings.enabled:
             return
         worktree = self.runner.scratch_path() / "worktree"
         worktree.mkdir(parents=True)
         worktree.with_name("secret").write_text("secret")
         try:
-            proof = await self.shell(worktree).run(["/bin/sh", "-c", _PROOF, str(self._python)])
-            faults = proof.stdout.splitlines() + ([proof.stderr] if proof.status else [])
+            ended = await self.shell(worktree).run(
+                ["/bin/sh", "-c", _SELF_CHECK, str(self._python)]
+            )
+            faults = ended.stdout.splitlines() + ([ended.stderr] if ended.status else [])
         except CannotStart as error:
             faults = [str(error).rstrip(".")]
         if faults:
@@ -97,30 +102,37 @@ class Sandbox:
         write: Sequence[Path] = (),
         env: Mapping[str, str] = {},
     ) -> "Shell":
+        """Return a shell whose commands may write to `worktree` and `write`, and read `read`."""
         return Shell(self, worktree, read, write, env)
 
     def redact(self, text: str) -> str:
+        """Return `text` with its secrets masked."""
         return self._redactor(text)
 
     def keep_secret(self, *values: str, even_plain: bool = False) -> None:
-        """Redacts `values` from now on, as it does the secrets of the environment."""
+        """Redact `values` from here on, like the secrets of the environment."""
         self._redactor.add(*values, even_plain=even_plain)
 
     def installation(self, program: Path) -> list[Path]:
-        """What a command must be able to read to start `program`, wherever that lies."""
-        return [part for path in {program, program.resolve()} for part in self._policy.around(path)]
+        """Return the paths that a command must be able to read to start `program`."""
+        return [
+            part
+            for path in {program, program.resolve()}
+            for part in self._policy.installation(path)
+        ]
 
     @cached_property
     def _policy(self) -> Policy:
         return Policy(self._env, self._hidden, system_only=self._system_only)
 
     def _environment(self, shell: "Shell", scratch: Path, keys: Keys) -> dict[str, str]:
+        """Return a command's whole environment, with only those secrets that `keys` allows."""
         env = self._env
         if self.settings.enabled:
             env = self._policy.environment(env, scratch / "home")
         env = env | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(scratch / "tmp"))
         # What a caller sets on purpose stays, unless it is a mere copy of the user's own.
-        env |= {name: value for name, value in self._overlay.items() if os.getenv(name) != value}
+        env |= {name: value for name, value in self._extra_env.items() if os.getenv(name) != value}
         env |= {"PWD": os.path.abspath(shell.worktree), **shell.env}
         given = keys if isinstance(keys, tuple) else ("",) if keys else ()
         return {
@@ -129,29 +141,33 @@ class Sandbox:
             if name.startswith(given) or (name, value) not in self._withheld
         }
 
-    async def _enclose(
+    async def _confinement(
         self, shell: "Shell", scratch: Path, online: bool
     ) -> tuple[Confinement | None, Scratch]:
+        """Return a command's confinement, None if the sandbox is off, and its scratch folder."""
         if not self.settings.enabled:
             return None, Scratch(path=str(scratch), links={})
         policy = self._policy
         read, write = [*self._read, *shell.read], [*self._write, *shell.write]
         named = {path.resolve() for path in (shell.worktree, scratch, *read, *write)}
-        writable = _texts([shell.worktree, scratch, *write, *policy.write])
-        tools = _texts([*policy.read, *await self._python_needs(), *_project_files(shell.worktree)])
-        temporary = _texts(scratch.parent.parent.glob(f"{TEMPORARY_PREFIX}*"))
+        writable = _absolute([shell.worktree, scratch, *write, *policy.write])
+        tools = _absolute(
+            [*policy.read, *await self._find_python_paths(), *_project_files(shell.worktree)]
+        )
+        temporary = _absolute(scratch.parent.parent.glob(f"{TEMPORARY_PREFIX}*"))
         confinement = Confinement(
             write=writable,
-            read=_texts(read) + _outside(writable, tools),
-            hide=_texts(policy.hide - named) + _outside(writable, temporary),
+            read=_absolute(read) + _outside(writable, tools),
+            hide=_absolute(policy.hide - named) + _outside(writable, temporary),
             network=self.settings.network or online,
         )
         links = policy.links(Path(os.path.abspath(path)) for path in (*read, *write))
         return confinement, Scratch(path=str(scratch), links=links)
 
-    async def _python_needs(self) -> list[Path]:
+    async def _find_python_paths(self) -> list[Path]:
+        """Return the paths that the project's Python must read. It is asked only once."""
         if self._python_paths is None:
-            argv = [str(self._python), "-c", _WHERE_PYTHON_LIVES]
+            argv = [str(self._python), "-c", _PRINT_PYTHON_PATHS]
             answer = await self.runner.run(argv, cwd=Path("/"), env=self._env, seconds=60)
             if answer.status:
                 why = self.redact(answer.overrun or answer.stderr.strip())
@@ -160,7 +176,7 @@ class Sandbox:
         return self._python_paths
 
     def _importable(self, prefixes: list[str], search_path: list[str]) -> list[Path]:
-        """The installation and its search path, without editable installs of hidden code."""
+        """Return Python's installation and search path, less editable installs of hidden code."""
         # The parts are named too, since an environment can be made at the root of a hidden folder.
         parts = ("", "bin", "lib", "pyvenv.cfg")
         installed = [Path(prefix, part) for prefix in set(prefixes) for part in parts]
@@ -172,7 +188,7 @@ class Sandbox:
 
 @dataclass(frozen=True)
 class Shell:
-    """Runs confined commands in one worktree."""
+    """A runner of confined commands in one worktree. It redacts secrets from their output."""
 
     sandbox: Sandbox
     worktree: Path
@@ -196,16 +212,18 @@ class Shell:
         fork_server: ForkServer | None = None,
         copy_stdout: IO[bytes] | None = None,
     ) -> Exit:
-        """Runs a program, or a string through `sh`. `online` overrides `--no-network`.
+        """Run a program, or a string through `sh`, and return how it ended.
 
-        What `copy_stdout` gets is not redacted.
+        `env`, `read` and `write` add to the shell's own. `keys` says which of the user's secret
+        variables the command gets, and `online` overrides `--no-network`. The other options are
+        those of `ProcessRunner.run`. What `copy_stdout` gets is not redacted.
         """
         sandbox, redact = self.sandbox, self.sandbox.redact
         shell = replace(
             self, read=[*self.read, *read], write=[*self.write, *write], env={**self.env, **env}
         )
         folder = sandbox.runner.scratch_path()
-        confinement, scratch = await sandbox._enclose(shell, folder, online)
+        confinement, scratch = await sandbox._confinement(shell, folder, online)
         ended = await sandbox.runner.run(
             ["/bin/sh", "-c", command] if isinstance(command, str) else command,
             cwd=self.worktree,
@@ -230,7 +248,7 @@ class Shell:
         exclusive: bool,
         copy_stdout: IO[bytes] | None = None,
     ) -> Exit:
-        """Run a fork of the command that `run` left on `fork_server`, confined as that is."""
+        """Run a fork of the command that `run` left on `fork_server`, in the same confinement."""
         runner = self.sandbox.runner
         ended = await runner.fork(
             fork_server, env=env, seconds=seconds, exclusive=exclusive, copy_stdout=copy_stdout
@@ -243,7 +261,7 @@ class Shell:
 
 
 def _editable_modules(site_packages: Path) -> list[Path]:
-    """Where setuptools' editable installs point. They use a finder instead of the search path."""
+    """Return where setuptools' editable installs point. They use a finder, not the search path."""
     finders = [path.read_text() for path in site_packages.glob("__editable___*_finder.py")]
     mappings = [line for text in finders for line in text.splitlines() if line[:7] == "MAPPING"]
     targets = [target for line in mappings for target in re.findall(r": '(/[^']+)'", line)]
@@ -251,13 +269,17 @@ def _editable_modules(site_packages: Path) -> list[Path]:
 
 
 def _project_files(worktree: Path) -> list[str]:
+    """Return the project files, such as `pyproject.toml`, in the folders above `worktree`."""
     folders = worktree.resolve().parents
     paths = [f"{folder}/{name}" for folder in folders for name in _PROJECT_FILES]
     return [path for path in paths if os.path.isfile(path) and not os.path.islink(path)]
 
 
 def _outside(folders: list[str], paths: list[str]) -> list[str]:
-    """A stricter rule inside a writable folder would keep that folder from taking new files."""
+    """Return those `paths` that lie in none of the writable `folders`.
+
+    A stricter rule inside a writable folder would keep that folder from taking new files.
+    """
     prefixes = tuple(os.path.join(folder, "") for folder in folders)
     return [path for path in paths if not path.startswith(prefixes)]
 
@@ -266,5 +288,5 @@ def _expand(paths: Iterable[str]) -> list[Path]:
     return [Path(os.path.abspath(os.path.expanduser(path))) for path in paths]
 
 
-def _texts(paths: Iterable[Path | str]) -> list[str]:
+def _absolute(paths: Iterable[Path | str]) -> list[str]:
     return [os.path.abspath(path) for path in paths]

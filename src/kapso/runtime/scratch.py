@@ -1,4 +1,4 @@
-"""The folder that holds a command's home and temporary files."""
+"""This module makes, restores and removes the folder for a command's home and temporary files."""
 
 import os
 import shutil
@@ -7,13 +7,14 @@ from typing import TypedDict
 
 
 class Scratch(TypedDict):
-    """A folder that lasts as long as the command, with a `tmp`, and links in its `home`."""
+    """A folder that lasts as long as the command. It holds `tmp`, and `home` with `links` in it."""
 
     path: str
     links: dict[str, str]
 
 
-def furnish(scratch: Scratch) -> None:
+def create_scratch(scratch: Scratch) -> None:
+    """Create the scratch folder, with its `tmp`, its `home` and the links in that."""
     os.makedirs(f"{scratch['path']}/tmp")
     os.mkdir(f"{scratch['path']}/home")
     for name, target in scratch["links"].items():
@@ -23,6 +24,7 @@ def furnish(scratch: Scratch) -> None:
 
 
 def remove_folder(folder: str) -> None:
+    """Remove `folder`, whatever a command has left in it."""
     try:
         shutil.rmtree(folder)
     except (OSError, RecursionError):  # The command left locked or very deep folders.
@@ -30,8 +32,8 @@ def remove_folder(folder: str) -> None:
         os.spawnv(os.P_WAIT, "/bin/sh", ["sh", "-c", script, folder])
 
 
-class Snapshot:
-    """What a small folder holds, so that it can be put back for the next command."""
+class FolderSnapshot:
+    """A copy in memory of a small folder, so that it can be put back for the next command."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -44,7 +46,7 @@ class Snapshot:
                 paths += [f"{path}/{name}" for name in content]
 
     def restore(self) -> None:
-        """The folder itself stays, because Landlock's rule is bound to it."""
+        """Put the content back. The folder itself stays, because Landlock's rule is bound to it."""
         if self._is_intact():
             return
         (_, (mode, _)), *inside = self._entries.items()
@@ -67,6 +69,7 @@ class Snapshot:
 
 
 def _content(path: str, mode: int) -> set[str] | str | bytes:
+    """Return a folder's names, a link's target or a file's bytes."""
     if stat.S_ISDIR(mode):
         return set(os.listdir(path))
     if not stat.S_ISREG(mode):

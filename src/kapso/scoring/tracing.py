@@ -1,4 +1,4 @@
-"""The engine's side of `kapso_referee.trace`: a shell that traces its commands, and the traces."""
+"""This module runs commands under `kapso_referee.trace`, and reads back what they accessed."""
 
 import json
 import os
@@ -21,7 +21,7 @@ _TRACER = (
 
 
 class Access(NamedTuple):
-    """One thing that a command asked for."""
+    """One access that a command made or attempted."""
 
     kind: str
     """`read`, `write`, `list` or `look` for a path; `network`; or an unset `variable`."""
@@ -34,30 +34,31 @@ class Access(NamedTuple):
 
 @dataclass(frozen=True)
 class Trace:
-    """What one command and its descendants asked for, each thing once and in order."""
+    """The accesses of one command and its descendants, each listed once and in order."""
 
     command: str
     worktree: str
     home: str
     accesses: tuple[Access, ...]
     complete: bool
-    """Nothing escaped the tracer, so what is not listed did not happen."""
+    """True if nothing escaped the tracer, so what is not listed did not happen."""
 
     def inside(self, path: str) -> str | None:
-        """`path` relative to the worktree, if it lies there."""
+        """Return `path` relative to the worktree, or None if it lies outside."""
         is_inside = f"{path}/".startswith(f"{self.worktree}/")
         return os.path.relpath(path, self.worktree) if is_inside else None
 
 
 @dataclass(frozen=True)
 class TracedShell(Shell):
-    """Runs shell commands as usual, and adds a trace of each to `traces`."""
+    """A shell that runs commands as usual, and adds a trace of each to `traces`."""
 
     python: Interpreter
     traces: list[Trace]
 
     @classmethod
     def of(cls, shell: Shell, python: Interpreter, traces: list[Trace]) -> Self:
+        """Return a traced shell with the same worktree and rights as `shell`."""
         return cls(
             shell.sandbox, shell.worktree, shell.read, shell.write, shell.env, python, traces
         )
@@ -65,6 +66,7 @@ class TracedShell(Shell):
     async def run(
         self, command: str | Sequence[str], *, write: Sequence[Path] = (), **options: Any
     ) -> Exit:
+        """Run `command` under the tracer, with the options of `Shell.run`."""
         record = self.sandbox.runner.scratch_path()
         record.touch()
         tracer = [self.python.executable, "-I", "-S", "-c", _TRACER, self.python.library, record]
@@ -76,6 +78,7 @@ class TracedShell(Shell):
 
 
 def _read(record: Path, command: str, worktree: str) -> Trace:
+    """Parse the tracer's record. One that cannot be parsed gives an empty, incomplete trace."""
     record.chmod(0o600)
     with record.open("rb") as file:
         lines = file.read(_MAX_BYTES).splitlines()

@@ -1,10 +1,9 @@
-"""MCP over the stdio of a program that the process runner started, and will therefore end."""
+"""This transport speaks MCP over the stdio of a program, which the process runner ends for sure."""
 
 import asyncio
 import math
-import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
@@ -12,12 +11,11 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from kapso.runtime.process import ProcessRunner
+from kapso.runtime.process import CannotStart, ProcessRunner
+from kapso.runtime.streams import InputPipe
 
 _Incoming = SessionMessage | Exception
 _Streams = tuple[MemoryObjectReceiveStream[_Incoming], MemoryObjectSendStream[SessionMessage]]
-# The runner feeds a command one fixed text, so a conversation goes through a named pipe.
-_FROM_PIPE = ("/bin/sh", "-c", 'pipe=$1; shift; exec "$@" < "$pipe"', "sh")
 
 
 @asynccontextmanager
@@ -27,39 +25,37 @@ async def stdio_transport(
     env: Mapping[str, str],
     on_exit: Callable[[str], None],
 ) -> AsyncIterator[_Streams]:
-    """`on_exit` is told why, if the program ends by itself."""
-    heard, incoming = anyio.create_memory_object_stream[_Incoming](math.inf)
-    outgoing, said = anyio.create_memory_object_stream[SessionMessage](math.inf)
-    pipe = runner.scratch_path()
-    os.mkfifo(pipe, 0o600)
+    """Start `argv`, and yield the streams of messages from it and to it.
 
-    def hear(line: str) -> None:
+    If the program cannot start or ends by itself, `on_exit` is told why.
+    """
+    received, incoming = anyio.create_memory_object_stream[_Incoming](math.inf)
+    outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](math.inf)
+    stdin = InputPipe()
+
+    def receive(line: str) -> None:
         # Some servers print banners among their messages.
         with suppress(ValueError, anyio.BrokenResourceError):
             message = jsonrpc_message_adapter.validate_json(line, by_name=False)
-            heard.send_nowait(SessionMessage(message))
+            received.send_nowait(SessionMessage(message))
+
+    async def send() -> None:
+        with to_send:
+            async for each in to_send:
+                text = each.message.model_dump_json(by_alias=True, exclude_unset=True)
+                stdin.write(f"{text}\n".encode())
 
     async def run() -> None:
-        with heard:
-            command = [*_FROM_PIPE, str(pipe), *argv]
-            ended = await runner.run(command, cwd=Path.cwd(), env=env, on_line=hear)
-            on_exit(f"{ended.overrun or f'exit status {ended.status}'}. {ended.stderr}")
+        with received:
+            try:
+                end = await runner.run(argv, cwd=Path.cwd(), env=env, stdin=stdin, on_line=receive)
+                on_exit(f"{end.overrun or f'exit status {end.status}'}. {end.stderr}")
+            except CannotStart as error:
+                on_exit(str(error))
 
     async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(_write(pipe, said)), group.create_task(run())]
+        tasks = [group.create_task(send()), group.create_task(run())]
         with incoming, outgoing:
             yield incoming, outgoing
         for task in tasks:
             task.cancel()
-
-
-async def _write(pipe: Path, messages: MemoryObjectReceiveStream[SessionMessage]) -> None:
-    with messages, ExitStack() as opened:
-        # With a reader of our own, neither end waits for the other to open.
-        opened.callback(os.close, os.open(pipe, os.O_RDONLY | os.O_NONBLOCK))
-        loop = asyncio.get_running_loop()
-        writer, _ = await loop.connect_write_pipe(asyncio.Protocol, pipe.open("wb", buffering=0))
-        opened.callback(writer.abort)
-        async for each in messages:
-            text = each.message.model_dump_json(by_alias=True, exclude_unset=True)
-            writer.write(f"{text}\n".encode())

@@ -31,7 +31,10 @@ _OPEN_BEFORE_ABI = {
     6: "processes outside can be signalled",
     9: "Unix sockets outside, such as Docker's, can be reached",
 }
-_TRY_MOUNTS = "from kapso.runtime.mounts import available; raise SystemExit(not available())"
+_TRY_MOUNTS = (
+    "from kapso.runtime.confinement import has_mount_namespaces; "
+    "raise SystemExit(not has_mount_namespaces())"
+)
 
 
 @dataclass(frozen=True)
