@@ -1,4 +1,4 @@
-"""For evaluators: call the code under test in a separate, confined process.
+"""This package lets an evaluator call the code under test in a separate, confined process.
 
     from kapso_referee import candidate
 
@@ -10,6 +10,8 @@ This package runs in the project's Python, so it uses only the standard library 
 
 from __future__ import annotations
 
+from kapso_referee.candidate_error import CandidateError
+
 TYPE_CHECKING = False  # Importing `typing` would slow every evaluation.
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -19,19 +21,15 @@ if TYPE_CHECKING:
 __all__ = ["CandidateError", "candidate"]
 
 
-class CandidateError(Exception):
-    """The candidate raised, died or cannot be loaded. Its own words go only to the log."""
-
-
 def candidate(
     module: str | PathLike[str],
     *,
     hide: Iterable[str | PathLike[str]] = (),
     write: Iterable[str | PathLike[str]] = (),
 ) -> Any:
-    """Loads a file or a dotted module in a new process, and returns a stand-in for it.
+    """Load a file or a dotted module in a new process, and return a proxy for it.
 
-    Plain data is copied across; any other object stays there, behind another stand-in. The process
+    Plain data is copied across; any other object stays there, behind another proxy. The process
     cannot read the evaluator's files or `hide`, and writes only to its own copy of the working
     folder and to the folders in `write`. Raises CandidateError if the module does not load.
     """

@@ -1,4 +1,4 @@
-"""The candidate's process. It is started by path, so that nothing can shadow it."""
+"""This script is the candidate's process. It is started by path, so nothing can shadow it."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Confines the calling process with Landlock. Needs Linux, but no root and nothing installed."""
+"""This module confines the calling process with Landlock. It needs Linux, but not root."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ _SCOPE_SOCKETS_AND_SIGNALS = 3
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
 # For each machine: its audit architecture, and the number of the `socket` system call.
 _SOCKET_CALLS = {"x86_64": (0xC000003E, 41), "aarch64": (0xC00000B7, 198)}
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def confine(
@@ -30,11 +31,11 @@ def confine(
     hide: Sequence[str] = (),
     network: bool = True,
 ) -> None:
-    """From now on, this thread and what it starts write only to `write` and cannot read `hide`.
+    """Let this thread, and what it starts, write only to `write` and read everything but `hide`.
 
-    The most specific path wins. Names in hidden folders stay visible; contents do not. Landlock
-    can only grant whole trees, so a writable folder with a hidden or read-only path below it
-    takes no new entries of its own. Raises OSError where Landlock is unavailable.
+    The most specific path wins. Names in hidden folders stay visible; contents do not. Landlock can
+    only grant whole trees, so a writable folder with a hidden or read-only path below it takes no
+    new entries of its own. Raises OSError where Landlock is unavailable.
     """
     if sys.platform != "linux":
         raise OSError(errno.ENOSYS, "Landlock needs Linux")
@@ -56,8 +57,11 @@ def confine(
         _forbid_network_sockets()
 
 
-def fence() -> int:
-    """A ruleset that closes no file. Who `enter`s it cannot signal or trace those outside."""
+def signal_ruleset() -> int:
+    """Return a ruleset that restricts no file.
+
+    A process that has entered it cannot signal or trace the processes outside it.
+    """
     abi = landlock_abi()
     handled = _RIGHTS_SINCE_ABI[min(abi, 2)]  # Renaming is denied wherever it is not granted.
     ruleset = _ruleset(abi, handled)
@@ -66,6 +70,7 @@ def fence() -> int:
 
 
 def enter(ruleset: int) -> None:
+    """Put this thread, and what it starts, under `ruleset` for good."""
     call("syscall", _RESTRICT_SELF, ruleset, 0)
 
 
@@ -75,11 +80,15 @@ def _ruleset(abi: int, handled: int) -> int:
 
 
 def landlock_abi() -> int:
+    """Return the kernel's version of Landlock, or raise OSError if it has none."""
     return call("syscall", _CREATE_RULESET, None, 0, 1)
 
 
 def access_levels(write: Iterable[str], read: Iterable[str], hide: Iterable[str]) -> dict[str, int]:
-    """Real paths and their levels, parents first. For one path, hide beats write beats read."""
+    """Return HIDE, READ or WRITE for each real path, parents first.
+
+    If one path is named several times, hide beats write, and write beats read.
+    """
     levels = {"/": READ}
     for level, paths in ((READ, read), (WRITE, write), (HIDE, hide)):
         levels.update((os.path.realpath(path), level) for path in paths)
@@ -87,13 +96,14 @@ def access_levels(write: Iterable[str], read: Iterable[str], hide: Iterable[str]
 
 
 def ancestors(path: str) -> Iterator[str]:
+    """Yield the folders above the absolute `path`, the nearest first."""
     while path != "/":
         path = path.rpartition("/")[0] or "/"
         yield path
 
 
 def call(function: str, *arguments: int | bytes | None) -> int:
-    """Calls the C library, and raises OSError if that fails."""
+    """Call a function of the C library and return its result, or raise OSError if it fails."""
     words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
     result: int = getattr(_libc, function)(*words)
     if result < 0:
@@ -101,11 +111,8 @@ def call(function: str, *arguments: int | bytes | None) -> int:
     return result
 
 
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
 def whole_trees(levels: dict[str, int], level: int) -> Iterator[str]:
-    """The largest trees in which everything has at least `level`."""
+    """Yield the largest trees in which everything has at least `level`."""
     mixed = {above for path in levels if levels[path] < level for above in ancestors(path)}
     pending = [path for path in levels if levels[path] >= level]
     while pending:
@@ -142,13 +149,13 @@ def _allow(ruleset: int, paths: Iterable[str], rights: int) -> None:
 
 
 def _drop_capabilities() -> None:
-    """With no new privileges set, root does not get them back by starting a program."""
+    """Drop root's rights. With no-new-privileges set, starting a program does not restore them."""
     version_3 = 0x20080522
     call("capset", struct.pack("Ii", version_3, 0), bytes(24))
 
 
 def _forbid_network_sockets() -> None:
-    """A seccomp filter covers every protocol; Landlock knows only TCP and, lately, UDP."""
+    """Refuse network sockets with seccomp, since Landlock knows only TCP and, lately, UDP."""
     machine = os.uname().machine
     if machine not in _SOCKET_CALLS:
         raise OSError(errno.ENOSYS, f"the network cannot be turned off on {machine}")
@@ -167,5 +174,11 @@ def _forbid_network_sockets() -> None:
         (answer, 0, 0, 0x00050000 | errno.EACCES),
         (answer, 0, 0, 0x7FFF0000),  # allowed
     ]
+    add_seccomp_filter(steps)
+
+
+def add_seccomp_filter(steps: list[tuple[int, int, int, int]]) -> None:
+    """Filter this thread's system calls with the BPF program `steps`, or raise OSError."""
+    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     call("prctl", _PR_SET_SECCOMP, 2, struct.pack("HP", len(steps), ctypes.addressof(code)), 0, 0)

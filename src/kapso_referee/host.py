@@ -1,4 +1,4 @@
-"""The candidate's end: it confines itself, loads the module and answers the evaluator."""
+"""The host runs in the candidate's process. It loads the module and answers the evaluator."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import os
 import sys
 from types import BuiltinFunctionType, FunctionType, MethodType
 
-from kapso_referee import CandidateError
+from kapso_referee.candidate_error import CandidateError
 from kapso_referee.confine import confine
-from kapso_referee.rpc import Link, call
+from kapso_referee.rpc import RpcChannel, call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 def serve(read: int, write: int) -> None:
+    """Answer the evaluator's requests on two pipes, until it closes them."""
     for descriptor in (read, write):
         os.set_inheritable(descriptor, False)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
@@ -39,12 +40,13 @@ def serve(read: int, write: int) -> None:
         "__next__": next,
     }
     try:
-        Link(read, write, operations).serve()
+        RpcChannel(read, write, operations).serve()
     except CandidateError:
         return  # The evaluator has finished.
 
 
 def _confine(write: list[str], hide: list[str]) -> bool:
+    """Confine this process, and return whether the system could."""
     try:
         confine(write=write, hide=hide)
     except OSError:
@@ -53,12 +55,14 @@ def _confine(write: list[str], hide: list[str]) -> bool:
 
 
 def _enter(folder: str, path: list[str]) -> None:
+    """Move into the candidate's copy of the working folder, with `path` to import from."""
     os.chdir(folder)
     sys.path[:] = path
     os.environ["PYTHONPATH"] = os.pathsep.join(path)
 
 
 def _load(module: str) -> Any:
+    """Import a dotted name, or a file as part of the package that it lies in."""
     if not module.endswith(".py"):
         return importlib.import_module(module)
     folder, name = os.path.split(os.path.abspath(module)[: -len(".py")])
@@ -78,7 +82,7 @@ def _load(module: str) -> Any:
 
 
 def _imports() -> tuple[str, str]:
-    """The names of all modules, and the files of the project's own, one to a line."""
+    """Return the names of all loaded modules, and the files of the project's own, one to a line."""
     modules, root = dict(sys.modules), os.environ["PYTHONPATH"].split(os.pathsep)[0] + os.sep
     files = (str(vars(m).get("__file__")) for m in modules.values() if type(m) is type(sys))
     own = (file[len(root) :] for file in files if file.startswith(root))
@@ -86,6 +90,7 @@ def _imports() -> tuple[str, str]:
 
 
 def _attribute(owner: Any, name: str) -> tuple[Any, bool]:
+    """Return an attribute, and whether it is a function, which the proxy may cache."""
     value = getattr(owner, name)
     is_function = isinstance(value, (FunctionType, BuiltinFunctionType, MethodType, type))
     return value, is_function
@@ -97,4 +102,5 @@ def _length(value: Any) -> int | None:
 
 
 def _iterator(value: Any) -> Any:
+    """Return a generator over `value`. Unlike some iterators, it is never copied as plain data."""
     return (item for item in value)

@@ -1,4 +1,4 @@
-"""The evaluator's end: it starts the candidate's process and clears up after it."""
+"""The launcher runs in the evaluator. It starts the candidate's process, and cleans up after it."""
 
 from __future__ import annotations
 
@@ -11,22 +11,25 @@ import sys
 import tempfile
 import weakref
 
-from kapso_referee import CandidateError, mirror
-from kapso_referee.guard.guard_state import log_descriptor, note, setting
-from kapso_referee.rpc import Link, Proxy, call
+from kapso_referee import mirror
+from kapso_referee.candidate_error import CandidateError
+from kapso_referee.guard.guard_state import EVALUATION_DIR, log_descriptor, note, setting
+from kapso_referee.rpc import Proxy, RpcChannel, call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import Any, Protocol
 
-    from kapso_referee.forkserver.prefork import Spare
+    class Process(Protocol):
+        """The part of `subprocess.Popen` that ends a candidate's process."""
 
-    Process = subprocess.Popen[bytes] | Spare
+        def wait(self, timeout: float = ..., /) -> object: ...
+        def kill(self) -> None: ...
+
 
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 HOST = os.path.join(_PACKAGE, "__main__.py")
-_EVALUATION_DIR = "kapso_evaluation"
 _CACHES = ("~/.cache", "~/.cache/*", "~/.cache/huggingface/*", "~/.triton", "~/.nv")
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME", "TRITON_CACHE_DIR")
 # For GPUs and multiprocessing. Landlock keeps it out of other processes' /proc all the same.
@@ -35,11 +38,11 @@ _GRACE_SECONDS = 1
 _MAX_NOTED_CHARACTERS = 150_000  # The engine reads only so much, and breaches come later.
 _noted: set[str] = set()
 
-spares: dict[int, Spare] = {}
-"""After a warm start: a process that is ready to be the candidate's, by its parent's id."""
+preforked: dict[int, Callable[[tuple[int, ...], dict[str, str], str], Process | None]] = {}
+"""After a warm start: the function that starts a ready candidate's process, by its parent's id."""
 
 
-class _EvaluatorLink(Link):
+class _EvaluatorChannel(RpcChannel):
     def refer(self, value: Any) -> Any:
         if not callable(value):
             kind = type(value).__name__
@@ -48,6 +51,7 @@ class _EvaluatorLink(Link):
 
 
 def load(module: str, hide: list[str], write: list[str]) -> Proxy:
+    """Start a confined process in a copy of the working folder, and load `module` there."""
     root = os.environ.get("KAPSO_GUARD_ROOT") or os.getcwd()
     if module.endswith(".py") and not os.path.isfile(module):
         raise CandidateError(f"{module} does not exist")
@@ -67,25 +71,25 @@ def load(module: str, hide: list[str], write: list[str]) -> Proxy:
     for folder in shared:
         if mirrored(folder) != folder and not os.path.lexists(mirrored(folder)):
             os.symlink(folder, mirrored(folder))
-    process, link = _start(scratch)
-    stop = weakref.finalize(link, _stop, os.getpid(), process, link.closer())
-    atexit.register(_clear_up, os.getpid(), stop, copy, root, hidden)
+    process, channel = _start(scratch)
+    stop = weakref.finalize(channel, _stop, os.getpid(), process, channel.closer())
+    atexit.register(_clean_up, os.getpid(), stop, copy, root, hidden)
     path = [copy, *map(mirrored, sys.path)]
     writable = [scratch, *_DEVICES, *shared, *_caches(root)]
-    if "unconfined" not in setting("MODES") and not link.request("confine", writable, hidden):
+    if "unconfined" not in setting("MODES") and not channel.request("confine", writable, hidden):
         print("kapso_referee: no Landlock here, so the candidate is unconfined", file=sys.stderr)
-    link.request("enter", copy, path)
-    loaded = link.request("load", mirrored(module) if module.endswith(".py") else module)
+    channel.request("enter", copy, path)
+    loaded = channel.request("load", mirrored(module) if module.endswith(".py") else module)
     if not isinstance(loaded, Proxy):
         raise CandidateError(f"{module} did not load as a module")
     if "learn" in setting("MODES") and "KAPSO_GUARD" in os.environ and os.getpid() == os.getsid(0):
-        _note_imports(link, root)
+        _note_imports(channel, root)
     return loaded
 
 
-def _note_imports(link: Link, root: str) -> None:
-    """So that a warm start can import the same libraries beforehand."""
-    modules, files = (str(text).split("\n") for text in link.request("imports"))
+def _note_imports(channel: RpcChannel, root: str) -> None:
+    """Tell the engine what the candidate imported, so that a warm start can preload it."""
+    modules, files = (str(text).split("\n") for text in channel.request("imports"))
     files = [os.path.join(root, file) for file in files]
     for kind, names in (("modules", modules), ("files", files)):
         fresh = [name for name in names if name not in _noted and name.isprintable()]
@@ -95,8 +99,8 @@ def _note_imports(link: Link, root: str) -> None:
 
 
 def _evaluator_files(root: str) -> list[str]:
-    """The evaluation folder, the running script, and the `private` folder of each."""
-    folder = os.path.join(root, _EVALUATION_DIR)
+    """Return what to hide: the evaluator's folder, script and files, and any `private` folder."""
+    folder = os.path.join(root, EVALUATION_DIR)
     paths = [folder, os.path.join(folder, "private")]
     if script := getattr(sys.modules["__main__"], "__file__", None):
         paths += [script, os.path.join(os.path.dirname(script), "private")]
@@ -106,6 +110,7 @@ def _evaluator_files(root: str) -> list[str]:
 
 
 def _caches(root: str) -> list[str]:
+    """Return the cache folders that the candidate may write to."""
     # Under Kapso, the entries of ~/.cache are links to the user's real caches.
     places = [found for pattern in _CACHES for found in glob.glob(os.path.expanduser(pattern))]
     places += [os.environ.get(name, "") for name in _CACHE_VARIABLES]
@@ -113,16 +118,17 @@ def _caches(root: str) -> list[str]:
     return [place for place in present if not mirror.within(root, place)]
 
 
-def _start(scratch: str) -> tuple[Process, Link]:
+def _start(scratch: str) -> tuple[Process, RpcChannel]:
+    """Start the candidate's process in `scratch`, or take the preforked one if there is one."""
     # PYTHONPATH is set once it is confined: a sitecustomize.py would run before that.
     env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     env.pop("KAPSO_GUARD", None)
     env["TMPDIR"] = scratch
     (their_input, requests), (answers, their_output) = os.pipe(), os.pipe()
     theirs = (their_input, their_output)
-    spare = spares.pop(os.getpid(), None)
+    start_preforked = preforked.pop(os.getpid(), None)
     process = (
-        spare and spare.start((*theirs, log_descriptor()), env, scratch)
+        start_preforked and start_preforked((*theirs, log_descriptor()), env, scratch)
     ) or subprocess.Popen(
         [sys.executable, HOST, *map(str, theirs)],
         stdin=subprocess.DEVNULL,
@@ -134,13 +140,14 @@ def _start(scratch: str) -> tuple[Process, Link]:
     )
     for descriptor in theirs:
         os.close(descriptor)
-    return process, _EvaluatorLink(answers, requests, {"call": call})
+    return process, _EvaluatorChannel(answers, requests, {"call": call})
 
 
-def _stop(owner: int, process: Process, hang_up: Callable[[], None]) -> None:
+def _stop(owner: int, process: Process, close_channel: Callable[[], None]) -> None:
+    """End the candidate's process. A fork of the evaluator, which is not `owner`, leaves it be."""
     if os.getpid() != owner:
         return
-    hang_up()
+    close_channel()
     try:
         process.wait(_GRACE_SECONDS)
     except subprocess.TimeoutExpired:
@@ -148,8 +155,11 @@ def _stop(owner: int, process: Process, hang_up: Callable[[], None]) -> None:
         process.wait()
 
 
-def _clear_up(owner: int, stop: Callable[[], Any], copy: str, root: str, hidden: list[str]) -> None:
-    """Only at exit, when the candidate's files can no longer mislead the evaluator."""
+def _clean_up(owner: int, stop: Callable[[], Any], copy: str, root: str, hidden: list[str]) -> None:
+    """Bring back the candidate's new files, and remove its copy of the working folder.
+
+    This runs only at exit, when those files can no longer mislead the evaluator.
+    """
     if os.getpid() != owner:
         return
     stop()

@@ -1,4 +1,4 @@
-"""The candidate's own copy of the working folder, where it may write freely."""
+"""This module makes the candidate's own copy of the working folder, where it may write freely."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ _SKIPPED = (".git", ".kapso", "__pycache__")
 
 
 def within(path: str, folder: str) -> bool:
+    """Return whether `path` is `folder` or lies below it."""
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
 def build(root: str, mirror: str, hidden: list[str]) -> None:
+    """Copy `root` to `mirror` without `hidden`. Link what is too large or too much to copy."""
     pending = deque([(root, mirror)])
     entries = 0
     while pending:
@@ -40,7 +42,10 @@ def build(root: str, mirror: str, hidden: list[str]) -> None:
 
 
 def keep_new_files(mirror: str, root: str, hidden: list[str]) -> None:
-    """Brings back what the candidate made, such as weights. No link is followed, none replaced."""
+    """Copy the files that the candidate made, such as weights, from `mirror` to `root`.
+
+    No link is followed, and no file is replaced.
+    """
     for folder, folders, names, descriptor in os.fwalk(mirror):
         folders[:] = [name for name in folders if name not in _SKIPPED]
         target = os.path.normpath(os.path.join(root, os.path.relpath(folder, mirror)))

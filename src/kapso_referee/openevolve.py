@@ -1,7 +1,7 @@
-"""Runs an OpenEvolve task: `python -m kapso_referee.openevolve EVALUATOR PROGRAM`.
+"""This runs an OpenEvolve task: `python -m kapso_referee.openevolve EVALUATOR PROGRAM`.
 
-SkyDiscover's Python evaluators follow the same protocol.
-The metrics go to standard output as JSON. All else that is printed goes to standard error.
+SkyDiscover's Python evaluators follow the same protocol. The metrics go to standard output as JSON.
+All else that is printed goes to standard error.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _HOMES_OF_THE_RESULT_CLASS = (
 
 
 class EvaluationResult:
-    """Stands in for OpenEvolve's and SkyDiscover's classes of this name."""
+    """A stand-in for OpenEvolve's and SkyDiscover's classes of this name."""
 
     def __init__(self, metrics: dict[str, Any], artifacts: dict[str, Any] | None = None) -> None:
         self.metrics = metrics
@@ -40,6 +40,7 @@ class EvaluationResult:
 
 
 def main(evaluator: str, program: str) -> None:
+    """Call the evaluator's `evaluate` on `program`, and print its metrics."""
     stdout, sys.stdout = sys.stdout, sys.stderr
     for module in _HOMES_OF_THE_RESULT_CLASS:
         if importlib.util.find_spec(module.partition(".")[0]) is None:

@@ -1,4 +1,4 @@
-"""Calls between the evaluator's process and the candidate's, over a pair of pipes."""
+"""This module carries calls between the evaluator's process and the candidate's, over two pipes."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import sys
 from _thread import RLock
 from array import array
 
-from kapso_referee import CandidateError
+from kapso_referee.candidate_error import CandidateError
 from kapso_referee.serialization import decode, encode
 
 TYPE_CHECKING = False
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 _ROUTINE = {"__next__": StopIteration, "getattr": AttributeError}
 
 
-class Link:
-    """One end. The other end may ask only for `operations`, on objects that were sent to it."""
+class RpcChannel:
+    """One end of the channel. The other end may ask only for `operations`, on what it was sent."""
 
     def __init__(self, read: int, write: int, operations: dict[str, Callable[..., Any]]) -> None:
         self._incoming = os.fdopen(read, "rb")
@@ -29,30 +29,36 @@ class Link:
         self._operations = operations
         self._lock = RLock()
         self._process = os.getpid()
-        self._lent: dict[int, Any] = {}
-        self._loans = 0
-        self._in_step = True
+        self._objects: dict[int, Any] = {}
+        """The objects for which the other end holds proxies, by number."""
+        self._last_number = 0
+        self._in_sync = True
         self.released: list[int] = []
+        """The numbers of collected proxies, which go out with the next message."""
 
     def request(self, operation: str, *arguments: Any) -> Any:
+        """Have the other end run `operation`, and return its result.
+
+        Raises CandidateError if the operation raises or the other process ends.
+        """
         if os.getpid() != self._process:
             raise RuntimeError("call candidate() in the process that uses it, after the fork")
         with self._lock:
-            if not self._in_step:
+            if not self._in_sync:
                 raise CandidateError("an earlier call to the candidate never finished")
             message = self._encode(operation, arguments)
             try:
                 self._send(message)
                 outcome, content = self.serve()
             except BaseException:
-                self._in_step = False
+                self._in_sync = False
                 raise
         if outcome == "raised":
             raise self._error(content)
         return content
 
     def serve(self) -> tuple[str, Any]:
-        """Answers requests until an answer to one of ours arrives."""
+        """Answer requests until the answer to one of ours arrives, and return that."""
         while True:
             kind, content = self._receive()
             if kind in ("returned", "raised"):
@@ -60,7 +66,7 @@ class Link:
             self._send(self._answer(kind, content))
 
     def closer(self) -> Callable[[], None]:
-        """Ends the conversation, without keeping this object alive."""
+        """Return a function that closes the pipes, and does not keep this object alive."""
         incoming, outgoing = self._incoming, self._outgoing
 
         def close() -> None:
@@ -70,15 +76,17 @@ class Link:
         return close
 
     def refer(self, value: Any) -> Any:
-        if isinstance(value, Proxy) and value._kapso_link is self:
+        """Return the reference that is sent in place of `value`, which is not plain data."""
+        if isinstance(value, Proxy) and value._kapso_channel is self:
             return ["yours", value._kapso_number]
-        self._loans += 1
-        self._lent[self._loans] = value
-        return ["mine", self._loans]
+        self._last_number += 1
+        self._objects[self._last_number] = value
+        return ["mine", self._last_number]
 
     def _resolve(self, reference: Any) -> Any:
+        """Return our own object, or a proxy for theirs, that `reference` stands for."""
         owner, number = reference
-        return self._lent[number] if owner == "yours" else Proxy(self, int(number))
+        return self._objects[number] if owner == "yours" else Proxy(self, int(number))
 
     def _answer(self, operation: str, arguments: Any) -> list[bytes]:
         try:
@@ -106,7 +114,7 @@ class Link:
         try:
             kind, content, released = decode(parts, self._resolve)
             for number in released:
-                self._lent.pop(number, None)
+                self._objects.pop(number, None)
             if kind not in ("returned", "raised", *self._operations):
                 raise ValueError(kind)
         except Exception:  # noqa: BLE001 - its text could quote the candidate
@@ -121,7 +129,7 @@ class Link:
 
     @staticmethod
     def _error(name: Any) -> CandidateError:
-        """Also an instance of the built-in class that was raised, so `except ValueError` works."""
+        """Return an error that is also of the built-in class `name`, so `except` clauses work."""
         kind = getattr(builtins, name, None) if isinstance(name, str) else None
         if not (isinstance(kind, type) and issubclass(kind, Exception)) or "Group" in name:
             kind = Exception
@@ -132,49 +140,49 @@ class Link:
 
 
 class Proxy:
-    """An object in the other process. It equals nothing, and its text is always the same."""
+    """A stand-in for an object in the other process. It equals nothing, and its text is fixed."""
 
-    __slots__ = ("__dict__", "_kapso_link", "_kapso_number")
-    _kapso_link: Link
+    __slots__ = ("__dict__", "_kapso_channel", "_kapso_number")
+    _kapso_channel: RpcChannel
     _kapso_number: int
 
-    def __init__(self, link: Link, number: int) -> None:
-        object.__setattr__(self, "_kapso_link", link)
+    def __init__(self, channel: RpcChannel, number: int) -> None:
+        object.__setattr__(self, "_kapso_channel", channel)
         object.__setattr__(self, "_kapso_number", number)
 
     def __getattr__(self, name: str) -> Any:
         # NumPy and others probe for hooks such as __array_interface__, which holds an address.
         if name.startswith(("__", "_kapso_")) and name not in ("__name__", "__all__"):
             raise AttributeError(name)
-        value, is_function = self._kapso_link.request("getattr", self, name)
+        value, is_function = self._kapso_channel.request("getattr", self, name)
         if is_function:
             self.__dict__[name] = value  # Saves a round trip on each call.
         return value
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.__dict__.pop(name, None)
-        self._kapso_link.request("setattr", self, name, value)
+        self._kapso_channel.request("setattr", self, name, value)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self._kapso_link.request("call", self, arguments, keywords)
+        return self._kapso_channel.request("call", self, arguments, keywords)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._kapso_link.request("__getitem__", self, key)
+        return self._kapso_channel.request("__getitem__", self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._kapso_link.request("__setitem__", self, key, value)
+        self._kapso_channel.request("__setitem__", self, key, value)
 
     def __contains__(self, item: Any) -> Any:
-        return self._kapso_link.request("__contains__", self, item)
+        return self._kapso_channel.request("__contains__", self, item)
 
     def __len__(self) -> Any:
-        return self._kapso_link.request("__len__", self)
+        return self._kapso_channel.request("__len__", self)
 
     def __iter__(self) -> Any:
-        return self._kapso_link.request("__iter__", self)
+        return self._kapso_channel.request("__iter__", self)
 
     def __next__(self) -> Any:
-        return self._kapso_link.request("__next__", self)
+        return self._kapso_channel.request("__next__", self)
 
     def __bool__(self) -> bool:
         return True
@@ -191,8 +199,9 @@ class Proxy:
         raise TypeError("an object in the candidate's process cannot be copied or pickled")
 
     def __del__(self) -> None:
-        self._kapso_link.released.append(self._kapso_number)
+        self._kapso_channel.released.append(self._kapso_number)
 
 
 def call(function: Any, arguments: Any, keywords: Any) -> Any:
+    """Call `function`. This is the operation behind calling a proxy."""
     return function(*arguments, **keywords)

@@ -1,4 +1,4 @@
-"""Plain data as JSON plus raw buffers. Reading it never runs code that the writer chose."""
+"""This module sends plain data as JSON and raw buffers. Decoding never runs the sender's code."""
 
 from __future__ import annotations
 
@@ -24,12 +24,14 @@ _AS_TEXT = {
 
 
 def encode(value: Any, refer: Callable[[Any], Any]) -> list[bytes]:
-    """The JSON, then its buffers. `refer` gives the reference for what is not plain data."""
-    writer = _Writer(refer)
-    return [json.dumps(writer.write(value)).encode(), *writer.buffers]
+    """Return the JSON for `value`, then its buffers. `refer` replaces what is not plain data."""
+    encoder = _Encoder(refer)
+    return [json.dumps(encoder.write(value)).encode(), *encoder.buffers]
 
 
 def decode(parts: list[bytes], resolve: Callable[[Any], Any]) -> Any:
+    """Rebuild the value that `encode` wrote. `resolve` turns each reference into an object."""
+
     def rebuild(tagged: dict[str, Any]) -> Any:
         ((tag, content),) = tagged.items()
         if tag == "buffer":
@@ -39,8 +41,8 @@ def decode(parts: list[bytes], resolve: Callable[[Any], Any]) -> Any:
     return json.loads(parts[0].decode(), object_hook=rebuild)
 
 
-class _Writer:
-    """A subclass crosses as its plain base, so its `__eq__` stays behind."""
+class _Encoder:
+    """An encoder of one message. A subclass is sent as its base, so its `__eq__` stays behind."""
 
     def __init__(self, refer: Callable[[Any], Any]) -> None:
         self.buffers: list[bytes] = []

@@ -1,4 +1,4 @@
-"""Runs a ShinkaEvolve task: `python -m kapso_referee.shinka EVALUATOR PROGRAM`.
+"""This runs a ShinkaEvolve task: `python -m kapso_referee.shinka EVALUATOR PROGRAM`.
 
 The score and the public metrics go to standard output as JSON. Private metrics go nowhere.
 """
@@ -17,6 +17,7 @@ from kapso_referee.openevolve import SCORE, log, report
 
 
 def main(evaluator: str, program: str) -> None:
+    """Run the evaluator on `program`, and print its score and public metrics."""
     with tempfile.TemporaryDirectory() as results:
         options = ["--program_path", os.path.abspath(program), "--results_dir", results]
         # Evaluators print their private metrics along with the others.

@@ -1,4 +1,4 @@
-"""Runs a SkyDiscover evaluator folder: `python -m kapso_referee.skydiscover EVALUATE_SH PROGRAM`.
+"""This runs a SkyDiscover task: `python -m kapso_referee.skydiscover EVALUATE_SH PROGRAM`.
 
 It uses no Docker: a temporary folder of links to the evaluator's files stands for `/benchmark`.
 The metrics go to standard output as JSON, and the artifacts to standard error.
@@ -22,6 +22,7 @@ CONTAINER_FOLDER = re.compile(r"(?<![\w./})])/benchmark(?![\w.-])")
 
 
 def main(script: str, program: str) -> None:
+    """Run the evaluator's `script` on `program`, and print its metrics."""
     path = Path(script).absolute()
     with tempfile.TemporaryDirectory() as folder:
         command = [_place(path, folder), os.path.abspath(program), "train"]

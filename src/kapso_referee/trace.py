@@ -1,7 +1,7 @@
-"""Runs a command, in any language, and records each path that its processes ask the kernel for.
+"""The tracer runs a command, in any language, and records each path that its processes use.
 
-A seccomp filter stops them at those system calls alone, and `ptrace` reads the call and its result.
-Where that is unavailable, the command runs all the same and the record is left incomplete.
+A seccomp filter stops them at the system calls that take a path, and `ptrace` reads the call and
+its result. Where that is unavailable, the command runs all the same and the record is incomplete.
 """
 
 from __future__ import annotations
@@ -13,8 +13,9 @@ import os
 import signal
 import struct
 import sys
+from contextlib import suppress
 
-from kapso_referee.confine import call
+from kapso_referee.confine import add_seccomp_filter, call
 from kapso_referee.guard.lookups import MESSAGE, TRACED
 
 TYPE_CHECKING = False
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 _MAX_RECORDS = 200_000
 
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
-# Its numbers on those two machines, its kind, and for each of its paths the positions of two
-# arguments: the folder's descriptor and the name.
+# For each system call: its numbers on those two machines, its kind of access, and for each of its
+# paths the positions of two arguments, the folder's descriptor and the name.
 _CALLS: dict[str, tuple[tuple[int | None, int | None], str, list[tuple[int | None, int | None]]]]
 _CALLS = {
     "open": ((2, None), "open", [(None, 0)]),
@@ -68,7 +69,7 @@ _CALLS = {
 _CONTINUE, _TO_SYSCALL, _SEIZE, _SYSCALL_INFO = 7, 24, 0x4206, 0x420E
 _OPTIONS = 0x10009F  # Follow forks, threads, exec and seccomp; mark system calls; die with us.
 _SECCOMP_EVENT, _SYSCALL_STOP, _ALL_THREADS = 7, signal.SIGTRAP | 0x80, 0x40000000
-_PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _AT_FDCWD, _PATH_MAX = 22, 38, -100, 4096
+_AT_FDCWD, _PATH_MAX = -100, 4096
 
 
 def main(record: str, *argv: str) -> NoReturn:
@@ -94,6 +95,7 @@ def main(record: str, *argv: str) -> NoReturn:
 
 
 def _start(argv: tuple[str, ...], architecture: int, numbers: list[int]) -> int:
+    """Fork the command, attach to it as its tracer if that is allowed, and return its id."""
     readable, writable = os.pipe()
     child = os.fork()
     if child == 0:
@@ -117,6 +119,7 @@ def _execute(argv: tuple[str, ...]) -> NoReturn:
 
 
 def _stop_at(architecture: int, numbers: list[int]) -> None:
+    """Make this process stop for its tracer at each system call in `numbers`."""
     load, if_equal, answer = 0x20, 0x15, 0x06
     steps = [  # operation, steps to skip if true, if false, operand
         (load, 0, 0, 4),
@@ -126,13 +129,8 @@ def _stop_at(architecture: int, numbers: list[int]) -> None:
         (answer, 0, 0, 0x7FFF0000),  # allowed
         (answer, 0, 0, 0x7FF00000),  # traced
     ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    try:
-        call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-        program = struct.pack("HP", len(steps), ctypes.addressof(code))
-        call("prctl", _PR_SET_SECCOMP, 2, program, 0, 0)
-    except OSError:
-        pass  # Nothing is recorded, which leaves the record incomplete.
+    with suppress(OSError):  # Nothing is recorded then, which leaves the record incomplete.
+        add_seccomp_filter(steps)
 
 
 class _Tracer:
@@ -159,6 +157,7 @@ class _Tracer:
         return status
 
     def _resume(self, thread: int, status: int) -> None:
+        """Note why `thread` has stopped, and let it go on."""
         event, stop = status >> 16, os.WSTOPSIG(status)
         try:
             if event == _SECCOMP_EVENT:
@@ -175,6 +174,7 @@ class _Tracer:
             self._record(thread, 0)  # It was killed meanwhile.
 
     def _enter(self, thread: int) -> None:
+        """Note what the system call that `thread` is entering asks for."""
         architecture, number, *arguments = struct.unpack_from("4xI16x7Q", _syscall_info(thread))
         if architecture != self._architecture or number not in self._calls:
             self._missed = True
@@ -197,6 +197,7 @@ class _Tracer:
             self._pending[thread] = [(topic, text)]
 
     def _record(self, thread: int, error: int) -> None:
+        """Write down the call that `thread` has finished, unless the same one is on record."""
         for kind, path in self._pending.pop(thread, []):
             if kind == "delegate":
                 self._missed |= error in (0, errno.EINPROGRESS)
@@ -220,7 +221,7 @@ def _kind_of_open(flags: int) -> str:
 
 
 def _path(thread: int, arguments: list[int], folder: int | None, name: int | None) -> str:
-    """The absolute path that a call names. Empty if it only asks about a file that is open."""
+    """Return the absolute path that a call names, or nothing if it asks about an open file."""
     text = "." if name is None else _text(thread, arguments[name])
     if not text or text.startswith("/"):
         return text
@@ -230,6 +231,7 @@ def _path(thread: int, arguments: list[int], folder: int | None, name: int | Non
 
 
 def _text(thread: int, address: int) -> str:
+    """Read the C string at `address` in the thread's memory."""
     if not address:
         return ""
     with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:

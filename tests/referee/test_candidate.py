@@ -97,7 +97,7 @@ def test_pandas_crosses_with_its_labels():
     )
 
 
-def test_objects_stay_behind_stand_ins(tmp_path):
+def test_objects_stay_behind_proxies(tmp_path):
     solution = """
         class Model:
             def fit(self, values, *, scale=1):

@@ -1,1 +1,4 @@
-"""What lies behind `ModelClient`. Only `errors`, `prices` and `providers` are cheap to import."""
+"""This package calls language and embedding models. Start with `client.ModelClient`.
+
+`connection`, `failures` and `embeddings` import heavy libraries, so they are loaded only when used.
+"""

@@ -1,4 +1,7 @@
-"""The one way to call a model. Cheap to import: pydantic-ai is loaded at the first call."""
+"""The model client is the one way to call a language model.
+
+It is cheap to import: pydantic-ai is loaded at the first call.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -27,23 +30,25 @@ SMALLEST_CONTEXT = 1024
 
 @dataclass(frozen=True)
 class Reply:
+    """A model's answer."""
+
     text: str
-    """Without the model's reasoning. May be empty."""
+    """The answer without the model's reasoning. It may be empty."""
     cut_off: bool
-    """By the limit on tokens, by the provider's filter, or by a stream that broke off."""
+    """True if the limit on tokens, the provider's filter or a broken stream ended it early."""
 
 
 @dataclass(frozen=True)
 class WebSearch:
-    """What came of letting a model search the web."""
+    """A model's answer after a web search, and the addresses that it found."""
 
     text: str
     urls: list[str] | None
-    """The results, as far as they are disclosed. None if it did not search."""
+    """The results that the provider discloses, or None if the model did not search."""
 
 
 class ModelClient:
-    """One model, named `provider:name`, for any number of tasks at once.
+    """A client of one model, named `provider:name`. Any number of tasks may use it at once.
 
     Outages and rate limits are waited out, so callers set their own deadline. What the user must
     put right raises `AgentUnavailable`, and any other lasting failure an `AgentFailed`.
@@ -51,15 +56,15 @@ class ModelClient:
 
     def __init__(self, name: str, settings: ModelSettings, runner: "ProcessRunner") -> None:
         self._endpoint = find_endpoint(name)
-        self._tariff = Pricing(self._endpoint, settings)
+        self._pricing = Pricing(self._endpoint, settings)
         self.name = self._endpoint.name
-        self.priced = self._tariff.priced
-        self.context_tokens = self._tariff.context_tokens
+        self.priced = self._pricing.priced
+        self.context_tokens = self._pricing.context_tokens
         self.embedded = self._endpoint.provider == "local"
-        self.searches_web = self._endpoint.wire != "chat"
-        roomy = self.context_tokens >= CONTEXT_FOR_TOOLS or not self._endpoint.own_hardware
-        stated = self._tariff.override.calls_tools
-        self.calls_tools = roomy if stated is None else stated
+        self.searches_web = self._endpoint.api != "chat"
+        has_room = self.context_tokens >= CONTEXT_FOR_TOOLS or not self._endpoint.own_hardware
+        stated = self._pricing.override.calls_tools
+        self.calls_tools = has_room if stated is None else stated
         self._local = LocalServer(self._endpoint, self.context_tokens, runner)
         self._connection: Connection | None = None
         self._loading: asyncio.Future[None] | None = None
@@ -74,7 +79,7 @@ class ModelClient:
         self._connection = None
 
     def warm_up(self) -> asyncio.Future[None]:
-        """Loads the provider's library, which takes seconds, while other work goes on."""
+        """Start loading the provider's library in a thread, since that takes seconds."""
         self._loading = self._loading or asyncio.ensure_future(asyncio.to_thread(self._load))
         return asyncio.shield(self._loading)
 
@@ -87,7 +92,7 @@ class ModelClient:
         seed: int | None = None,
         max_tokens: int | None = None,
     ) -> Reply:
-        """Exactly one model call. A sequence alternates between user and assistant."""
+        """Make exactly one model call. A sequence of `turns` alternates user and assistant."""
         await self.warm_up()
         from kapso.models.connection import conversation
 
@@ -104,23 +109,25 @@ class ModelClient:
         max_turns: int,
         seed: int | None = None,
     ) -> Reply:
-        """Runs the tools that the model calls until it answers without one, or turns run out."""
-        await self.warm_up()
-        from kapso.models.connection import conversation
-        from kapso.models.toolbox import Toolbox
+        """Run the tools that the model calls, until it answers without calling one.
 
-        toolbox, messages = Toolbox(tools), conversation(system, [prompt])
+        If `max_turns` run out first, the reply is marked as cut off.
+        """
+        await self.warm_up()
+        from kapso.models.connection import ToolDispatcher, conversation
+
+        dispatcher, messages = ToolDispatcher(tools), conversation(system, [prompt])
         reply = Reply("", cut_off=True)
         for _ in range(max_turns):
-            response = await self._send(messages, meter, seed, tools=toolbox.definitions)
+            response = await self._send(messages, meter, seed, tools=dispatcher.definitions)
             reply = _reply(response)
             if reply.cut_off or not response.tool_calls:  # Half an edit must not be applied.
                 return reply
-            messages += [response, await toolbox.answer(response.tool_calls, system)]
+            messages += [response, await dispatcher.answer(response.tool_calls, system)]
         return replace(reply, cut_off=True)
 
     async def search_web(self, prompt: str, meter: Meter) -> WebSearch:
-        """One model call with the provider's own search tool. Only if `searches_web`."""
+        """Make one model call with the provider's own search tool. Check `searches_web` first."""
         await self.warm_up()
         from kapso.models.connection import answer_text, conversation, search_results
 
@@ -136,6 +143,7 @@ class ModelClient:
         max_tokens: int | None = None,
         tools: Sequence["ToolDefinition"] = (),
     ) -> "ModelResponse":
+        """Send one request, and learn from a refusal what the model cannot do."""
         connection = await self._connect(meter)
         try:
             return await connection.send(
@@ -154,7 +162,7 @@ class ModelClient:
     def _lower_context(
         self, limit: int | None, refused: Sequence["ModelMessage"], reply_tokens: int
     ) -> None:
-        """To the limit that the server names, or else to well under what it refused."""
+        """Lower `context_tokens` to the server's stated limit, or to well under what it refused."""
         if limit is None or limit >= self.context_tokens:
             parts = [part for message in refused for part in message.parts]
             tokens = sum(len(str(getattr(part, "content", ""))) for part in parts) // 4
@@ -162,11 +170,12 @@ class ModelClient:
         self.context_tokens = min(self.context_tokens, limit)
 
     async def _connect(self, meter: Meter) -> "Connection":
+        """Return the connection. An embedded server is started if need be, at a new address."""
         from kapso.models.connection import Connection
 
         endpoint = await self._local.start(meter.waiting) if self.embedded else self._endpoint
         if self._connection is None or self._connection.endpoint != endpoint:
-            stale, self._connection = self._connection, Connection(endpoint, self._tariff)
+            stale, self._connection = self._connection, Connection(endpoint, self._pricing)
             if stale:
                 await stale.close()
         return self._connection

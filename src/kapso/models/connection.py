@@ -1,4 +1,4 @@
-"""One model behind one address, spoken to through pydantic-ai."""
+"""This module talks to a model through pydantic-ai, and repeats requests during an outage."""
 
 import asyncio
 import re
@@ -9,7 +9,15 @@ from itertools import count
 from typing import cast
 
 import httpx2
-from pydantic_ai import ModelMessage, ModelRequest, ModelResponse, TextPart, ToolDefinition
+from pydantic_ai import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    TextPart,
+    ToolCallPart,
+    ToolDefinition,
+    ToolReturnPart,
+)
 from pydantic_ai.direct import model_request
 from pydantic_ai.exceptions import (
     ModelAPIError,
@@ -27,6 +35,7 @@ from pydantic_ai.usage import RequestUsage
 from kapso.models.failures import explain, status_of, worth_waiting
 from kapso.models.prices import Pricing
 from kapso.models.providers import Endpoint, is_own_machine
+from kapso.models.tool import Signature, Tool, WrongArguments
 from kapso.models.usage import Meter, Usage
 
 FIRST_WAIT, LONGEST_WAIT = 0.5, 60.0
@@ -36,9 +45,11 @@ LEADING_THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
 
 class Connection:
-    def __init__(self, endpoint: Endpoint, tariff: Pricing) -> None:
+    """An HTTP connection to one model at one address."""
+
+    def __init__(self, endpoint: Endpoint, pricing: Pricing) -> None:
         self.endpoint = endpoint
-        self._tariff = tariff
+        self._pricing = pricing
         self._reached = False
         self._http = httpx2.AsyncClient(
             timeout=httpx2.Timeout(READ_SECONDS, connect=CONNECT_SECONDS),
@@ -47,6 +58,7 @@ class Connection:
         self._model = _build_model(endpoint, self._http)
 
     async def close(self) -> None:
+        """Close the HTTP client."""
         await self._http.aclose()
 
     async def send(
@@ -59,21 +71,25 @@ class Connection:
         tools: Sequence[ToolDefinition] = (),
         web: bool = False,
     ) -> ModelResponse:
-        """One answered request, however long the provider is out or limits our rate."""
+        """Send one request and return its response, however long the provider is out or limits us.
+
+        `meter` approves each attempt and records the usage. A lasting failure raises what
+        `failures.explain` makes of it.
+        """
         settings = self._settings(seed, max_tokens, cache=bool(tools))
-        offer = ModelRequestParameters(function_tools=list(tools))
+        parameters = ModelRequestParameters(function_tools=list(tools))
         if web:
             # The others cannot limit searches, and OpenAI lists the results only on request.
-            most = MOST_SEARCHES if self.endpoint.wire == "anthropic" else None
-            offer.native_tools.append(WebSearchTool(max_uses=most, optional=True))
+            most = MOST_SEARCHES if self.endpoint.api == "anthropic" else None
+            parameters.native_tools.append(WebSearchTool(max_uses=most, optional=True))
             settings |= cast(ModelSettings, {"openai_include_web_search_sources": True})
         began = time.monotonic()
         for failures in count(1):
             meter.approve()
             try:
-                response = await self._request(messages, settings, offer)
+                response = await self._request(messages, settings, parameters)
             except UnexpectedModelBehavior as error:
-                meter.record(Usage(model_calls=1, cost_usd=self._tariff.cost(RequestUsage())))
+                meter.record(Usage(model_calls=1, cost_usd=self._pricing.cost(RequestUsage())))
                 raise explain(error, self.endpoint) from None
             except ModelAPIError as error:
                 self._reached |= not isinstance(error, ModelConnectionError)
@@ -91,11 +107,11 @@ class Connection:
         self,
         messages: Sequence[ModelMessage],
         settings: ModelSettings,
-        offer: ModelRequestParameters,
+        parameters: ModelRequestParameters,
     ) -> ModelResponse:
         try:
             return await model_request(
-                self._model, messages, model_settings=settings, model_request_parameters=offer
+                self._model, messages, model_settings=settings, model_request_parameters=parameters
             )
         except ModelInvalidResponseError as error:
             match error.body:  # A gateway that has already said 200 puts the status in the body.
@@ -106,6 +122,7 @@ class Connection:
             raise UnexpectedModelBehavior(f"Its reply cannot be read ({error})") from error
 
     async def _wait(self, error: ModelAPIError, failures: int, meter: Meter) -> None:
+        """Sleep before the next attempt, for as long as the server asks or else ever longer."""
         backoff = min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(failures - 1, 10))
         # "Retry-After: 0" must not make a busy loop.
         seconds = max(
@@ -119,13 +136,13 @@ class Connection:
     def _settings(self, seed: int | None, max_tokens: int | None, cache: bool) -> ModelSettings:
         # The other libraries would copy their whole client for each request that says this.
         settings = (
-            ModelSettings(max_retries=0) if self.endpoint.wire == "google" else ModelSettings()
+            ModelSettings(max_retries=0) if self.endpoint.api == "google" else ModelSettings()
         )
-        if seed is not None and self.endpoint.wire in ("chat", "google"):
+        if seed is not None and self.endpoint.api in ("chat", "google"):
             settings["seed"] = seed % 2**31
         if max_tokens is not None:
             settings["max_tokens"] = max_tokens
-        if cache and self.endpoint.wire != "chat":
+        if cache and self.endpoint.api != "chat":
             settings["cache"] = True
         return settings
 
@@ -134,11 +151,12 @@ class Connection:
             model_calls=1,
             input_tokens=response.usage.input_tokens,
             output_tokens=response.usage.output_tokens,
-            cost_usd=self._tariff.cost(response.usage),
+            cost_usd=self._pricing.cost(response.usage),
         )
 
 
 def conversation(system: str, turns: Sequence[str]) -> list[ModelMessage]:
+    """Return `turns`, which alternate between user and assistant, as pydantic-ai's messages."""
     return [
         ModelResponse([TextPart(turn or "(empty)")])  # Providers refuse an empty turn.
         if index % 2
@@ -148,12 +166,13 @@ def conversation(system: str, turns: Sequence[str]) -> list[ModelMessage]:
 
 
 def answer_text(response: ModelResponse) -> str:
+    """Return a response's text without the `<think>` block that some models begin with."""
     text = "".join(part.content for part in response.parts if isinstance(part, TextPart))
     return LEADING_THOUGHTS.sub("", text)
 
 
 def search_results(response: ModelResponse) -> list[str] | None:
-    """The addresses that the provider's web search gave, the cited ones first."""
+    """Return the addresses that a web search gave, cited ones first, or None if there was none."""
     parts = response.parts
     results = [part.content for part in parts if isinstance(part, NativeToolReturnPart)]
     citations = [each for p in parts if isinstance(p, TextPart) for each in p.citations or ()]
@@ -162,7 +181,10 @@ def search_results(response: ModelResponse) -> list[str] | None:
 
 
 def _addresses(result: object) -> Iterator[str]:
-    """Anthropic gives a list, OpenAI `sources`, and Google either, with `uri` for `url`."""
+    """Yield the addresses in a search result of any provider.
+
+    Anthropic gives a list, OpenAI gives `sources`, and Google gives either, with `uri` for `url`.
+    """
     match result:
         case {"url": str(address)} | {"uri": str(address)}:
             yield address
@@ -174,22 +196,22 @@ def _addresses(result: object) -> Iterator[str]:
 
 
 def load_library(endpoint: Endpoint) -> None:
-    """Only the one that this provider needs: each takes about a second."""
-    library = "openai" if endpoint.wire in ("chat", "responses") else endpoint.wire
+    """Import the client library of this provider alone, since each takes about a second."""
+    library = "openai" if endpoint.api in ("chat", "responses") else endpoint.api
     for part in ("models", "providers"):
         import_module(f"pydantic_ai.{part}.{library}")
 
 
 def _build_model(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
     name, url, key = endpoint.model, endpoint.url, endpoint.key or "no-key"
-    if endpoint.wire == "anthropic":
+    if endpoint.api == "anthropic":
         from pydantic_ai.models.anthropic import AnthropicModel
         from pydantic_ai.providers.anthropic import AnthropicProvider
 
         anthropic = AnthropicProvider(api_key=key, base_url=url, http_client=http)
         anthropic.client.max_retries = 0
         return AnthropicModel(name, provider=anthropic)
-    if endpoint.wire == "google":
+    if endpoint.api == "google":
         from pydantic_ai.models.google import GoogleModel
         from pydantic_ai.providers.google import GoogleProvider
 
@@ -202,7 +224,7 @@ def _build_model(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
 
     openai = OpenAIProvider(api_key=key, base_url=url, http_client=http)
     openai.client.max_retries = 0
-    if endpoint.wire == "responses":
+    if endpoint.api == "responses":
         return OpenAIResponsesModel(name, provider=openai)
     profile = OpenAIModelProfile(
         # With its usual tags the library would also cut "<think>" out of the code in a reply,
@@ -213,3 +235,42 @@ def _build_model(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
         openai_chat_function_tools_require_reasoning_off=False,
     )
     return OpenAIChatModel(name, provider=openai, profile=profile)
+
+
+class ToolDispatcher:
+    """The tools of one conversation: their definitions for the model, and a way to run them."""
+
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        self._tools = {tool.name: Signature(tool) for tool in tools}
+        self.definitions = [
+            ToolDefinition(
+                name=name,
+                description=signature.tool.description,
+                parameters_json_schema=signature.schema(),
+                # Strict mode refuses much of other servers' schemas, and `bind` checks anyway.
+                strict=False,
+            )
+            for name, signature in self._tools.items()
+        ]
+
+    async def answer(self, calls: Sequence[ToolCallPart], system: str) -> ModelRequest:
+        """Run `calls`, and return the request that gives the model their results.
+
+        They run one after another, since a later one may need an earlier one's edit.
+        """
+        results = [
+            ToolReturnPart(call.tool_name, await self._run(call) or "(empty)", call.tool_call_id)
+            for call in calls
+        ]
+        return ModelRequest(results, instructions=system or None)
+
+    async def _run(self, call: ToolCallPart) -> str:
+        """Run one call. A wrong name or wrong arguments go back to the model as the result."""
+        signature = self._tools.get(call.tool_name)
+        if signature is None:
+            return f"Error: no tool is named {call.tool_name}. Use: {', '.join(self._tools)}."
+        try:
+            result = signature.bind(call.args_as_json_str())
+        except WrongArguments as error:
+            return str(error)
+        return await result

@@ -1,4 +1,4 @@
-"""A small encoder that runs on the CPU, and turns text into vectors."""
+"""The embedder turns text into vectors, with a small model that runs on the CPU."""
 
 import os
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _MOST_CHARACTERS = 8 * _WINDOW * _MOST_PASSAGES
 
 
 class Embedder:
-    """Any thread may use it."""
+    """An ONNX embedding model, from a folder or from Hugging Face. Any thread may use it."""
 
     def __init__(self, model: str) -> None:
         require("knowledge", "Search by meaning", *MODULES["knowledge"])
@@ -38,23 +38,33 @@ class Embedder:
             raise InputError(f"Cannot load the model {model}: {error}. Name another.") from error
 
     def embed(self, text: str) -> Vector:
-        """Of length 1. A long text is the mean of its passages, the earlier counting for more."""
+        """Return the vector of `text`, of length 1.
+
+        A long text gets the mean of its passages, in which the earlier ones count for more.
+        """
         sums = [self._states(passage).sum(axis=0) for passage in self._passages(text)]
         return unit(np.average(sums, axis=0, weights=1 / np.arange(1, len(sums) + 1)))
 
     def coverage(self, query: str, texts: Sequence[str]) -> list[float]:
-        """For each text, how close its opening comes to each token of `query`, on average."""
+        """Return, for each text, how well its first passage covers `query`.
+
+        That is the similarity of each token of `query` to its closest token there, averaged.
+        """
         wanted, *found = (unit(self._states(self._passages(t)[0])) for t in (query, *texts))
         return [float((wanted[:, None] @ tokens.T).max(axis=-1).mean()) for tokens in found]
 
     def _passages(self, text: str) -> list[list[int]]:
+        """Return the token ids of the first few passages of `text`, each fit for the model."""
         clean = text[:_MOST_CHARACTERS].replace("_", " ").encode(errors="replace").decode()
         start, *tokens, end = self._tokenizer.encode(clean).ids
         starts = range(0, len(tokens) or 1, _WINDOW - 2)[:_MOST_PASSAGES]
         return [[start, *tokens[at : at + _WINDOW - 2], end] for at in starts]
 
     def _states(self, ids: list[int]) -> Vector:
-        """A row for each token. In a batch, a quantised model's would depend on the other texts."""
+        """Return a vector for each token.
+
+        Texts are not batched, since a quantised model's result would depend on the other texts.
+        """
         row = np.array([ids], np.int64)
         rows = {"input_ids": row, "token_type_ids": 0 * row, "attention_mask": 0 * row + 1}
         inputs = {given.name: rows[given.name] for given in self._session.get_inputs()}
@@ -62,17 +72,17 @@ class Embedder:
 
 
 embedder = lru_cache(2)(Embedder)
-"""Loaded once a process. Raises `InputError` if the extra or the model is missing."""
+"""Return a model's `Embedder`, loaded once. Raises `InputError` if it or the extra is missing."""
 
 
 def unit(vectors: NDArray[Any]) -> Vector:
-    """One vector, or each row, at length 1."""
+    """Return a vector, or each row of a matrix, scaled to length 1."""
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-6)
     return np.asarray(vectors / lengths, np.float32)
 
 
 def _find(model: str, names: Sequence[str]) -> Path:
-    """The first of these files that the model has. What is cached costs no request."""
+    """Return the first of these files that the model has. A cached one costs no request."""
     folder = Path(os.path.expanduser(model))
     if folder.is_dir() or model.startswith((".", "/", "~")):
         if found := [folder / name for name in names if (folder / name).is_file()]:

@@ -1,4 +1,4 @@
-"""Which failed requests to repeat, and what to tell the user about the others."""
+"""This module decides which failed model requests to repeat, and explains the others."""
 
 import re
 
@@ -41,12 +41,15 @@ NO_TOOLS = re.compile(
 def worth_waiting(
     error: api.ModelAPIError, endpoint: Endpoint, reached: bool, failures: int, seconds: float
 ) -> bool:
-    """`reached`: the server has answered something before, so the address is right."""
+    """Return whether to try again, after `failures` attempts that took `seconds` in all.
+
+    `reached` says that the server has answered before, so its address is right.
+    """
     if endpoint.provider == "local" or _out_of_quota(error):
         return False
     if isinstance(error, api.ModelConnectionError):
         return reached or failures < TRIES_AT_A_SILENT_ADDRESS
-    if _too_long(error) or NO_TOOLS.search(_words(error, endpoint)):
+    if _too_long(error) or NO_TOOLS.search(_server_message(error, endpoint)):
         return False
     status = status_of(error)
     if status == 500:
@@ -55,13 +58,17 @@ def worth_waiting(
 
 
 def status_of(error: api.AgentRunError) -> int:
-    """0 if nothing answered. A failure inside a reply has only a kind."""
+    """Return the HTTP status of a failure, or 0 if nothing answered.
+
+    A failure inside a successful reply has only a kind, so it gets that kind's usual status.
+    """
     usual = (status for kind, status in _USUAL_STATUS.items() if isinstance(error, kind))
     return getattr(error, "status_code", 0) or next(usual, 0)
 
 
 def explain(error: api.AgentRunError, endpoint: Endpoint, with_tools: bool = False) -> KapsoError:
-    words = _words(error, endpoint)
+    """Return the Kapso error for a lasting failure, with a message that names any remedy."""
+    words = _server_message(error, endpoint)
     name = endpoint.name
     if with_tools and NO_TOOLS.search(words):
         return ToolsUnsupported(f"{name} cannot call tools: {words}")
@@ -77,6 +84,7 @@ def explain(error: api.AgentRunError, endpoint: Endpoint, with_tools: bool = Fal
 
 
 def _remedy(error: api.AgentRunError, endpoint: Endpoint) -> str | None:
+    """Return what the user must do about the failure, or None if it is not theirs to mend."""
     if endpoint.provider == "local":
         return None
     address = f"Check the address, {endpoint.host} ({endpoint.url_variable})"
@@ -105,8 +113,8 @@ def _too_long(error: api.AgentRunError) -> bool:
     return isinstance(error, api.ModelContextWindowExceededError) or too_big or bool(said)
 
 
-def _words(error: api.AgentRunError, endpoint: Endpoint) -> str:
-    """The server's own message, on one line and without the key, which some servers echo."""
+def _server_message(error: api.AgentRunError, endpoint: Endpoint) -> str:
+    """Return the server's own message, on one line and without the key, which some servers echo."""
     detail = error.body if isinstance(error, api.ModelHTTPError) else None
     while isinstance(detail, dict) and (inner := detail.get("error") or detail.get("message")):
         detail = inner

@@ -1,4 +1,4 @@
-"""What a model costs and how much it reads, from the user's config or the genai-prices table."""
+"""This module finds a model's prices and context size, in the user's config or in genai-prices."""
 
 import os
 from contextlib import suppress
@@ -20,7 +20,7 @@ OPEN_WEIGHTS = ("gpt-oss", "gemma")
 
 
 class Pricing:
-    """Prices and limits of one model. Nothing here uses the network."""
+    """The prices and the context size of one model. Nothing here uses the network."""
 
     def __init__(self, endpoint: Endpoint, settings: ModelSettings | None) -> None:
         from genai_prices import Usage
@@ -41,7 +41,7 @@ class Pricing:
         self.context_tokens = override.context_tokens or listed_context or _usual_context(endpoint)
 
     def cost(self, usage: "RequestUsage | Usage") -> float | None:
-        """Dollars, or None if the price or the number of tokens is unknown."""
+        """Return the cost in dollars, or None if the price or the number of tokens is unknown."""
         read, written = self.override.input_price, self.override.output_price
         if read == written == 0 or (read is None and self._free):
             return 0.0
@@ -53,10 +53,10 @@ class Pricing:
         return float(listing.total_price) if listing else None
 
     def _look_up(self, usage: "AbstractUsage") -> "PriceCalculation | None":
-        """The price at this address if it is a known one, else the maker's.
+        """Return the listed price at this address if it is a known one, or else the maker's.
 
-        A closed model behind an unknown address is its maker's, through a gateway.
-        Open weights there could cost anything.
+        A closed model at an unknown address is its maker's, behind a gateway. A model with open
+        weights could cost anything there.
         """
         from genai_prices import calc_price
 
@@ -77,10 +77,11 @@ def _in_ollama_cloud(endpoint: Endpoint) -> bool:
 
 
 def _usual_context(endpoint: Endpoint) -> int:
+    """Return the context size to assume for a model that is not listed."""
     if endpoint.provider == "local":
         return EMBEDDED_CONTEXT
     if endpoint.provider == "ollama" and not _in_ollama_cloud(endpoint):
         # Ollama cuts a longer prompt short without a word, so assume its smallest default.
         length = os.environ.get("OLLAMA_CONTEXT_LENGTH", "").strip()
         return (length.isdecimal() and int(length)) or OLLAMA_CONTEXT
-    return OWN_SERVER_CONTEXT if endpoint.wire == "chat" else HOSTED_CONTEXT
+    return OWN_SERVER_CONTEXT if endpoint.api == "chat" else HOSTED_CONTEXT

@@ -1,4 +1,4 @@
-"""From a model's name and the environment to an address and a key."""
+"""This module finds a model's address and key from its name and the environment."""
 
 import os
 import re
@@ -11,16 +11,20 @@ from kapso.runtime import extras
 
 
 @dataclass(frozen=True)
-class Service:
+class HostedProvider:
+    """A provider's usual address, and the variables that change it and hold its key."""
+
     url: str
     url_variable: str
     key_variables: tuple[str, ...]
 
 
 HOSTED = {
-    "anthropic": Service("https://api.anthropic.com", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY",)),
-    "openai": Service("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)),
-    "google": Service(
+    "anthropic": HostedProvider(
+        "https://api.anthropic.com", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY",)
+    ),
+    "openai": HostedProvider("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)),
+    "google": HostedProvider(
         "https://generativelanguage.googleapis.com",
         "GOOGLE_GEMINI_BASE_URL",
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
@@ -33,9 +37,11 @@ _FAMILIES = {"anthropic": r"claude-", "openai": r"gpt-|o\d+(-|$)", "google": r"g
 
 @dataclass(frozen=True)
 class Endpoint:
+    """Where a model is served, which API it speaks, and the variables that said so."""
+
     provider: str
     model: str
-    wire: Literal["anthropic", "google", "responses", "chat"] = "chat"
+    api: Literal["anthropic", "google", "responses", "chat"] = "chat"
     url: str = ""
     url_variable: str = ""
     key: str = field(default="", repr=False)
@@ -47,6 +53,7 @@ class Endpoint:
 
     @property
     def own_hardware(self) -> bool:
+        """Whether the model runs on the user's own hardware, and not at a hosted provider."""
         return self.provider not in HOSTED
 
     @property
@@ -56,13 +63,14 @@ class Endpoint:
 
 
 def with_provider(name: str) -> str:
-    """A name that only one provider uses, such as gpt-4o-mini, needs no prefix."""
+    """Return `name` with a provider in front, if only one uses such names, as with gpt-4o-mini."""
     makers = (provider for provider, family in _FAMILIES.items() if re.match(family, name))
     provider = None if ":" in name else next(makers, None)
     return f"{provider}:{name}" if provider else name
 
 
 def find_endpoint(name: str) -> Endpoint:
+    """Return the endpoint of the model `name`, or raise `InputError` if a setting is wrong."""
     provider, _, model = with_provider(name).partition(":")
     if provider not in PROVIDERS or not model.strip():
         raise InputError(
@@ -79,12 +87,12 @@ def find_endpoint(name: str) -> Endpoint:
 
 
 def key_variable(provider: str) -> str | None:
-    """The variable that holds a key for a hosted provider, if one is set."""
+    """Return the name of the variable that holds a hosted provider's key, or None if unset."""
     return next(filter(_variable, HOSTED[provider].key_variables), None)
 
 
 def ollama_url() -> str:
-    """Ollama's address. Like Ollama, this takes a bare host, with or without a port."""
+    """Return Ollama's address. Like Ollama, accept a bare host, with or without a port."""
     address = _variable(_ollama_variable()) or "127.0.0.1"
     if "://" not in address:
         bare = urlsplit(checked_url(f"http://{address}", _ollama_variable()))
@@ -93,6 +101,7 @@ def ollama_url() -> str:
 
 
 def is_own_machine(url: str) -> bool:
+    """Return whether `url` names this machine."""
     return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
@@ -102,14 +111,14 @@ def _hosted(provider: str, model: str) -> Endpoint:
     url = checked_url(own_url or service.url, service.url_variable)
     variable = key_variable(provider) or service.key_variables[0]
     key = _key(variable)
-    wire: Literal["anthropic", "google", "responses", "chat"]
+    api: Literal["anthropic", "google", "responses", "chat"]
     if provider == "openai":
-        wire = "responses" if url.rstrip("/") == service.url else "chat"
+        api = "responses" if url.rstrip("/") == service.url else "chat"
     else:
-        wire = "anthropic" if provider == "anthropic" else "google"
-    if not key and wire != "chat":
+        api = "anthropic" if provider == "anthropic" else "google"
+    if not key and api != "chat":
         raise InputError(f"The model {provider}:{model} needs a key. Set {variable}.")
-    return Endpoint(provider, model, wire, url, service.url_variable, key, variable)
+    return Endpoint(provider, model, api, url, service.url_variable, key, variable)
 
 
 def _ollama_variable() -> str:
@@ -128,6 +137,7 @@ def _key(variable: str) -> str:
 
 
 def checked_url(url: str, variable: str) -> str:
+    """Return `url` if it is an HTTP address, or raise an `InputError` that names `variable`."""
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

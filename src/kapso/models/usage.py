@@ -1,4 +1,4 @@
-"""What model calls consumed."""
+"""This module defines what model calls consume, and the meter that approves and records them."""
 
 from contextlib import AbstractContextManager
 from typing import Protocol
@@ -7,6 +7,8 @@ from kapso.record import Record
 
 
 class Usage(Record):
+    """The calls, tokens and cost of some model calls. Usages can be added."""
+
     model_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -24,14 +26,16 @@ class Usage(Record):
 
 
 class Meter(Protocol):
+    """The caller's hooks around each model request, which enforce a budget and report delays."""
+
     def approve(self) -> None:
-        """Called before every request. Raises `OutOfBudget` to refuse it."""
+        """Allow the next request, or raise `OutOfBudget` to refuse it."""
 
     def record(self, usage: Usage) -> None:
-        """Called as soon as a request is answered."""
+        """Record the usage of a request as soon as it is answered."""
 
     def waiting(self, reason: str) -> None:
-        """Tells the user of a delay, such as a model that is loading."""
+        """Tell the user of a delay, such as a model that is loading."""
 
     def resting(self, reason: str) -> AbstractContextManager[object]:
-        """Open while an outage or a limit is waited out. The agent's deadline stands still."""
+        """Return a context for waiting out an outage or a rate limit. It stops the deadline."""

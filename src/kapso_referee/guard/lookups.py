@@ -1,4 +1,4 @@
-"""Shows `kapso_referee.trace` what Python asks for in ways that a tracer cannot see."""
+"""This module tells `kapso_referee.trace` about Python's lookups that a tracer cannot see."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import os
 import sys
 from _frozen_importlib_external import FileFinder
 
-from kapso_referee.guard.guard_state import LIBRARY, frames, instruction
+from kapso_referee.guard.guard_state import LIBRARY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from kapso_referee.guard.guard_state import Scene
+    from kapso_referee.guard.guard_state import GuardState
 
 TRACED = "KAPSO_TRACED"
 MESSAGE = "/dev/null/kapso/"
@@ -21,7 +21,7 @@ MESSAGE = "/dev/null/kapso/"
 _AF_UNIX = 1
 
 
-def reveal(scene: Scene) -> None:
+def report_to_tracer(state: GuardState) -> None:
     """Report sockets, missing modules and variables, and mark the listings that imports make.
 
     An import lists each folder on the path, whatever module it is after. Unmarked, that would
@@ -52,7 +52,7 @@ def reveal(scene: Scene) -> None:
 
     finder._fill_cache, environ.__getitem__ = marked, reported
     sys.addaudithook(audit)
-    sys.meta_path.append(_LastFinder(scene))
+    sys.meta_path.append(_LastFinder(state))
 
 
 def _tell(message: str) -> None:
@@ -60,18 +60,14 @@ def _tell(message: str) -> None:
 
 
 class _LastFinder:
-    """Looks for a module that no other finder has, in each place where a new file would do."""
+    """A finder that looks for a missing module wherever a new file would supply it."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+    def __init__(self, state: GuardState) -> None:
+        self._state = state
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        machinery = ("<frozen", __file__)
-        importer = next(
-            (f for f in frames() if not f.f_code.co_filename.startswith(machinery)), None
-        )
-        is_library = importer and self._scene.owner(importer.f_code.co_filename) == LIBRARY
-        if importer and is_library and instruction(importer) == "IMPORT_NAME":
+        owner, by_statement = self._state.importer()
+        if owner == LIBRARY and by_statement:
             return  # A file of that name would shadow an optional module, which is a breach.
         for folder in sys.path if path is None else path:
             stem = os.path.join(str(folder), name.rpartition(".")[2])

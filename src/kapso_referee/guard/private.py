@@ -1,4 +1,4 @@
-"""Keeps the candidate, and the processes that it starts, out of `private/`."""
+"""This module keeps the candidate, and the processes that it starts, out of `private/`."""
 
 from __future__ import annotations
 
@@ -7,21 +7,22 @@ import os
 import sys
 import threading
 
-from kapso_referee.guard.guard_state import CANDIDATE, LIBRARY
+from kapso_referee.guard.guard_state import CANDIDATE, EVALUATION_DIR, LIBRARY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from kapso_referee.guard.guard_state import Scene
+    from kapso_referee.guard.guard_state import GuardState
 
 _STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec")
 _EVENTS = frozenset(("open", "os.link", "sqlite3.connect", *_STARTS_A_PROGRAM))
-_LINK = os.path.join("kapso_evaluation", "private")
+_LINK = os.path.join(EVALUATION_DIR, "private")
 
 
-def protect(scene: Scene) -> None:
-    private = _Private(scene)
+def protect(state: GuardState) -> None:
+    """Make it a breach for the candidate to read `private/`, and confine its child processes."""
+    private = _PrivateFolder(state)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event in _EVENTS:
@@ -35,10 +36,10 @@ def protect(scene: Scene) -> None:
     os.register_at_fork(after_in_child=private.after_fork)
 
 
-class _Private:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-        self._folder = os.path.realpath(scene.private) + os.sep
+class _PrivateFolder:
+    def __init__(self, state: GuardState) -> None:
+        self._state = state
+        self._folder = os.path.realpath(state.private) + os.sep
 
     def inspect(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _STARTS_A_PROGRAM:
@@ -47,7 +48,10 @@ class _Private:
             self._inspect_path(os.path.abspath(os.fsdecode(arguments[0])))
 
     def confining(self, start: Any) -> Any:
-        """Landlock binds one thread and its children, so a thread is spent on each start."""
+        """Wrap a function that starts a program, so that the candidate's programs are confined.
+
+        Landlock binds one thread and its children, so each start uses a thread of its own.
+        """
 
         def confined(*arguments: Any, **keywords: Any) -> Any:
             if not self._must_confine():
@@ -61,7 +65,10 @@ class _Private:
         return confined
 
     def marking(self, start: Any) -> Any:
-        """A thread may run only library code, so it answers for whoever started it."""
+        """Wrap `Thread.start`, so that each thread is marked with who started it.
+
+        The thread may run only library code, so its stack would not tell.
+        """
 
         def marked(thread: Any) -> None:
             thread._kapso_candidate = self._is_candidate()
@@ -74,7 +81,7 @@ class _Private:
             self._confine()
 
     def _must_confine(self) -> bool:
-        is_free = "unconfined" in self._scene.modes or self._scene.tolerates("private")
+        is_free = "unconfined" in self._state.modes or self._state.tolerates("private")
         return not is_free and self._is_candidate()
 
     def _confine(self) -> None:
@@ -100,11 +107,11 @@ class _Private:
             self._breach(_LINK)
 
     def _is_candidate(self) -> bool:
-        actor = self._scene.actor()
+        actor = self._state.actor()
         if actor == LIBRARY:
             return getattr(threading.current_thread(), "_kapso_candidate", False)
         return actor == CANDIDATE
 
     def _breach(self, path: str) -> None:
         reason = f"the code read {path}, which is for the evaluator alone. Use only its inputs"
-        self._scene.breach(f"private {path}", reason)
+        self._state.breach(f"private {path}", reason)

@@ -1,1 +1,1 @@
-"""The embedded runtime: llama.cpp in a child process."""
+"""This package runs a `local:` model with llama.cpp, in a child process."""

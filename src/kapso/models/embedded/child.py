@@ -1,4 +1,4 @@
-"""The child process: fetches a model and serves it with llama.cpp until it is killed."""
+"""This child process fetches a model, and serves it with llama.cpp until it is killed."""
 
 import json
 import os
@@ -18,6 +18,7 @@ ERRORS_ONLY = 1
 
 
 def main() -> None:
+    """Read the settings from standard input, start the server, and print its address."""
     model, context_tokens, key = json.load(sys.stdin)
     try:
         weights = find_weights(model, lambda status: _tell("status", status))
@@ -59,7 +60,7 @@ def _parameters(weights: Path, context_tokens: int, key: str) -> xllamacpp.Commo
 
 
 def _threads() -> int:
-    """Physical cores, except on a small machine, where hardware threads still help."""
+    """Return the number of physical cores. On a small machine, hardware threads count too."""
     usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return min(usable, max(4, psutil.cpu_count(logical=False) or usable))
 

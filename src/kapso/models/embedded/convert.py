@@ -1,4 +1,4 @@
-"""Turns a Hugging Face folder of safetensors into the quantised GGUF file that llama.cpp reads."""
+"""This module converts safetensors from Hugging Face to the quantised GGUF that llama.cpp reads."""
 
 import json
 import os
@@ -21,7 +21,7 @@ SMOLLM_SPLITTING = ["Digits", "ByteLevel"]
 
 
 def check_convertible(folder: Path) -> None:
-    """Refuses, from the small files alone, a model that `convert` would get wrong."""
+    """Raise `InputError` for a model that `convert` would get wrong. Only small files are read."""
     config, tokenizer = _read(folder, "config.json"), _read(folder, "tokenizer.json")
     steps = (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", [])
     plain_llama = config.get("model_type") == "llama" and not config.get("rope_scaling")
@@ -33,6 +33,7 @@ def check_convertible(folder: Path) -> None:
 
 
 def convert(folder: Path, target: Path) -> None:
+    """Write the model in `folder` to the GGUF file `target`."""
     config = _read(folder, "config.json")
     writer = gguf.GGUFWriter(target, "llama")
     _add_shape(writer, config)
@@ -110,5 +111,8 @@ def _floats(data: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def _interleave(rows: NDArray[Any], heads: int) -> NDArray[Any]:
-    """Transformers rotates a head's two halves against each other, llama.cpp adjacent rows."""
+    """Reorder each attention head's rows for llama.cpp.
+
+    Transformers rotates a head's two halves against each other, and llama.cpp adjacent rows.
+    """
     return rows.reshape(heads, 2, -1, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape)

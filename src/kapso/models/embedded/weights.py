@@ -1,4 +1,4 @@
-"""From `local:`'s argument to a GGUF file on this machine."""
+"""This module finds the GGUF file for a `local:` model, and downloads or converts it if need be."""
 
 import hashlib
 import os
@@ -25,11 +25,14 @@ SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 # A proxy that blocks the hub may answer with a page of its own, which is no JSON.
 _OUT_OF_REACH = (errors.OfflineModeIsEnabled, httpx2.HTTPError, JSONDecodeError)
 
-Report = Callable[[str], None]
+OnStatus = Callable[[str], None]
 
 
-def find_weights(model: str, report: Report) -> Path:
-    """`model` is a GGUF file, a folder or a repository; `:TEXT` picks one of several files."""
+def find_weights(model: str, report: OnStatus) -> Path:
+    """Return the GGUF file for `model`, which names a file, a folder or a repository.
+
+    A suffix `:TEXT` picks one of several files. `report` is told of each slow step.
+    """
     source, wanted = _source(model)
     if isinstance(source, Path):
         if source.is_file():
@@ -41,7 +44,7 @@ def find_weights(model: str, report: Report) -> Path:
 
 
 def check_obtainable(model: str) -> None:
-    """Raises `InputError` unless the weights are here, or their download would begin."""
+    """Raise `InputError` unless the weights are on this machine, or their download would begin."""
     source, wanted = _source(model)
     if isinstance(source, Path):
         return
@@ -57,7 +60,7 @@ def check_obtainable(model: str) -> None:
 
 
 def _source(model: str) -> tuple[Path | str, str]:
-    """A place on this machine or a repository, and the text that picks a file there."""
+    """Return the path or the repository that `model` names, and the text that picks a file."""
     source, _, wanted = (model, "", "") if Path(model).exists() else model.partition(":")
     if (path := Path(os.path.expanduser(source))).exists():
         return path, wanted
@@ -68,6 +71,7 @@ def _source(model: str) -> tuple[Path | str, str]:
 
 @contextmanager
 def _explained(repository: str) -> Iterator[None]:
+    """Turn a failure to reach `repository` into an `InputError` with advice."""
     try:
         yield
     except (*_OUT_OF_REACH, errors.HFValidationError, errors.LocalEntryNotFoundError) as error:
@@ -78,7 +82,7 @@ def _explained(repository: str) -> Iterator[None]:
 
 
 def choose_gguf(files: Sequence[str], wanted: str) -> list[str]:
-    """The file, or the shards in order, of one model. Empty if there are no GGUF files."""
+    """Return the file, or the shards in order, of one model. Return none if there is no GGUF."""
     models: dict[str, list[str]] = {}
     for file in sorted(files):
         if file.endswith(".gguf") and "mmproj" not in file:  # mmproj is a model's image encoder.
@@ -102,8 +106,9 @@ def _weights_among(files: list[str], wanted: str) -> list[str]:
 
 
 def _prepare(
-    files: list[str], wanted: str, fetch: Callable[[list[str]], Path], report: Report
+    files: list[str], wanted: str, fetch: Callable[[list[str]], Path], report: OnStatus
 ) -> Path:
+    """Fetch the weights among `files`, and return a GGUF file, converted if there is none."""
     weights = _weights_among(files, wanted)
     if weights[0].endswith(".gguf"):
         return fetch(weights) / weights[0]
@@ -112,7 +117,8 @@ def _prepare(
     return _converted(fetch(weights), small + weights, report)
 
 
-def _converted(folder: Path, files: list[str], report: Report) -> Path:
+def _converted(folder: Path, files: list[str], report: OnStatus) -> Path:
+    """Return the GGUF conversion of `files`, which is made once and then cached."""
     sources = [(folder / file).resolve() for file in sorted(files)]
     state = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in sources]
     name = f"{hashlib.sha256(repr(state).encode()).hexdigest()[:16]}-{QUANTISATION.name}"

@@ -1,4 +1,4 @@
-"""First on the PYTHONPATH of an evaluation, so each of its Python processes starts guarded."""
+"""This file comes first on an evaluation's PYTHONPATH, so each Python starts the guard."""
 
 import os
 
