@@ -1,4 +1,4 @@
-"""Putting text that others wrote into a prompt or a terminal, where it must stay text."""
+"""These helpers put text that others wrote into a prompt or a terminal, where it must stay text."""
 
 import json
 import re
@@ -14,14 +14,17 @@ _TERMINAL_CODE = re.compile(
 
 
 def fence(text: str, language: str = "") -> str:
-    """`text` in a fence that nothing in it can close."""
+    """Return `text` in a Markdown code fence that nothing in it can close."""
     ticks = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     body = text.rstrip("\n")
     return f"{ticks}{language}\n{body}\n{ticks}"
 
 
 def clip(text: str, limit: int) -> str:
-    """At most `limit` characters, from both ends. Logs end with what matters, so the end wins."""
+    """Shorten `text` to `limit` characters by cutting out its middle.
+
+    More of the end is kept than of the start, since logs end with what matters.
+    """
     if len(text) <= limit:
         return text
     keep = limit - len(_GAP)
@@ -29,21 +32,23 @@ def clip(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int = 160) -> str:
+    """Return `text` as one printable line of at most `limit` characters."""
     return " ".join(clip(" ".join(printable(text).split()), limit).split())
 
 
 def printable(text: str) -> str:
+    """Remove terminal escape codes and control characters, and make every line end in LF."""
     return _TERMINAL_CODE.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def is_text(text: str) -> bool:
-    """False for an argument or a file's name with bytes that are not UTF-8: JSON cannot hold it."""
+    """Return False for an argument or file name that is not UTF-8, which JSON cannot hold."""
     return not re.search(r"[\ud800-\udfff]", text)
 
 
 @cache
 def macros(package: str, template: str) -> Any:
-    """The macros of a file in the package's `templates` folder, as functions that return text."""
+    """Return the macros of a file in the package's `templates` folder, as functions."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -57,7 +62,7 @@ def macros(package: str, template: str) -> Any:
 
 
 def json_object(text: str) -> dict[str, Any]:
-    """The first JSON object in a model's answer; empty if there is none."""
+    """Return the first JSON object in a model's answer, or an empty one if there is none."""
     answer = text.rpartition("</think>")[2]
     for start in islice(re.finditer(r'\{\s*"', answer), 20):
         with suppress(ValueError, RecursionError):

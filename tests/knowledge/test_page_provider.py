@@ -16,9 +16,11 @@ WORKFLOW = "workflows/Count_Primes.md"
 
 
 async def shelved(folder, goal=GOAL, knowledge=None, **options):
-    shelf = await open_provider(folder / "kg.index", settings(knowledge), goal=goal, **options)
-    with closing(shelf):
-        return [reference.id for reference in shelf.references(None)], shelf.starter_repository()
+    provider = await open_provider(folder / "kg.index", settings(knowledge), goal=goal, **options)
+    with closing(provider):
+        return [
+            reference.id for reference in provider.references(None)
+        ], provider.starter_repository()
 
 
 @pytest.mark.anyio

@@ -133,7 +133,7 @@ def test_a_link_to_a_file_outside_the_folder_is_not_followed(tmp_path):
 
     corpus = scan_wiki(wiki)
 
-    assert set(corpus.drafts) == {"Note/real", "Note/inside"}
+    assert set(corpus.lazy_pages) == {"Note/real", "Note/inside"}
     assert "outside.md" in " ".join(corpus.unreadable.values())
 
 
@@ -210,3 +210,16 @@ def test_any_json_is_a_graph_or_one_error(tmp_path_factory, nodes, edges):
     path.write_text(json.dumps({"nodes": nodes, "edges": edges}))
     with suppress(InputError):
         assert all(page.render().encode() for page in scan_graph(path).pages())
+
+
+def test_a_fence_inside_a_code_tag_hides_no_later_link():
+    text = "<pre>\nTitle\n~~~~~\n</pre>\n[[one]]\n\n```\n<pre>[[no]]\n```\n[[two]] </pre>"
+
+    assert [link.target for link in parse_page("Note/n", text).links] == ["one", "two"]
+
+
+def test_a_graph_page_keeps_the_fingerprint_that_existing_indexes_hold(tmp_path):
+    graph = {"nodes": {"a": {"content": "Text."}}, "edges": [{"source": "a", "target": "b"}]}
+    corpus = scan_graph(write(tmp_path, {"graph.json": json.dumps(graph)}) / "graph.json")
+
+    assert corpus.lazy_pages["a"].fingerprint == "0e7cf1be2054f91540de887d"

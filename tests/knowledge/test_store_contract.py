@@ -119,10 +119,10 @@ def ids(matches):
 
 
 def contents(store):
-    everything = list(store.stamps())
+    everything = list(store.versions())
     vectors = {id_: vector.tolist() for id_, vector in store.vectors(everything).items()}
     found = store.match_text("results", 9), store.match_vector(unit(3, 2, 1), 9)
-    return store.info(), store.stamps(), store.pages(everything), vectors, found
+    return store.info(), store.versions(), store.pages(everything), vectors, found
 
 
 def test_before_the_first_write_it_is_empty(connect):
@@ -144,8 +144,10 @@ def test_what_is_written_comes_back_over_another_connection(store, connect):
     assert other.pages([CACHE.page.id, cited.page.id, "absent"]) == {
         e.page.id: e.page for e in (CACHE, cited)
     }
-    assert other.stamps()[CACHE.page.id] == PageVersion(CACHE.fingerprint, "here", CACHE.page.links)
-    assert len(other.stamps()) == 4
+    assert other.versions()[CACHE.page.id] == PageVersion(
+        CACHE.fingerprint, "here", CACHE.page.links
+    )
+    assert len(other.versions()) == 4
     (vector,) = other.vectors({LRU.page.id, "absent"}).values()
     assert vector.dtype == np.float32
     assert vector == pytest.approx(LRU.vector, abs=1e-3)
@@ -229,7 +231,7 @@ def test_replacing_and_removing_leave_no_trace(store, connect):
     store.write(
         INFO, [entry(CACHE.page.id, "A draft."), changed], [SORT.page.id, "absent"], clear=False
     )
-    assert reader.pages(list(reader.stamps())) == {
+    assert reader.pages(list(reader.versions())) == {
         LRU.page.id: LRU.page,
         CACHE.page.id: changed.page,
     }
@@ -262,7 +264,7 @@ def test_clearing_empties_only_this_index_and_may_change_its_vectors(store, conn
     (other := connect(1)).write(INFO, [LRU], (), clear=True)
     before, wider = contents(other), INFO.model_copy(update={"dimensions": 4})
     store.write(wider, [entry("Note/new", "results", (1, 2, 3, 4))], (), clear=True)
-    assert (store.info(), list(store.stamps())) == (wider, ["Note/new"])
+    assert (store.info(), list(store.versions())) == (wider, ["Note/new"])
     assert (
         ids(store.match_vector(unit(1, 1, 1, 1), 5))
         == ids(store.match_text("results", 5))
@@ -301,7 +303,7 @@ def test_text_is_never_read_as_a_query_language(store, text):
     assert store.pages([odd.page.id, text]) == {odd.page.id: odd.page}
     assert store.linking_to(text, 5) == [(odd.page.id, text)]
     assert ids(store.match_text(f"{text} quokka", 5, [[label("domain", text)]])) == [odd.page.id]
-    assert len(store.stamps()) == 4
+    assert len(store.versions()) == 4
     assert store.match_text("'\"*", 5) == []
 
 

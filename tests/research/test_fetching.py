@@ -16,8 +16,10 @@ from tests.support.web import BAD, CODE, GOOD, Served, Site, article, redirect
 pytestmark = pytest.mark.anyio
 
 
-async def read(url, home=None, **settings):
-    return await read_page(PageRequest(url, home), load_config({"research": settings}).research)
+async def read(url, trusted_site=None, **settings):
+    return await read_page(
+        PageRequest(url, trusted_site), load_config({"research": settings}).research
+    )
 
 
 @pytest.fixture
@@ -94,7 +96,7 @@ async def test_each_redirect_is_checked_anew(site, public, place):
 async def test_a_public_page_cannot_redirect_back_to_a_vouched_site(site, public):
     site.pages |= {"/out": redirect(f"{public}/back"), "/back": redirect(f"{site.url}/soup")}
     with pytest.raises(Unreadable, match="is private"):
-        await read(f"{site.url}/out", home=site.url)
+        await read(f"{site.url}/out", trusted_site=site.url)
     assert site.visits == ["/out", "/back"]
 
 
@@ -104,7 +106,7 @@ async def test_a_proxy_is_given_the_checked_address(site, public, monkeypatch):
         await read(f"{public}/precision")
         with pytest.raises(Unreadable, match="is private"):
             await read(f"{public}/soup")
-        await read(f"{site.url}/soup", home=site.url)
+        await read(f"{site.url}/soup", trusted_site=site.url)
         monkeypatch.setenv("no_proxy", "public.test")
         await read(f"{public}/checkpointing", allow_hosts=["public.test"])
     assert proxy.visits == [f"{site.url}/precision"]

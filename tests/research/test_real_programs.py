@@ -10,7 +10,7 @@ from shutil import which
 import pytest
 import yaml
 
-from kapso.research.markup import urls_in
+from kapso.research.citations import urls_in
 from kapso.research.writing import EXTRACT
 from tests.support.projects import wait_until
 from tests.support.web import BAD, CODE, GOOD, HOSTILE, UNREAD, Served, Site, redirect

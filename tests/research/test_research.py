@@ -5,7 +5,7 @@ import pytest
 from kapso import InputError, KapsoError, ResearchFindings, Source
 from kapso.agents.model_session import ModelSession
 from kapso.errors import AgentUnavailable
-from kapso.research.markup import urls_in
+from kapso.research.citations import urls_in
 from kapso.research.writing import ADAPTED, EXTRACT
 from tests.support.model_server import Answer
 from tests.support.web import BAD, CODE, GOOD, HOSTILE, OBJECTIVE, UNREAD, Served, article

@@ -2,13 +2,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kapso import Source
-from kapso.research.citations import CitationChecker
-from kapso.research.markup import blocks, is_code, urls_in
+from kapso.markdown import parse_blocks
+from kapso.research.citations import CitationChecker, urls_in
 from kapso.research.passages import CODE_CHARACTERS, promising_links, rank, select, split
 from kapso.research.web_page import WebPage
 
 READ = "https://read.test/a_(b)"
-PAGE = WebPage(READ, "Title", "```\npip install -i https://index.test/simple x\n```", asked_as="http://short.test/1")  # fmt: skip
+PAGE = WebPage(READ, "Title", "```\npip install -i https://index.test/simple x\n```", requested_url="http://short.test/1")  # fmt: skip
 PIECES = ["```", "~~~", "\n", "\n\n", "## ", " ", "`", "[", "]", "(", ")", "<", ">", "!", "[S1]", "[S7]", "word", "\\", ".",
           READ, "https://", "other.test/x", "https://other.test/x", "www.other.test", "\u2028", "\r"]  # fmt: skip
 markdown = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
@@ -28,9 +28,9 @@ def test_no_other_address_survives(text):
 @seeded
 @given(markdown)
 def test_blocks_lose_no_words_and_are_stable(text):
-    parts = list(blocks(text))
+    parts = [block.source for block in parse_blocks(text)]
     assert "".join(parts).count("word") == text.count("word")
-    assert list(blocks("\n\n".join(parts))) == parts
+    assert [block.source for block in parse_blocks("\n\n".join(parts))] == parts
 
 
 @seeded
@@ -57,7 +57,7 @@ def test_code_keeps_its_indices_and_the_pages_own_addresses():
 def test_long_code_is_cut_into_whole_fenced_lines():
     lines = [f"    step({n})" for n in range(1000)]
     parts = [each.text for each in split(WebPage(READ, "", "\n".join(["```py", *lines, "```"])))]
-    assert all(is_code(part) and len(part) < CODE_CHARACTERS + 20 for part in parts)
+    assert all(part.startswith("```py\n") and len(part) < CODE_CHARACTERS + 20 for part in parts)
     assert [line for part in parts for line in part.split("\n")[1:-1]] == lines
 
 
@@ -72,5 +72,5 @@ def test_one_word_in_common_is_no_reason_to_follow_a_link():
     page = WebPage(
         READ, "", "", {"/install": "Install Rust", "/arc": "Sharing between Rust's threads"}
     )
-    leads = promising_links([page], "share a counter between threads in Rust")
-    assert [lead.url for lead in leads] == ["https://read.test/arc"]
+    requests = promising_links([page], "share a counter between threads in Rust")
+    assert [request.url for request in requests] == ["https://read.test/arc"]

@@ -1,4 +1,4 @@
-"""Where pages come from: a folder of wiki pages or notes, or a JSON graph."""
+"""This module reads pages from a folder of wiki pages or notes, or from a JSON graph."""
 
 import hashlib
 import json
@@ -46,28 +46,36 @@ class LazyPage(NamedTuple):
 
 @dataclass
 class Corpus:
-    drafts: dict[str, LazyPage] = field(default_factory=dict)
+    """The pages of one folder or graph by id, and what could not be read."""
+
+    lazy_pages: dict[str, LazyPage] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)
-    """Why, by the id that the page would have."""
-    loose_ends: list[tuple[str, PageLink]] = field(default_factory=list)
-    """Edges that start at no page."""
+    """Why a file could not be read, by the id that its page would have."""
+    orphan_links: list[tuple[str, PageLink]] = field(default_factory=list)
+    """The edges of a graph whose source is not one of its nodes, each with that source."""
 
     @classmethod
     def of(cls, pages: Iterable[WikiPage]) -> "Corpus":
+        """Make a corpus of pages that are already parsed."""
         return cls({p.id: LazyPage(fingerprint(p.render()), partial(replace, p)) for p in pages})
 
     def pages(self) -> list[WikiPage]:
-        names = LinkResolver(self.drafts)
-        return [names.resolve(draft.read()) for draft in self.drafts.values()]
+        """Parse every page, and resolve its links."""
+        resolver = LinkResolver(self.lazy_pages)
+        return [resolver.resolve(page.read()) for page in self.lazy_pages.values()]
 
 
 class LinkResolver:
-    """Finds the page that a link means: by id, by relative path, or by the end of its path."""
+    """This finds the page that a link means: by id, relative path or the end of a path."""
 
     def __init__(self, ids: Iterable[str]) -> None:
         self._ids = set(ids)
 
     def resolve(self, page: WikiPage) -> WikiPage:
+        """Return `page` with the id of each link's target.
+
+        A link that dangles is left as written.
+        """
         links = (PageLink(edge, self._find(target, page)) for edge, target in page.links)
         return replace(page, links=tuple(dict.fromkeys(links)))
 
@@ -78,15 +86,13 @@ class LinkResolver:
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(page.path), stem))
         paths = [beside] if stem.startswith(("./", "../")) else [beside, stem]
         ids = [page_id(f"{path.lstrip('/')}.md") for path in paths]
-        found = chain(filter(self._ids.__contains__, ids), map(self._by_ending, (*ids, stem)))
+        by_ending = (self._endings.get(folded(name)) for name in (*ids, stem))
+        found = chain(filter(self._ids.__contains__, ids), by_ending)
         return next(filter(None, found), target)
-
-    def _by_ending(self, name: str) -> str | None:
-        return self._endings.get(folded(name))
 
     @cached_property
     def _endings(self) -> dict[str, str]:
-        """Of pages whose ids end alike, the one nearest the top."""
+        """Map each ending of an id to its page. Of several, the one nearest the top is taken."""
         endings: dict[str, str] = {}
         for id_ in sorted(self._ids, key=lambda id_: (id_.count("/"), id_)):
             parts = folded(id_).split("/")[-_DEEPEST_NAME:]
@@ -96,40 +102,43 @@ class LinkResolver:
 
 
 def short_name(target: str) -> str:
-    """What a link and the page that it means have in common."""
+    """Return the last part of a link's target or a page's id, which is the same for both."""
     return folded(_without_suffix(target).rpartition("/")[2])
 
 
 def fingerprint(text: str, length: int = 24) -> str:
+    """Return a short hash of `text`. Indexes and wikis store it, so it must not change."""
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:length]
 
 
 def read_wiki(folder: Path) -> list[WikiPage]:
-    """Every readable page, with its links resolved."""
+    """Return every readable page in `folder`, with its links resolved."""
     return scan_wiki(folder).pages()
 
 
 def scan_wiki(folder: Path) -> Corpus:
+    """Find the pages in `folder` and fingerprint them, without parsing them yet."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder that holds the pages.")
     corpus, root = Corpus(), folder.resolve()
     above = f"{folder.name}/" if folder.name in FOLDERS.values() else ""
     for relative, entry in _files(str(folder), above):
         id_ = page_id(relative)
-        if id_ in corpus.drafts:
+        if id_ in corpus.lazy_pages:
             corpus.unreadable[relative] = f"Another file is already {id_}. Rename {entry.path}."
             continue
         try:
             mark = fingerprint(_read_inside(entry, root))
-            corpus.drafts[id_] = LazyPage(mark, partial(_parse, id_, entry.path))
+            corpus.lazy_pages[id_] = LazyPage(mark, partial(_parse, id_, entry.path))
         except (InputError, OSError) as error:
             corpus.unreadable[id_] = storable(str(error))
-        if len(corpus.drafts) > MOST_PAGES:
+        if len(corpus.lazy_pages) > MOST_PAGES:
             raise InputError(f"{folder} has over {MOST_PAGES:,} pages. Index a part of it.")
     return corpus
 
 
 def scan_graph(path: Path) -> Corpus:
+    """Read the nodes of a JSON graph as pages. Raises `InputError` if it is not a graph."""
     try:
         if path.stat().st_size > LARGEST_GRAPH_MB * 2**20:
             raise ValueError(f"it is over {LARGEST_GRAPH_MB} MB")
@@ -149,11 +158,11 @@ def _graph(graph: object) -> Corpus:
     if not isinstance(nodes, dict):
         raise ValueError("it has no nodes with ids")
     pages = [_node(_text(id_), node, links.pop(_text(id_), [])) for id_, node in nodes.items()]
-    drafts = [
+    lazy_pages = [
         (page.id, LazyPage(fingerprint(repr(page)), partial(replace, page))) for page in pages
     ]
-    loose_ends = [(source, link) for source in links for link in links[source]]
-    return Corpus(_without_repeats(drafts), loose_ends=loose_ends)
+    orphan_links = [(source, link) for source in links for link in links[source]]
+    return Corpus(_without_repeats(lazy_pages), orphan_links=orphan_links)
 
 
 def _edges(edges: object) -> dict[str, list[PageLink]]:
@@ -183,7 +192,7 @@ def _node(id_: str, node: object, links: list[PageLink]) -> WikiPage:
 
 
 def _without_repeats(pairs: list[tuple[str, T]]) -> dict[str, T]:
-    """JSON lets a repeated key silently replace the first, and with it a page."""
+    """Make a dict of `pairs`, refusing a repeated key, which would silently replace a page."""
     if len(unique := dict(pairs)) < len(pairs):
         raise ValueError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]} is there twice")
     return unique
@@ -194,6 +203,7 @@ def _text(value: object) -> str:
 
 
 def _files(folder: str, above: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield each page file below `folder` with its relative path, to which `above` is prefixed."""
     pending = [(folder, above)]
     while pending:
         place, prefix = pending.pop()
@@ -208,21 +218,17 @@ def _files(folder: str, above: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
                 yield storable(prefix + entry.name), entry
 
 
-def _read(path: str) -> str:
-    return read_user_text(path, "page")
-
-
 def _read_inside(entry: os.DirEntry[str], root: Path) -> str:
-    """A link may lead anywhere, such as to a key, so only one that stays in `root` is read."""
+    """Read a page file. A symlink must stay in `root`, since it could lead to a secret key."""
     if entry.is_symlink() and not Path(os.path.realpath(entry)).is_relative_to(root):
         raise InputError(f"{entry.path} is a link out of the folder. Copy the file in.")
     if not entry.is_file():
         raise InputError(f"{entry.path} is not a file. Remove it.")
-    return _read(entry.path)
+    return read_user_text(entry.path, "page")
 
 
 def _parse(id_: str, path: str) -> WikiPage:
-    return parse_page(id_, _read(path))
+    return parse_page(id_, read_user_text(path, "page"))
 
 
 def _without_suffix(target: str) -> str:

@@ -1,4 +1,4 @@
-"""One ranking from a page's words, its meaning, and its likeness to the pages that rank well."""
+"""Fusion ranks pages by their words, their embeddings and their similarity to the best pages."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ Numbers = NDArray[Any]
 _FEEDBACK_PAGES = 10
 _FEEDBACK_SHARE, _FEEDBACK_SHARPNESS = 0.45, 10.0
 _NEIGHBOUR_SHARE, _NEIGHBOUR_SHARPNESS = 0.25, 15.0
-_LEAST_LIKENESS = 0.3
+_LEAST_SIMILARITY = 0.3
 """A page with no neighbour this close mostly keeps its own score."""
 _MOST_COMPARED = 200
 _WORD_SLOTS, _CHARACTERS_COMPARED = 4096, 2000
@@ -30,9 +30,10 @@ def fuse(
     depth: int,
     word_count: int,
 ) -> list[tuple[str, float]]:
-    """Every candidate with a score from 0 to 1, the best first.
+    """Return every candidate with a score from 0 to 1, the best first.
 
-    `by_text` holds the best `depth` matches of the words, and `vectors` those of every candidate.
+    `by_text` holds the best `depth` matches of the query's words, and `vectors` the embedding of
+    every candidate. `word_count` is the number of words in the query.
     """
     if not vectors:
         return []
@@ -40,28 +41,30 @@ def fuse(
     matrix = np.array([vectors[id_] for id_ in ids])
     # A page that is missing from a full list may have only just missed it.
     floor = 0.9 * min(by_text.values()) if len(by_text) >= depth else 0.0
-    words = _spread(np.array([by_text.get(id_, floor) for id_ in ids]))
+    words = _normalize(np.array([by_text.get(id_, floor) for id_ in ids]))
     # A word or two, such as a function's name, say little to the encoder.
-    scores = _mix(_spread(matrix @ query), words, 0.5 + 0.3 / max(word_count, 1))
+    scores = _mix(_normalize(matrix @ query), words, 0.5 + 0.3 / max(word_count, 1))
     # What all the candidates share tells none of them apart.
     return _ranked(ids, scores, unit(matrix - matrix.mean(axis=0)))
 
 
 def fuse_words(by_text: Mapping[str, float], texts: Mapping[str, str]) -> list[tuple[str, float]]:
-    """As `fuse`, with no embeddings: pages are alike if they share words that the others lack."""
+    """Rank as `fuse` does, without embeddings: pages are similar if they share rare words."""
     if not (ids := [id_ for id_ in by_text if id_ in texts]):
         return []
-    scores = _spread(np.array([by_text[id_] for id_ in ids]))
+    scores = _normalize(np.array([by_text[id_] for id_ in ids]))
     return _ranked(ids, scores, _word_vectors([texts[id_] for id_ in ids]))
 
 
 def _ranked(ids: list[str], scores: Numbers, matrix: Numbers) -> list[tuple[str, float]]:
-    scores = _mix(scores, _like_the_best(scores, matrix), _FEEDBACK_SHARE)
-    scores = _mix(scores, _of_neighbours(scores, matrix), _NEIGHBOUR_SHARE)
+    """Adjust `scores` by the similarities between the rows of `matrix`, and sort the pages."""
+    scores = _mix(scores, _similarity_to_best(scores, matrix), _FEEDBACK_SHARE)
+    scores = _mix(scores, _neighbour_scores(scores, matrix), _NEIGHBOUR_SHARE)
     return [(ids[at], float(scores[at])) for at in _best_first(scores)]
 
 
 def _word_vectors(texts: Sequence[str]) -> Numbers:
+    """Return a TF-IDF vector of hashed stems for each text."""
     counts = np.zeros((len(texts), _WORD_SLOTS), np.float32)
     for row, text in zip(counts, texts, strict=True):
         stems = Counter(rough_stems(text[:_CHARACTERS_COMPARED]))
@@ -70,20 +73,23 @@ def _word_vectors(texts: Sequence[str]) -> Numbers:
     return unit(np.log1p(counts) * np.log((len(texts) + 1) / (counts > 0).sum(axis=0)))
 
 
-def _like_the_best(scores: Numbers, matrix: Numbers) -> Numbers:
-    """The best pages say what the query is about in more words than it does."""
+def _similarity_to_best(scores: Numbers, matrix: Numbers) -> Numbers:
+    """Score each page by its similarity to the best ones (pseudo-relevance feedback).
+
+    The best pages say what the query is about in more words than it does.
+    """
     best = _best_first(scores)[:_FEEDBACK_PAGES]
-    likeness = matrix @ (np.exp(_FEEDBACK_SHARPNESS * scores[best]) @ matrix[best])
-    return _spread(likeness) if np.ptp(likeness) else scores
+    similarity = matrix @ (np.exp(_FEEDBACK_SHARPNESS * scores[best]) @ matrix[best])
+    return _normalize(similarity) if np.ptp(similarity) else scores
 
 
-def _of_neighbours(scores: Numbers, matrix: Numbers) -> Numbers:
-    """Pages that are alike tend to answer the same queries."""
+def _neighbour_scores(scores: Numbers, matrix: Numbers) -> Numbers:
+    """Average the scores of each page's neighbours, since similar pages answer the same queries."""
     best = _best_first(scores)[:_MOST_COMPARED]
     # Row by row: one large product would wake BLAS's threads, which then spin for 30 ms.
-    likeness = (matrix[:, None] @ matrix[best].T)[:, 0]
-    likeness[best, np.arange(len(best))] = _LEAST_LIKENESS
-    weights = np.exp(_NEIGHBOUR_SHARPNESS * likeness)
+    similarity = (matrix[:, None] @ matrix[best].T)[:, 0]
+    similarity[best, np.arange(len(best))] = _LEAST_SIMILARITY
+    weights = np.exp(_NEIGHBOUR_SHARPNESS * similarity)
     return np.asarray(weights @ scores[best] / weights.sum(axis=1)).clip(0, 1)
 
 
@@ -95,8 +101,8 @@ def _mix(scores: Numbers, others: Numbers, share: float) -> Numbers:
     return np.asarray(scores + share * (others - scores))
 
 
-def _spread(values: Numbers) -> Numbers:
-    """From 0 to 1. Values that are all the same are 1 if they are positive."""
+def _normalize(values: Numbers) -> Numbers:
+    """Scale `values` to run from 0 to 1. Values that are all the same become 1 if positive."""
     if span := np.ptp(values):
         return np.asarray((values - values.min()) / span)
     return (values > 0).astype(float)

@@ -1,4 +1,4 @@
-"""An index, opened for searching."""
+"""The knowledge base checks a user's query, and answers it with the index's knowledge search."""
 
 import asyncio
 import sys
@@ -24,11 +24,15 @@ _LONGEST_QUERY = 20_000
 
 
 def to_stderr(line: str) -> None:
+    """Print a notice to standard error."""
     print(printable(line), file=sys.stderr)
 
 
 class KnowledgeBase:
-    """Any thread may use it, and it sees what another process has indexed since."""
+    """An index that is open for searching.
+
+    Any thread may use it, and it sees what another process has indexed since it was opened.
+    """
 
     def __init__(
         self,
@@ -58,7 +62,7 @@ class KnowledgeBase:
         return self._search_type or info.search_type
 
     def search(self, query: str, top_k: int = 10, **options: Any) -> list[KnowledgeHit]:
-        """The best first. With filters, a page needs one of the types and one of the domains."""
+        """Return the pages for `query`, the best first. `options` are those of `query()`."""
         asked = self.query(query, top_k, **options)
         if not self._uses_model():
             return run_blocking(self.answer(asked, None))
@@ -76,6 +80,7 @@ class KnowledgeBase:
         domains: str | Sequence[str] | None = None,
         rerank: bool | None = None,
     ) -> Query:
+        """Check the arguments of a search, and return them as a `Query`. Raises `InputError`."""
         if not isinstance(text, str):
             raise InputError(f"The query must be text, not {type(text).__name__}.")
         if not isinstance(top_k, Integral) or top_k < 1:
@@ -85,25 +90,26 @@ class KnowledgeBase:
         return Query(text, min(int(top_k), MOST_HITS), _names(page_types), _names(domains), rerank)
 
     async def answer(self, query: Query, ask: Ask | None) -> list[KnowledgeHit]:
-        """`search` for a caller that has an event loop, and its own model or none."""
+        """Search from within an event loop, with the caller's own model or none."""
         if not any(map(str.isalnum, query.text)):
             return []
         search = KnowledgeSearchFactory.create(await asyncio.to_thread(lambda: self.search_type))
         return await search.search(query, self.index, ask)
 
     async def answer_without_model(self, query: Query) -> list[KnowledgeHit]:
-        """A search that needs a model gives way to the fused one, without a notice."""
+        """Answer `query`, silently using the fused search in place of one that needs a model."""
         if await asyncio.to_thread(self._uses_model):
             return await asyncio.to_thread(self.index.search, query)
         return await self.answer(query, None)
 
     def page(self, id_: str) -> WikiPage | None:
-        """By its id, also when that is written as in a link: `Type:stem`."""
+        """Return the page with this id, which may be written as in a link: `Type:stem`."""
         ids = [id_, id_.strip().replace(":", "/", 1)]
         found = self.index.pages(ids)
         return next((found[name] for name in ids if name in found), None)
 
     def close(self) -> None:
+        """Close the index. It is opened again if it is used again."""
         self.index.close()
 
     def _uses_model(self) -> bool:

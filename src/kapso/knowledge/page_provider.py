@@ -1,9 +1,8 @@
-"""The wiki, as a campaign sees it: the few pages about its goal, and where to start from."""
+"""The page provider gives a campaign the few wiki pages about its goal, and code to start from."""
 
 import asyncio
 import math
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,31 +13,41 @@ from kapso.knowledge.base import Ask, KnowledgeHit
 from kapso.knowledge.knowledge_base import KnowledgeBase, to_stderr
 from kapso.knowledge.pages import WikiPage
 from kapso.runtime.redaction import without_credentials
-from kapso.runtime.text_index import GOAL_WORDS, Document, TextIndex, query_words
+from kapso.runtime.text_index import GOAL_WORDS, count_shared_words, query_words
 from kapso.text import one_line, printable
 
 _CANDIDATES = 10
 _WORDS_SHARE = 0.2
 _LONGEST_REFERENCE = 1500
 # "Fine-tune" names a subject.
-_ANY_GOAL = (GOAL_WORDS - {"tune"}) | {"failing", "faster", "fix", "speed", "test", "tests", "up"}
+_GENERIC_WORDS = (GOAL_WORDS - {"tune"}) | {
+    "failing",
+    "faster",
+    "fix",
+    "speed",
+    "test",
+    "tests",
+    "up",
+}
 # Any other address could name the user's own files, or a server inside their network.
 _PUBLIC_REPOSITORY = re.compile(
     r"https://(?:github\.com|gitlab\.com|bitbucket\.org|codeberg\.org)(?:/\w[\w.-]*){2}/?", re.ASCII
 )
 
 
-class _Bar(NamedTuple):
+class _Threshold(NamedTuple):
+    """How close to the goal a page has to be."""
+
     closeness: float
     opening: int
     """How many of a page's first characters are looked at for the goal's words."""
 
 
-_RELEVANT, _CLEAR = _Bar(0.48, 1500), _Bar(0.6, 250)
+_RELEVANT, _CLEAR_MATCH = _Threshold(0.48, 1500), _Threshold(0.6, 250)
 
 
 class PageProvider:
-    """Everything is chosen once, for the goal."""
+    """The pages that every brief of a campaign refers to. They are chosen once, for the goal."""
 
     def __init__(
         self, knowledge: KnowledgeBase, pages: Sequence[WikiPage], workflow: WikiPage | None
@@ -51,7 +60,9 @@ class PageProvider:
         return self._references
 
     def starter_repository(self) -> str | None:
-        """That of a workflow which clearly matches the goal, if it is safe to clone."""
+        """Return the repository of a workflow that clearly matches the goal, if it is safe to
+        clone.
+        """
         if not (page := self._workflow) or not (address := _repository(page)):
             return None
         if _PUBLIC_REPOSITORY.fullmatch(address):
@@ -63,6 +74,7 @@ class PageProvider:
         return None
 
     def close(self) -> None:
+        """Close the index."""
         self.knowledge.close()
 
 
@@ -75,6 +87,7 @@ async def open_provider(
     ask: Ask | None = None,
     say: Callable[[str], None] = to_stderr,
 ) -> PageProvider:
+    """Open the index at `path`, and choose the pages and the workflow for `goal`."""
     knowledge = await asyncio.to_thread(
         KnowledgeBase, path, config, search_type=search_type, say=say
     )
@@ -84,35 +97,42 @@ async def open_provider(
         hits = await knowledge.answer(query, ask) if most else []
         pages = [hit.page for hit in hits if hit.chosen] or _close_to(goal, hits, _RELEVANT)
         query = knowledge.query(goal, 3, page_types="Workflow", rerank=False)
-        workflows = _close_to(goal, await asyncio.to_thread(knowledge.index.search, query), _CLEAR)
+        workflows = _close_to(
+            goal, await asyncio.to_thread(knowledge.index.search, query), _CLEAR_MATCH
+        )
     except BaseException:
         knowledge.close()
         raise
     return PageProvider(knowledge, pages[:most], next(filter(_repository, workflows), None))
 
 
-def _close_to(goal: str, hits: Sequence[KnowledgeHit], bar: _Bar) -> list[WikiPage]:
-    """A search always has a best page. These measures also say whether it is any good."""
-    telling = [w for w in query_words(goal) if w not in _ANY_GOAL and not w.isdecimal()]
-    if not telling:
+def _close_to(goal: str, hits: Sequence[KnowledgeHit], threshold: _Threshold) -> list[WikiPage]:
+    """Return the pages of `hits` that are close enough to the goal.
+
+    A search always has a best page, so its scores do not say whether that page is any good.
+    """
+    keywords = [w for w in query_words(goal) if w not in _GENERIC_WORDS and not w.isdecimal()]
+    if not keywords:
         return []
-    with TextIndex() as index:
-        index.add(Document(hit.id, _opening(hit, bar)) for hit in hits)
-        shared = Counter(found.key for word in telling for found in index.search(word, len(hits)))
+    shared = count_shared_words({hit.id: _opening(hit, threshold) for hit in hits}, keywords)
 
     def closeness(hit: KnowledgeHit) -> float:
-        # Half of a short goal's words is as telling as a quarter of a long one's.
-        words = min(1.0, shared[hit.id] / (2 * math.sqrt(len(telling))))
+        # Half of a short goal's words says as much as a quarter of a long one's.
+        words = min(1.0, shared[hit.id] / (2 * math.sqrt(len(keywords))))
         if hit.similarity is None:
             return words if shared[hit.id] > 1 else 0
         return hit.similarity + _WORDS_SHARE * words
 
-    return [hit.page for hit in hits if closeness(hit) >= bar.closeness]
+    return [hit.page for hit in hits if closeness(hit) >= threshold.closeness]
 
 
-def _opening(hit: KnowledgeHit, bar: _Bar) -> str:
-    """With words alone to go by, only those that say what the page is about count."""
-    return hit.page.titled[: (_CLEAR if hit.similarity is None else bar).opening]
+def _opening(hit: KnowledgeHit, threshold: _Threshold) -> str:
+    """Return the start of the page, in which the goal's words are looked for.
+
+    Without embeddings it is short, since only the words that say what the page is about should
+    count.
+    """
+    return hit.page.titled[: (_CLEAR_MATCH if hit.similarity is None else threshold).opening]
 
 
 def _repository(page: WikiPage) -> str | None:

@@ -1,4 +1,4 @@
-"""A page of knowledge, and its text: MediaWiki markup, or an ordinary Markdown note."""
+"""This module parses and renders a page of knowledge: MediaWiki markup, or a Markdown note."""
 
 import re
 import unicodedata
@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import unquote
+
+from kapso.markdown import parse_blocks
 
 FOLDERS = {
     "Workflow": "workflows",
@@ -32,12 +34,11 @@ _OVERVIEW = re.compile(r"(?:== ?Overview ?==|## Overview)[ \t]*(?:\n|\Z)", re.IG
 _PARAGRAPH_END = re.compile(r"\n[ \t]*\n|\n(?===|#+ )")
 _RELATED_HEADING = "\n== Related Pages ==\n"
 _BULLET = re.compile(r"\* \[\[\w+::[^\[\]]*\]\]")
-_CODE = re.compile(
-    r"^ {0,3}(?P<fence>`{3,}+|~{3,}+)(?![^\n]*`).*?(?:^ {0,3}(?P=fence)|\Z)|`[^`\n]*+`"
-    r"|<(?P<tag>syntaxhighlight|source|pre|code|nowiki|math)\b"
-    r"(?:(?!</?(?P=tag)).)*+</(?P=tag)>",
-    re.DOTALL | re.MULTILINE,
+_CODE_TAG = re.compile(
+    r"<(?P<tag>syntaxhighlight|source|pre|code|nowiki|math)\b(?:(?!</?(?P=tag)).)*+</(?P=tag)>",
+    re.DOTALL,
 )
+_INLINE_CODE = re.compile(rf"`[^`\n]*+`|{_CODE_TAG.pattern}", re.DOTALL)
 _BRACKETS = re.compile(r"(?<!!)\[\[(?:(\w++)::)?([^\[\]\n]*+)\]\]|\]\(<?([^()<>\n]*+)>?\)")
 _MARKUP_IN_LINE = re.compile(r"&(?=#)|^[#=`]|\[(?=\[)|\](?=\()")
 _MARKUP_IN_TAG = re.compile(r"&(?=#)|[\[\]|`<]")
@@ -46,9 +47,11 @@ _ESCAPED = re.compile(r"&#(32|35|38|60|61|91|93|96|124);")
 
 
 class PageLink(NamedTuple):
+    """A link from one page to another. `edge` names the kind of link, such as `step`."""
+
     edge: str
     target: str
-    """A page's id. If the link dangles, what it names."""
+    """The id of a page. If the link dangles, the name that it was written with."""
 
     def __repr__(self) -> str:
         # Indexes store a hash of this text for each page of a JSON graph, so it must not change.
@@ -56,6 +59,11 @@ class PageLink(NamedTuple):
 
 
 class Citation(NamedTuple):
+    """A source that a page cites.
+
+    Published file names hold a hash of its repr, so keep its names.
+    """
+
     kind: str
     title: str
     url: str
@@ -63,6 +71,8 @@ class Citation(NamedTuple):
 
 @dataclass(frozen=True)
 class WikiPage:
+    """One page of the wiki, with its metadata and its links."""
+
     id: str
     """`Type/stem` for a file, and the node's own id in a JSON graph."""
     page_type: str
@@ -74,7 +84,7 @@ class WikiPage:
     domains: tuple[str, ...] = ()
     sources: tuple[Citation, ...] = ()
     links: tuple[PageLink, ...] = ()
-    """Those in `content` too."""
+    """All of its links, including those written in `content`."""
     repository: str | None = None
     """The starter repository, as the page names it. Anyone may have written it."""
     last_updated: str | None = None
@@ -89,24 +99,24 @@ class WikiPage:
 
     @property
     def headline(self) -> str:
-        """The words that count for more: the title, and an overview that is a written summary."""
+        """The words that count for more in a search: the title, and any written summary."""
         is_summary = len(self.overview) <= 200 and self.overview != opening(self.content)
         return f"{self.title}\n{self.overview}" if is_summary else self.title
 
     @property
     def titled(self) -> str:
-        """What an encoder reads."""
+        """The title and the text, which is what an embedding model reads."""
         text = self.text
         return text if text.startswith(self.title) else f"{self.title}\n{text}"
 
     @property
     def path(self) -> str:
-        """Where its file belongs in a wiki folder."""
+        """The path of its file within a wiki folder."""
         kind, _, stem = self.id.partition("/")
         return f"{FOLDERS[kind]}/{stem}.md" if kind in FOLDERS else f"{stem or kind}.md"
 
     def render(self) -> str:
-        """MediaWiki text that `parse_page` reads back equal."""
+        """Return MediaWiki text that `parse_page` reads back as an equal page."""
         facts = {
             "Knowledge Sources": [_tag("source", *source) for source in self.sources],
             "Domains": [_tag("domain", domain) for domain in self.domains],
@@ -130,6 +140,7 @@ class WikiPage:
         return "\n\n".join(filter(None, parts)) + "\n"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the page as JSON values."""
         return vars(self) | {
             "domains": list(self.domains),
             "sources": [source._asdict() for source in self.sources],
@@ -138,6 +149,7 @@ class WikiPage:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "WikiPage":
+        """Read back what `to_dict` returned."""
         lists: dict[str, Any] = {
             "domains": tuple(fields["domains"]),
             "sources": tuple(Citation(**source) for source in fields["sources"]),
@@ -147,7 +159,10 @@ class WikiPage:
 
 
 def page_id(relative_path: str) -> str:
-    """`workflows/Train.md` is `Workflow/Train`, and `ideas/cache.md` is `Note/ideas/cache`."""
+    """Return the id of the page in a file.
+
+    `workflows/Train.md` is `Workflow/Train`, and `ideas/cache.md` is `Note/ideas/cache`.
+    """
     stem = relative_path.rpartition(".")[0]
     folder, _, rest = stem.partition("/")
     kind = _TYPES.get(folder.lower()) if rest else None
@@ -155,20 +170,22 @@ def page_id(relative_path: str) -> str:
 
 
 def folded(name: str) -> str:
+    """Return `name` in a form that ignores case, and reads `_` and `-` as spaces."""
     return unicodedata.normalize("NFC", name).casefold().replace("_", " ").replace("-", " ")
 
 
 def storable(text: str) -> str:
-    """JSON, YAML and file names can spell NUL and half a surrogate pair, which no store takes."""
+    """Replace NUL and lone surrogates, which JSON, YAML and file names allow but no store takes."""
     return text.replace("\0", " ").encode(errors="replace").decode()
 
 
 def type_name(written: str) -> str:
+    """Return the usual spelling of a page type: `workflows` gives `Workflow`."""
     return _TYPES.get(written.lower()) or written[:1].upper() + written[1:]
 
 
 def parse_page(id_: str, text: str) -> WikiPage:
-    """Any text is a page. Links name their targets as written; `corpus` resolves them."""
+    """Parse `text`, which never fails. Links stay as written, for `LinkResolver` to resolve."""
     lines = storable(text).strip().split("\n")
     front, body = _front_matter("\n".join(map(str.rstrip, lines)))
     kind, _, stem = id_.partition("/")
@@ -194,7 +211,7 @@ def parse_page(id_: str, text: str) -> WikiPage:
 
 
 def opening(text: str) -> str:
-    """The start of the first paragraph that is not a heading, a table or code."""
+    """Return the start of the first paragraph that is not a heading, a table or code."""
     paragraphs = re.split(r"\n[ \t]*\n", re.sub(r"(?m)^(?:#+ |==).*", "", text[:5000]))
     first = next((p for p in map(str.strip, paragraphs) if p and p[0] not in "{|<!`~"), "")
     line = " ".join(first[: 2 * _LONGEST_OVERVIEW].split())
@@ -203,7 +220,7 @@ def opening(text: str) -> str:
 
 
 def _front_matter(text: str) -> tuple[dict[str, Any], str]:
-    """What does not read as a YAML mapping stays part of the note."""
+    """Split YAML front matter from the body. What is not a YAML mapping stays in the body."""
     if found := _FRONT_MATTER.match(text[:_LONGEST_FRONT_MATTER]):
         import yaml
 
@@ -215,6 +232,7 @@ def _front_matter(text: str) -> tuple[dict[str, Any], str]:
 
 
 def _strings(front: dict[str, Any], *keys: str, split: bool = False) -> list[str]:
+    """Return the texts under `keys` in the front matter. `split` also splits them at commas."""
     values: list[object] = []
     for value in (front[key] for key in keys if key in front):
         values += value if isinstance(value, list) else [value]
@@ -224,7 +242,7 @@ def _strings(front: dict[str, Any], *keys: str, split: bool = False) -> list[str
 
 
 def _heading(kind: str, text: str) -> tuple[str, str, str]:
-    """The page's type, its title, and the rest. `# Workflow: Train` gives the first two."""
+    """Return the page's type, its title and the rest. `# Workflow: Train` gives the first two."""
     if not (found := _TITLE.match(text)):
         return kind, "", text
     title, rest = found[found.lastindex or 0].strip(), text[found.end() :].strip()
@@ -235,12 +253,14 @@ def _heading(kind: str, text: str) -> tuple[str, str, str]:
 
 
 def _without_related(body: str) -> tuple[str, str]:
+    """Split the closing list of related pages from `body`, if it holds nothing but links."""
     before, heading, listed = body.rpartition(_RELATED_HEADING)
     only_links = all(_BULLET.fullmatch(line.strip()) for line in listed.strip().split("\n"))
     return (before.rstrip(), listed) if heading and only_links else (body, "")
 
 
 def _overview(body: str) -> tuple[str, str]:
+    """Split `body` into its overview and content. Without an overview, its opening serves."""
     if not (found := _OVERVIEW.match(body)):
         return opening(body), body
     rest = body[found.end() :].strip()
@@ -251,11 +271,14 @@ def _overview(body: str) -> tuple[str, str]:
 
 
 def _tags(text: str) -> list[tuple[str, str]]:
-    """Each `[[name::value]]`, `[[wikilink]]` and `[relative](link.md)` outside code."""
+    """Return each `[[name::value]]`, `[[wikilink]]` and `[relative](link.md)` outside code."""
     if "[[" not in text and "](" not in text:
         return []
+    if "```" in text or "~~~" in text:  # most pages have no fence, and need no parser
+        blocks = parse_blocks(text, indented_fences=False, raw=_CODE_TAG)
+        text = "\n\n".join(block.source for block in blocks if block.kind != "code")
     tags = []
-    for name, value, address in _BRACKETS.findall(_CODE.sub("", text)):
+    for name, value, address in _BRACKETS.findall(_INLINE_CODE.sub("", text)):
         path = storable(unquote(address.partition("#")[0].partition(' "')[0]))
         if name or value:
             tags.append((name, value))
@@ -271,6 +294,7 @@ def _links(tags: Iterable[tuple[str, str]]) -> tuple[PageLink, ...]:
 
 
 def _target(written: str) -> str:
+    """Return the page that a link names, or "" if it names a category, a file or a URL."""
     name = re.split(r"\\?\||(?<!&)#", written, maxsplit=1)[0]
     kind, colon, stem = (part.strip() for part in name.partition(":"))
     if kind in ("Category", "File", "Image") or stem.startswith("//"):
@@ -280,6 +304,7 @@ def _target(written: str) -> str:
 
 
 def _written(target: str) -> str:
+    """Return a page's id as a link spells it, which is the reverse of `_target`."""
     kind, slash, stem = target.partition("/")
     return f"{kind}:{stem}" if slash and kind in (*FOLDERS, NOTE) else target
 
@@ -302,7 +327,7 @@ def _tag(name: str, *parts: str, markup: re.Pattern[str] = _MARKUP_IN_TAG) -> st
 
 
 def _escape(text: str, markup: re.Pattern[str] = _MARKUP_IN_LINE) -> str:
-    """One line in which nothing reads as markup."""
+    """Return `text` as one line in which nothing reads as markup."""
     return markup.sub(lambda found: f"&#{ord(found[0])};", " ".join(text.split()))
 
 

@@ -1,4 +1,4 @@
-"""An open index: candidates from its store, ranked the same way whichever store that is."""
+"""The retriever takes candidates from an index's store, and ranks them alike for any store."""
 
 import threading
 from collections.abc import Callable, Collection
@@ -18,19 +18,19 @@ from kapso.knowledge.stores.base import (
     KnowledgeStore,
     label,
     labels,
-    open_store,
 )
+from kapso.knowledge.stores.index_file import open_store
 from kapso.models.embeddings import Embedder, Vector, embedder
 from kapso.runtime.text_index import query_words
 
 _CANDIDATES = 100
-_LOOKED_AT = 20
+_MOST_RERANKED = 20
 _RERANK_SHARE = 0.35
 _MOST_LINKED = 20
 
 
 class Retriever:
-    """Any thread may use it. `say` gets each notice once."""
+    """The `SearchableIndex` of an `.index` file. Any thread may use it."""
 
     def __init__(self, path: Path, settings: KnowledgeSettings, say: Callable[[str], None]) -> None:
         self._path, self._settings, self._say = path, settings, say
@@ -38,12 +38,15 @@ class Retriever:
         self._said: set[str] = set()
         self._unavailable: set[str | None] = set()
         self._opened: KnowledgeStore | None = None
-        self._file = _identity(path)
+        self._file = _file_identity(path)
 
     def info(self) -> IndexInfo:
-        """It also notices that the file has been replaced, perhaps by one for another store."""
+        """Return the index's settings. Raises `InputError` if the index is missing or empty.
+
+        If the file has been replaced, perhaps by one for another store, it is opened anew.
+        """
         with self._lock:
-            if (file := _identity(self._path)) != self._file:
+            if (file := _file_identity(self._path)) != self._file:
                 self.close()
                 self._file = file
             if info := self._store.info():
@@ -51,7 +54,6 @@ class Retriever:
         raise InputError(f"The index {self._path} is missing or empty. Make it with index_kg.")
 
     def search(self, query: Query) -> list[KnowledgeHit]:
-        """Full text and embeddings fused, with the linked pages attached."""
         with self._lock:
             model = self._embedder()
             hits = self._fused(query, model.embed(query.text) if model else None)
@@ -68,7 +70,6 @@ class Retriever:
             return self._store.pages([storable(id_) for id_ in ids])
 
     def linked(self, page: WikiPage) -> tuple[LinkedPage, ...]:
-        """The pages that it links to, and then those that link to it. At most 20 of each."""
         own = page.links[:_MOST_LINKED]
         with self._lock:
             present = self._store.pages([link.target for link in own]) if own else {}
@@ -84,7 +85,7 @@ class Retriever:
             self._say(line)
 
     def close(self) -> None:
-        """It opens again if it is used again."""
+        """Close the store. It is opened again if the retriever is used again."""
         with self._lock:
             if self._opened:
                 self._opened.close()
@@ -96,7 +97,8 @@ class Retriever:
         return self._opened
 
     def _fused(self, query: Query, vector: Vector | None) -> list[KnowledgeHit]:
-        count = max(query.top_k, _LOOKED_AT)
+        """Rank the store's matches by words and by `vector`, or by words alone if that is None."""
+        count = max(query.top_k, _MOST_RERANKED)
         store, filters, depth = self._store, _filters(query), max(count, _CANDIDATES)
         by_text = dict(store.match_text(storable(query.text), depth, filters))
         if vector is None:
@@ -114,6 +116,7 @@ class Retriever:
         ]
 
     def _embedder(self) -> Embedder | None:
+        """Return the index's embedding model, or None if only full text can be searched."""
         info = self.info()
         if not self._settings.embedding_model or info.embedding_model in self._unavailable:
             return None
@@ -131,8 +134,11 @@ class Retriever:
 
 
 def _reranked(text: str, hits: list[KnowledgeHit], model: Embedder) -> list[KnowledgeHit]:
-    """The vote is added to the fused score, which alone it does not beat."""
-    votes = model.coverage(text, [hit.page.titled for hit in hits[:_LOOKED_AT]])
+    """Mix into each score how fully its page covers the query, and sort the hits again.
+
+    Coverage alone ranks no better than the fused score, so it does not replace it.
+    """
+    votes = model.coverage(text, [hit.page.titled for hit in hits[:_MOST_RERANKED]])
     voted = (
         replace(hit, score=hit.score + _RERANK_SHARE * (max(vote, 0) - hit.score))
         for hit, vote in zip(hits, chain(votes, repeat(0)), strict=False)
@@ -140,12 +146,13 @@ def _reranked(text: str, hits: list[KnowledgeHit], model: Embedder) -> list[Know
     return sorted(voted, key=lambda hit: -hit.score)
 
 
-def passes(page: WikiPage, query: Query) -> bool:
+def passes_filters(page: WikiPage, query: Query) -> bool:
+    """Return whether `page` has one of the types and one of the domains that `query` asks for."""
     return all(set(group) & set(labels(page)) for group in _filters(query))
 
 
 def _named_first(text: str, hits: list[KnowledgeHit]) -> list[KnowledgeHit]:
-    """Whoever types a page's title or id wants that page."""
+    """Move a page whose title or id is exactly `text` to the front, since that page is meant."""
     name = folded(text)
     named = {hit.id for hit in hits if name in (folded(hit.title), folded(hit.id))}
     first = [replace(hit, score=1.0) for hit in hits if hit.id in named]
@@ -158,7 +165,7 @@ def _filters(query: Query) -> Filters:
     return [group for group in (types, domains) if group]
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
+def _file_identity(path: Path) -> tuple[int, int] | None:
     with suppress(OSError):
         return path.stat().st_ino, path.stat().st_mtime_ns
     return None

@@ -1,40 +1,44 @@
-"""The built-in knowledge searches."""
+"""This module holds the two built-in knowledge searches."""
 
 import asyncio
 from collections.abc import Iterable
 from dataclasses import replace
 
 from kapso.errors import AgentFailed, AgentUnavailable, OutOfBudget
-from kapso.knowledge.base import Ask, KnowledgeHit, Query
-from kapso.knowledge.retrieval import Retriever, passes
+from kapso.knowledge.base import Ask, KnowledgeHit, Query, SearchableIndex
+from kapso.knowledge.retrieval import passes_filters
 from kapso.text import clip, json_object, macros, one_line
 
 MOST_STEPS = 3
-_STARTS = 10
+_STARTING_PAGES = 10
 _MOST_OFFERED = 30
 _MOST_FOLLOWED = 5
 
 
 class GraphSearch:
-    """`kg_graph_search`: full text and embeddings fused, with the linked pages attached."""
+    """`kg_graph_search` fuses full text and embeddings, and attaches the linked pages."""
 
-    async def search(self, query: Query, index: Retriever, ask: Ask | None) -> list[KnowledgeHit]:
+    async def search(
+        self, query: Query, index: SearchableIndex, ask: Ask | None
+    ) -> list[KnowledgeHit]:
         return await asyncio.to_thread(index.search, query)
 
 
 class Navigation:
-    """`kg_llm_navigation`: a model walks the links from the best matches, and picks the pages."""
+    """`kg_llm_navigation` has a model follow links from the best matches, and pick the pages."""
 
     uses_model = True
 
-    async def search(self, query: Query, index: Retriever, ask: Ask | None) -> list[KnowledgeHit]:
-        wider = replace(query, top_k=max(query.top_k, _STARTS))
+    async def search(
+        self, query: Query, index: SearchableIndex, ask: Ask | None
+    ) -> list[KnowledgeHit]:
+        wider = replace(query, top_k=max(query.top_k, _STARTING_PAGES))
         matches = await asyncio.to_thread(index.search, wider)
         if ask is None:
             index.notice("kg_llm_navigation has no model, so these are kg_graph_search's results.")
         if ask is None or not matches:
             return matches[: query.top_k]
-        kept = await _Walk(query, index, ask).run(matches[:_MOST_OFFERED])
+        kept = await _GraphWalk(query, index, ask).run(matches[:_MOST_OFFERED])
         ranked = list({hit.id: hit for hit in (*kept, *matches)}.values())[: query.top_k]
         if not kept:
             return ranked
@@ -45,14 +49,15 @@ class Navigation:
         ]
 
 
-class _Walk:
-    """Pages go by number, so the model can name only what it was shown."""
+class _GraphWalk:
+    """One walk of a model along the links. Pages are numbered, so it can name only those shown."""
 
-    def __init__(self, query: Query, index: Retriever, ask: Ask) -> None:
+    def __init__(self, query: Query, index: SearchableIndex, ask: Ask) -> None:
         self._query, self._index, self._ask = query, index, ask
         self._seen: list[KnowledgeHit] = []
 
     async def run(self, offered: list[KnowledgeHit]) -> list[KnowledgeHit]:
+        """Return the pages that the model keeps, after at most `MOST_STEPS` questions."""
         kept: list[int] = []
         for step in range(1, MOST_STEPS + 1):
             try:
@@ -62,10 +67,10 @@ class _Walk:
                 break
             kept = self._numbers(answer["keep"])
             followed = self._numbers(answer.get("follow"))[:_MOST_FOLLOWED]
-            if not (offered := await asyncio.to_thread(self._behind, followed)):
+            if not (offered := await asyncio.to_thread(self._unseen_neighbours, followed)):
                 break
         hits = (self._seen[number] for number in kept)
-        return [hit for hit in hits if passes(hit.page, self._query)]
+        return [hit for hit in hits if passes_filters(hit.page, self._query)]
 
     async def _choose(
         self, kept: list[int], offered: list[KnowledgeHit], *, last: bool
@@ -87,12 +92,13 @@ class _Walk:
         )
 
     def _numbers(self, named: object) -> list[int]:
+        """Turn the numbers in the model's answer into positions in `_seen`, if they exist."""
         shown = {str(number + 1): number for number in range(len(self._seen))}
         names = dict.fromkeys(map(str, named if isinstance(named, list) else []))
         return [shown[name] for name in names if name in shown]
 
-    def _behind(self, numbers: list[int]) -> list[KnowledgeHit]:
-        """The pages linked with these that the model has not seen."""
+    def _unseen_neighbours(self, numbers: list[int]) -> list[KnowledgeHit]:
+        """Return the pages that are linked with these, and that the model has not seen."""
         seen = {hit.id for hit in self._seen}
         linked = (page.id for number in numbers for page in self._seen[number].linked)
         ids = [id_ for id_ in dict.fromkeys(linked) if id_ not in seen][:_MOST_OFFERED]

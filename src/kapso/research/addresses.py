@@ -1,4 +1,4 @@
-"""Which addresses research may connect to."""
+"""These checks decide which addresses research may connect to."""
 
 import socket
 from collections.abc import Sequence
@@ -18,10 +18,11 @@ _ALSO_PRIVATE = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
 
 
 class Unreadable(Exception):
-    """A page is passed over. The message says why, to follow its address."""
+    """A page has to be skipped. The message gives the reason, and follows the page's address."""
 
 
 def is_public(address: str) -> bool:
+    """Return whether an IP address is on the public internet, also if IPv6 wraps an IPv4 one."""
     ip = ip_address(address)
     if isinstance(ip, IPv6Address):
         translated = IPv4Address(ip.packed[-4:]) if ip in _NAT64 else None
@@ -32,7 +33,10 @@ def is_public(address: str) -> bool:
 
 
 def is_listed(url: URL, hosts: Sequence[str]) -> bool:
-    """An entry is a host or host:port, in which * stands for anything."""
+    """Return whether `url` matches one of `hosts`.
+
+    Each is a host or host:port, and may hold `*`.
+    """
     bracketed = f"[{url.host}]" if ":" in url.host else url.host
     names = (url.host, bracketed, f"{bracketed}:{url.port or _PORTS.get(url.scheme)}")
     patterns = [host.lower().replace("[", "[[]") for host in hosts]
@@ -40,17 +44,17 @@ def is_listed(url: URL, hosts: Sequence[str]) -> bool:
 
 
 def same_host(one: URL, other: URL) -> bool:
-    """By name, since anyone can point a name of theirs at the same address."""
+    """Compare two hosts by name, since anyone can point a name of theirs at the same address."""
     return one.host == other.host or (is_own_machine(str(one)) and is_own_machine(str(other)))
 
 
 def same_site(one: URL, other: URL) -> bool:
-    """The usual ports of HTTP and HTTPS count as one."""
+    """Compare the hosts and ports of two URLs. The usual ports of HTTP and HTTPS count as one."""
     return same_host(one, other) and one.port == other.port
 
 
 async def public_addresses(url: URL) -> list[str]:
-    """Raises `Unreadable` unless all the addresses of its host are public."""
+    """Look up the IP addresses of the host. Raises `Unreadable` unless all of them are public."""
     try:
         records = await to_thread.run_sync(
             socket.getaddrinfo, url.raw_host, None, 0, socket.SOCK_STREAM, abandon_on_cancel=True
@@ -64,7 +68,11 @@ async def public_addresses(url: URL) -> list[str]:
 
 
 def proxy_for(url: URL) -> str | None:
-    """Chosen by the host's name, which is gone once its checked address stands in for it."""
+    """Return the proxy that the environment sets for `url`, if any.
+
+    The HTTP client cannot choose it, because it is given the checked IP address and not the host's
+    name.
+    """
     proxies = getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or is_own_machine(str(url)) or proxy_bypass(url.netloc.decode()):

@@ -1,4 +1,7 @@
-"""What the parts of one piece of research share: its model, its prompts and its audience."""
+"""This module holds what the parts of research share, and says which ways to search are available.
+
+It must stay cheap to import, since every campaign asks whether it can offer research tools.
+"""
 
 import os
 from collections.abc import Callable
@@ -13,27 +16,6 @@ from kapso.models.providers import checked_url
 from kapso.runtime.extras import install_command, installed, require
 from kapso.text import macros
 
-
-@dataclass(frozen=True)
-class ResearchContext:
-    session: ModelSession | None
-    say: Callable[[str], None] = lambda line: None
-    enter: Callable[[str], None] = lambda phase: None
-
-    async def ask(self, prompt: str) -> str:
-        """Empty if the model fails, since research can go on without it."""
-        assert self.session
-        try:
-            return await self.session.ask(prompt)
-        except AgentFailed as error:
-            self.say(str(error))
-            return ""
-
-
-def prompts() -> Any:
-    return macros(__package__, "prompts.md.j2")
-
-
 SearchMethod = Literal["searxng", "provider", "agent", "keyless"]
 
 _SETTING = "research.searxng_url"
@@ -45,26 +27,53 @@ _REMEDIES: dict[SearchMethod, str] = {
 }
 
 
+@dataclass(frozen=True)
+class ResearchContext:
+    """The model that plans and writes, if any, and the callbacks that show progress."""
+
+    session: ModelSession | None
+    say: Callable[[str], None] = lambda line: None
+    enter: Callable[[str], None] = lambda phase: None
+
+    async def ask(self, prompt: str) -> str:
+        """Return the answer, or "" if the model fails, since research can go on without it."""
+        assert self.session
+        try:
+            return await self.session.ask(prompt)
+        except AgentFailed as error:
+            self.say(str(error))
+            return ""
+
+
+def prompts() -> Any:
+    """Return the research prompts, as functions that return text."""
+    return macros(__package__, "prompts.md.j2")
+
+
 def require_extra() -> None:
+    """Raise `InputError` unless the packages of the `research` extra are installed."""
     require("research", "Research", "trafilatura")
 
 
 def search_methods(settings: ResearchSettings, session: ModelSession | None) -> list[SearchMethod]:
-    """In the order in which to try them. Raises `InputError` if there is none."""
+    """Return the available ways to search, in the order in which to try them.
+
+    Raises `InputError` if there is none.
+    """
     require_extra()
     source = session.source if session else None
     own = getattr(source, "searches_web", False)
-    is_open: dict[SearchMethod, bool] = {
+    available: dict[SearchMethod, bool] = {
         "searxng": settings.search in ("auto", "searxng") and bool(searxng_url(settings)),
         "provider": own and isinstance(source, ModelClient),
         "agent": own and not isinstance(source, ModelClient),
         "keyless": installed("ddgs"),
     }
-    allowed = [way for way in is_open if settings.search in ("auto", way)]
-    if ways := [way for way in allowed if is_open[way]]:
+    allowed = [method for method in available if settings.search in ("auto", method)]
+    if methods := [method for method in allowed if available[method]]:
         # Whoever runs their own server may not want their questions to go anywhere else.
-        return ways[:1] if "searxng" in ways else ways
-    remedies = "; or ".join(_REMEDIES[way] for way in allowed)
+        return methods[:1] if "searxng" in methods else methods
+    remedies = "; or ".join(_REMEDIES[method] for method in allowed)
     raise InputError(
         f"There is no way to search (research.search is {settings.search}), and Kapso does not "
         f"answer from memory. To search, {remedies}."
@@ -72,7 +81,7 @@ def search_methods(settings: ResearchSettings, session: ModelSession | None) -> 
 
 
 def searxng_url(settings: ResearchSettings) -> str:
-    """Empty if none is set."""
+    """Return the address of the user's SearXNG server, or "" if none is set."""
     if settings.searxng_url:
         return checked_url(with_variables(settings.searxng_url, _SETTING).strip(), _SETTING)
     address = os.environ.get("SEARXNG_URL", "").strip()

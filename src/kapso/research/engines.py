@@ -1,4 +1,4 @@
-"""The ways to search. Each gives only addresses: Kapso reads the pages itself."""
+"""Search engines find the addresses of pages. Kapso then reads the pages itself."""
 
 import asyncio
 import re
@@ -17,9 +17,9 @@ from kapso.errors import AgentFailed, InputError, KapsoError
 from kapso.models.client import ModelClient, WebSearch
 from kapso.research.addresses import Unreadable, same_host
 from kapso.research.base import prompts
+from kapso.research.citations import urls_in
 from kapso.research.fetching import PageRequest, download, within_limits
 from kapso.research.findings import ResearchMode
-from kapso.research.markup import urls_in
 from kapso.text import one_line
 
 RESULTS_PER_QUERY = 20
@@ -33,34 +33,40 @@ class SearchFailed(KapsoError):
 
 
 class SearchEngine(ABC):
+    """One way to search the web."""
+
     name: str
     plans_queries = False
-    """It is given questions, and thinks of its own keywords."""
+    """Whether it takes whole questions, and thinks of its own keywords."""
 
     @abstractmethod
     async def search(
         self, queries: Sequence[str], modes: Sequence[ResearchMode]
     ) -> list[PageRequest]:
-        """The best first. Raises `SearchFailed`."""
+        """Return the pages to read, the best first. Raises `SearchFailed`."""
 
 
 class KeywordEngine(SearchEngine):
+    """An engine that looks up each query on its own."""
+
     async def search(
         self, queries: Sequence[str], modes: Sequence[ResearchMode]
     ) -> list[PageRequest]:
-        """The queries take turns to give a result. One that fails does not lose the others."""
+        """Interleave the results of all queries. One query that fails does not lose the others."""
         outcomes = await asyncio.gather(*map(self._look_up, queries), return_exceptions=True)
         lists = [each[:RESULTS_PER_QUERY] for each in outcomes if isinstance(each, list)]
         for each in outcomes:
             if isinstance(each, BaseException) and not (any(lists) and type(each) is SearchFailed):
                 raise each
-        return [lead for row in zip_longest(*lists) for lead in row if lead]
+        return [request for row in zip_longest(*lists) for request in row if request]
 
     @abstractmethod
     async def _look_up(self, query: str) -> list[PageRequest]: ...
 
 
-class Searxng(KeywordEngine):
+class SearxngSearch(KeywordEngine):
+    """The search of the user's own SearXNG server."""
+
     def __init__(self, address: str, settings: ResearchSettings) -> None:
         try:
             url = URL(address)
@@ -85,32 +91,37 @@ class Searxng(KeywordEngine):
                     raise self._failure(f"no answer from {silent}", "Check its engines")
                 case {"results": list(results)}:
                     urls = [each.get("url") for each in results if isinstance(each, dict)]
-                    return [self._lead(url) for url in urls if isinstance(url, str)]
+                    return [self._request(url) for url in urls if isinstance(url, str)]
         raise self._failure(f"HTTP {response.status_code} without results", "Check its address")
 
-    def _lead(self, url: str) -> PageRequest:
-        """The user's own server vouches for the results on its own host."""
+    def _request(self, url: str) -> PageRequest:
+        """Make the request for a result.
+
+        One on the server's own host is trusted, even if private.
+        """
         with suppress(InvalidURL, ValueError):
             if same_host(URL(url), self._url):
-                return PageRequest(url, home=url)
+                return PageRequest(url, trusted_site=url)
         return PageRequest(url)
 
     def _failure(self, cause: str, remedy: str) -> SearchFailed:
         return SearchFailed(f"{self.name} failed ({one_line(cause)}). {remedy}.")
 
 
-class Keyless(KeywordEngine):
+class KeylessSearch(KeywordEngine):
+    """The search of public engines through the ddgs package, which needs no key."""
+
     name = "public search engines, through ddgs"
 
     def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(2)  # They turn away a burst of queries.
+        self._concurrency = asyncio.Semaphore(2)  # Public engines refuse a burst of queries.
 
     async def _look_up(self, query: str) -> list[PageRequest]:
         from ddgs import DDGS
         from ddgs.exceptions import DDGSException
 
         try:
-            async with self._turns:
+            async with self._concurrency:
                 results = await to_thread.run_sync(DDGS().text, query, abandon_on_cancel=True)
         except DDGSException as error:
             raise SearchFailed(

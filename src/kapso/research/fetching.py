@@ -1,4 +1,4 @@
-"""Reads pages, within limits of size and time and away from private addresses."""
+"""This module downloads pages within limits of size and time, and avoids private addresses."""
 
 import asyncio
 import re
@@ -27,31 +27,38 @@ _ARXIV_PDF = re.compile(r"^(https?://arxiv\.org)/pdf/(.+?)(\.pdf)?$")
 
 @dataclass(frozen=True)
 class PageRequest:
-    """An address worth reading."""
+    """The address of a page to read, from a search result or a link."""
 
     url: str
-    home: str | None = None
-    """An address on the one private site that it and its redirects may go to."""
+    trusted_site: str | None = None
+    """An address on the one private site that this request and its redirects may go to."""
 
 
-async def read_page(lead: PageRequest, settings: ResearchSettings) -> WebPage:
-    """Raises `Unreadable`."""
+async def read_page(request: PageRequest, settings: ResearchSettings) -> WebPage:
+    """Download a page and extract its text, checking each redirect anew. Raises `Unreadable`."""
     async with within_limits(settings):
-        url = URL(_ARXIV_PDF.sub(r"\1/abs/\2", lead.url))  # The abstract is there as text.
-        home = lead.home
+        url = URL(_ARXIV_PDF.sub(r"\1/abs/\2", request.url))  # The abstract is there as text.
+        trusted_site = request.trusted_site
         for _ in range(1 + MOST_REDIRECTS):
-            home = home if home and addresses.same_site(url, URL(home)) else None  # No way back.
-            response = await _guarded(url, bool(home), settings)
+            if trusted_site and not addresses.same_site(url, URL(trusted_site)):
+                trusted_site = None  # A redirect cannot lead back to it.
+            response = await _download_if_allowed(url, bool(trusted_site), settings)
             if not response.has_redirect_location:
-                page = await _page(response, str(url.copy_with(fragment=None)))
-                return replace(page, asked_as=lead.url, home=home)
+                if not response.is_success:
+                    raise Unreadable(f"HTTP {response.status_code}")
+                read_at = str(url.copy_with(fragment=None))
+                page = await to_thread.run_sync(extract, response, read_at, abandon_on_cancel=True)
+                return replace(page, requested_url=request.url, trusted_site=trusted_site)
             url = url.join(response.headers["location"])
     raise Unreadable("it redirects too often")
 
 
 @asynccontextmanager
 async def within_limits(settings: ResearchSettings) -> AsyncIterator[None]:
-    """One deadline for everything inside, which a slow drip cannot put off."""
+    """Put one deadline on everything inside, and turn network errors into `Unreadable`.
+
+    A server that sends its bytes slowly cannot put the deadline off.
+    """
     try:
         async with asyncio.timeout(settings.fetch_seconds):
             yield
@@ -63,7 +70,7 @@ async def within_limits(settings: ResearchSettings) -> AsyncIterator[None]:
 
 
 async def download(url: URL, most_mb: float, address: str | None = None) -> httpx2.Response:
-    """One request, sent to `address` if that is given. Only a success comes with its body."""
+    """Make one GET request, to the IP `address` if that is given. Only a success has a body."""
     target = url.copy_with(host=address) if address else url
     # A client of its own shares no cookie or connection between two names at one address.
     client = httpx2.AsyncClient(
@@ -80,12 +87,15 @@ async def download(url: URL, most_mb: float, address: str | None = None) -> http
     return httpx2.Response(response.status_code, headers=kept, content=body)
 
 
-async def _guarded(url: URL, at_home: bool, settings: ResearchSettings) -> httpx2.Response:
+async def _download_if_allowed(
+    url: URL, is_trusted: bool, settings: ResearchSettings
+) -> httpx2.Response:
+    """Download `url` if its host is public, trusted or in `research.allow_hosts`."""
     if url.scheme not in ("http", "https") or not url.host or url.userinfo:
         raise Unreadable("it leads to no plain web address")
     if (url.port or 0) not in range(65536):
         raise Unreadable("there is no such port")
-    if at_home or addresses.is_listed(url, settings.allow_hosts):
+    if is_trusted or addresses.is_listed(url, settings.allow_hosts):
         return await download(url, settings.max_page_mb)
     # Connecting by name would look it up again, and the second answer could be another.
     *others, last = await addresses.public_addresses(url)
@@ -106,12 +116,6 @@ async def _body(response: httpx2.Response, most_mb: float) -> bytes:
         if len(body) > most_mb * 2**20:
             raise Unreadable(f"it is larger than {most_mb:g} MB")
     return bytes(body)
-
-
-async def _page(response: httpx2.Response, url: str) -> WebPage:
-    if not response.is_success:
-        raise Unreadable(f"HTTP {response.status_code}")
-    return await to_thread.run_sync(extract, response, url, abandon_on_cancel=True)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The `research` operation: checks what was asked, and finds a model and a way to search."""
+"""The `research` operation checks its arguments, opens a model and starts a `ResearchRun`."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,10 @@ async def research(
     depth: ResearchDepth,
     model: str | None,
 ) -> ResearchFindings:
-    """Raises `InputError` if there is no way to search, and `KapsoError` if nothing is found."""
+    """Research `objective` on the web, and return the findings.
+
+    Raises `InputError` if there is no way to search, and `KapsoError` if nothing is found.
+    """
     modes = check_request(objective, mode, depth)
     require_extra()
     from kapso.research.research_run import ResearchRun
@@ -35,13 +38,13 @@ async def research(
     if writer is None:
         operation.event("No model: the findings will be extracts from the pages.")
     context = ResearchContext(writer, operation.notice, operation.enter)
-    question = Redactor(os.environ)(objective)  # It is about to leave the machine.
+    question = Redactor(os.environ)(objective)  # The search will send it off this machine.
     findings = await ResearchRun(settings, context, searcher, question, modes, depth).run()
     return replace(findings, query=objective)
 
 
 def check_request(objective: object, mode: object, depth: object) -> list[ResearchMode]:
-    """The modes, each once."""
+    """Return the modes that were asked for, each once. Raises `InputError` for a wrong argument."""
     if not isinstance(objective, str) or not any(map(str.isalnum, objective)):
         raise InputError("The objective is empty. Say in words what to research.")
     if len(objective) > LONGEST_OBJECTIVE:

@@ -1,4 +1,4 @@
-"""From a response to the text that a reader would see, as Markdown."""
+"""This module turns an HTTP response into the text that a reader would see, as Markdown."""
 
 import re
 import warnings
@@ -9,8 +9,8 @@ from typing import Any
 
 import httpx2
 
+from kapso.markdown import parse_blocks
 from kapso.research.addresses import Unreadable
-from kapso.research.markup import blocks, is_code
 from kapso.text import one_line, printable
 
 with warnings.catch_warnings(action="ignore"):  # It warns of a proxy library that we do not use.
@@ -21,7 +21,7 @@ MOST_ELEMENTS = 30_000
 MOST_LINKS = 300
 _STYLE = "translate(@style, 'ABDEHILNOPSTVY ', 'abdehilnopstvy')"
 # React streams a page's real content in hidden elements named S:0, S:1 and so on.
-_UNSEEN = (
+_HIDDEN_ELEMENTS = (
     f"//body//*[(@hidden and not(starts-with(@id, 'S:'))) or contains({_STYLE}, 'display:none')"
     f" or contains({_STYLE}, 'visibility:hidden') or self::template or @class='headerlink']"
 )
@@ -29,8 +29,9 @@ _LINKS = "//a[@href][not(ancestor::nav or ancestor::header or ancestor::footer)]
 # Characters of no width, and the tags that can spell out a whole hidden sentence.
 _INVISIBLE = re.compile("[\u200b\u2060\ufeff\ud800-\udfff\U000e0000-\U000e007f]")
 _ESCAPE = re.compile(r"(`[^`\n]{1,500}`)|\\(?=_)")  # Names read better with plain underscores.
-# This catches only the crudest. What protects is that pages are quoted and writers have no tools.
-_ORDERS = re.compile(
+# This catches only the crudest attempts. The real protection is that pages are quoted as data, and
+# that the model which reads them has no tools.
+_PROMPT_INJECTION = re.compile(
     r"\b(?:ignore|disregard|forget)\W+(?:\w+\W+){0,3}(?:previous|prior|above|earlier|your|all)\W+"
     r"(?:\w+\W+)?(?:instructions|prompts?)\b",
     re.IGNORECASE,
@@ -39,26 +40,29 @@ _ORDERS = re.compile(
 
 @dataclass(frozen=True, eq=False)
 class WebPage:
+    """A page that was read. Two pages are equal only if they are the same object."""
+
     url: str
     """Where it was read, after any redirects."""
     title: str
     text: str
     links: dict[str, str] = field(default_factory=dict)
     """The words of each link, by its address as the page spells it."""
-    asked_as: str = ""
-    home: str | None = None
-    """As in `Lead`, for the links that it holds."""
+    requested_url: str = ""
+    """The address that was asked for, before any redirects."""
+    trusted_site: str | None = None
+    """The one private site that its links may lead to, as in `PageRequest`."""
 
 
 def extract(response: httpx2.Response, url: str) -> WebPage:
-    """Raises `Unreadable`."""
+    """Return the page in `response`, which was read at `url`. Raises `Unreadable`."""
     if "html" in response.headers.get("content-type", "html").lower():
         title, text, links = _from_html(response)
     else:
         title, text, links = "", _decoded(response), {}
-    if not (text := _screened(text[:MOST_CHARACTERS])):
+    if not (text := _sanitize(text[:MOST_CHARACTERS])):
         raise Unreadable("it has no text")
-    return WebPage(url, one_line(_screened(title[:1000]), 120), text, links)
+    return WebPage(url, one_line(_sanitize(title[:1000]), 120), text, links)
 
 
 def _decoded(response: httpx2.Response) -> str:
@@ -68,18 +72,22 @@ def _decoded(response: httpx2.Response) -> str:
         raise Unreadable("its charset is not one of text") from None
 
 
-def _screened(text: str) -> str:
+def _sanitize(text: str) -> str:
+    """Remove invisible characters, and the blocks that tell a model to ignore its instructions."""
     visible = _INVISIBLE.sub("", printable(text))
-    return "\n\n".join(block for block in blocks(visible) if not _ORDERS.search(block))
+    return "\n\n".join(
+        b.source for b in parse_blocks(visible) if not _PROMPT_INJECTION.search(b.source)
+    )
 
 
 def _from_html(response: httpx2.Response) -> tuple[str, str, dict[str, str]]:
+    """Return the title, the main text and the links of an HTML page."""
     html = _decoded(response).encode() if response.charset_encoding else response.content
     tree = trafilatura.load_html(b"<html>" + html.removeprefix(BOM_UTF8))  # The tag is optional.
     if tree is None:
         raise Unreadable("it has no text")
     _shorten(tree)
-    _tidy(tree)
+    _prepare_for_extraction(tree)
     links = {a.get("href"): one_line(a.text_content()) for a in tree.xpath(_LINKS)[:MOST_LINKS]}
     title = tree.findtext(".//title") or tree.findtext(".//h1") or ""
     try:
@@ -88,22 +96,23 @@ def _from_html(response: httpx2.Response) -> tuple[str, str, dict[str, str]]:
         )
     except RecursionError:
         raise Unreadable("it is nested too deeply") from None
-    parts = blocks((text or "")[:MOST_CHARACTERS])
-    plain = (part if is_code(part) else _ESCAPE.sub(r"\1", part) for part in parts)
+    blocks = parse_blocks((text or "")[:MOST_CHARACTERS])
+    plain = (b.source if b.kind == "code" else _ESCAPE.sub(r"\1", b.source) for b in blocks)
     return title, "\n\n".join(plain), links
 
 
 def _shorten(tree: Any) -> None:
+    """Drop everything after the first `MOST_ELEMENTS` elements."""
     last = next(islice(tree.iter(), MOST_ELEMENTS, None), None)
     while last is not None and (parent := last.getparent()) is not None:
         del parent[parent.index(last) + 1 :]
         last = parent
 
 
-def _tidy(tree: Any) -> None:
-    for element in tree.xpath(_UNSEEN):
+def _prepare_for_extraction(tree: Any) -> None:
+    for element in tree.xpath(_HIDDEN_ELEMENTS):
         element.drop_tree()
-    # As they stand, the first would be dropped with the pictures, and the second taken for prose.
+    # Trafilatura would drop code in a figure with the pictures, and take a bare <pre> for prose.
     for figure in tree.xpath("//figure[.//pre]"):
         figure.tag = "div"
     for block in tree.xpath("//pre[not(.//code or .//br)]"):

@@ -1,11 +1,15 @@
-"""The one text index: SQLite's FTS5, with Porter stemming and BM25."""
+"""The text index searches documents by their words, with SQLite's FTS5, stemming and BM25.
+
+This module also says how any text is split into words.
+"""
 
 import json
 import re
 import sqlite3
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import accumulate, filterfalse
@@ -37,7 +41,7 @@ GOAL_WORDS = _STOP_WORDS | frozenset(
     values constant constants parameter parameters result results set step
     experiment""".split()  # noqa: SIM905
 )
-"""Any goal may have these, so they do not tell one from another."""
+"""Words that any goal may have, and which so do not tell one goal from another."""
 TABLES = """
 CREATE TABLE IF NOT EXISTS keys (row INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE);
 CREATE VIRTUAL TABLE IF NOT EXISTS texts USING fts5(title, body, tokenize='porter unicode61');
@@ -68,28 +72,35 @@ AND EXISTS (
 
 @dataclass(frozen=True)
 class Document:
+    """A text to index, under a unique key."""
+
     key: str
     body: str
     title: str = ""
-    """Its words count for more."""
+    """Words that count for more than those of the body."""
     labels: Sequence[str] = ()
     """What a search can be narrowed to."""
 
 
 @dataclass(frozen=True)
 class Hit:
+    """The key of a document that matches, with its score."""
+
     key: str
     score: float
     """Positive; higher is better. Comparable within one search."""
 
 
 class TextIndex:
-    """In memory, or in the file at `path`. Each change is one transaction. One thread at a time."""
+    """A full-text index in memory, in the file at `path`, or `inside` another database.
+
+    Each change is one transaction. A database that is given as `inside` must have `TABLES`, and its
+    owner commits. Only one thread may use an index at a time.
+    """
 
     def __init__(
         self, path: Path | None = None, *, inside: sqlite3.Connection | None = None
     ) -> None:
-        """`inside` is a database that has `TABLES`, and whose owner commits."""
         self._change: AbstractContextManager[object] = nullcontext()
         if inside:
             self._db = inside
@@ -117,10 +128,11 @@ class TextIndex:
         self.close()
 
     def close(self) -> None:
+        """Close the database."""
         self._db.close()
 
     def add(self, documents: Iterable[Document]) -> None:
-        """A document replaces the one that has its key."""
+        """Index `documents`. Each replaces the document that has its key."""
         with self._change:
             for document in documents:
                 self._remove(document.key)
@@ -138,6 +150,7 @@ class TextIndex:
                 )
 
     def remove(self, keys: Iterable[str]) -> None:
+        """Remove the documents that have these keys, if there are any."""
         with self._change:
             for key in keys:
                 self._remove(key)
@@ -145,9 +158,9 @@ class TextIndex:
     def search(
         self, query: str, limit: int = 10, labels: Sequence[Sequence[str]] = ()
     ) -> list[Hit]:
-        """Documents with any word of the plain text `query`: the best first, then the newest.
+        """Return the documents with any word of the plain text `query`: best first, then newest.
 
-        With groups of `labels`, only those that have a label of each.
+        With groups of `labels`, a document needs at least one label of each group.
         """
         wanted = query_words(query)
         if not wanted or limit < 1:
@@ -161,22 +174,27 @@ class TextIndex:
         return self._best(wanted, limit, narrowing)
 
     def has_word(self, word: str) -> bool:
-        """Far quicker than a search, which scores every match."""
+        """Return whether any document has `word`. This is far quicker than a search."""
         return bool(self._db.execute(_ANY_MATCH, [_any_of(words(word) or [""])]).fetchone())
 
     def labelled(self, label: str) -> list[str]:
+        """Return the keys of the documents that have `label`."""
         rows = self._db.execute(
             "SELECT key FROM labels JOIN keys USING (row) WHERE label = ?", [label]
         )
         return [key for (key,) in rows]
 
     def _best(self, wanted: list[str], limit: int, narrowing: list[tuple[str, str]]) -> list[Hit]:
+        """Run the search. Each of `narrowing` is a further SQL condition with its value."""
         statement = _SEARCH.format("".join(test for test, _ in narrowing))
         values = [_any_of(wanted), *(value for _, value in narrowing), limit]
         return [Hit(key, score) for key, score in self._db.execute(statement, values)]
 
     def _rarest(self, wanted: list[str], enough: int) -> list[str]:
-        """The rarest words that have `enough` matches. What has none of them is seldom best."""
+        """Return the rarest of the `wanted` words that together have `enough` matches.
+
+        A document with none of them is seldom among the best, so a large index need not score it.
+        """
         if (self._db.execute("SELECT max(row) FROM keys").fetchone()[0] or 0) <= enough:
             return wanted
         counts = {word: self._db.execute(_COUNT, [f'"{word}"']).fetchone()[0] for word in wanted}
@@ -190,24 +208,38 @@ class TextIndex:
             self._db.execute("DELETE FROM labels WHERE row = ?", row)
 
 
+def count_shared_words(texts: Mapping[str, str], wanted: Iterable[str]) -> Counter[str]:
+    """Count how many of the `wanted` words each of `texts` has, by its key. Words match by stem."""
+    with TextIndex() as index:
+        index.add(Document(key, text) for key, text in texts.items())
+        return Counter(hit.key for word in wanted for hit in index.search(word, len(texts)))
+
+
 def _any_of(wanted: list[str]) -> str:
     return " OR ".join(f'"{word}"' for word in wanted)
 
 
 def query_words(query: str) -> list[str]:
-    """Without words such as `the`, unless there are no others."""
+    """Return the distinct words of `query` in lower case.
+
+    Stop words such as `the` are left out, unless there are no others.
+    """
     every = list(dict.fromkeys(word.lower() for word in words(query)))
     return ([word for word in every if word not in _STOP_WORDS] or every)[:_MOST_WORDS]
 
 
 def rough_stems(text: str) -> list[str]:
-    """For comparing two texts without an index."""
+    """Return a crude stem of each word but the stop words, to compare texts without an index."""
     every = _WORD.findall(text.casefold())
     return [word.removesuffix("s")[:6] for word in every if word not in _STOP_WORDS]
 
 
 def words(text: str) -> list[str]:
-    """`parseRow` is also `parse` and `Row`, and Chinese or Japanese each pair of its characters."""
+    """Split `text` into words, and add the parts that people search for.
+
+    `parseRow` also gives `parse` and `Row`. Chinese or Japanese text also gives each pair of its
+    characters.
+    """
     whole = _WORD.findall(text := unicodedata.normalize("NFC", text))
     mixed = [word for word in filterfalse(str.islower, whole) if _HUMP.search(word)]
     pairs = [] if text.isascii() else _UNSPACED_PAIR.findall(text)

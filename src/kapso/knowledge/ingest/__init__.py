@@ -1,1 +1,5 @@
-"""Repositories, campaigns and research findings, turned into wiki pages and merged in."""
+"""This package turns repositories, campaigns and research findings into wiki pages.
+
+Start with `pipeline.learn_knowledge`. Each kind of source fills a set of `drafts`, which `merger`
+then writes into the `wiki` folder.
+"""

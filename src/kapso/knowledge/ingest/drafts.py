@@ -1,4 +1,4 @@
-"""New pages, made of text that others wrote. None of it can become a link or a tag."""
+"""This module builds new pages from others' text, which must not become a link or a tag."""
 
 import re
 from bisect import bisect
@@ -33,30 +33,33 @@ _EDGES_TO = {"Environment": "requires_env", "Heuristic": "uses_heuristic"}
 
 @dataclass(frozen=True)
 class PageBlock:
+    """A paragraph, a heading or a piece of code in the body of a new page."""
+
     text: str
     kind: Literal["prose", "heading", "code"] = "prose"
     language: str = ""
 
     def markup(self) -> str:
+        """Return the block as wiki text, with anything that would read as markup escaped."""
         text = _TAG_IN_CODE.sub("[[ ", printable(self.text))
         if len(text) > MOST_BLOCK_CHARACTERS:
             text = f"{text[:MOST_BLOCK_CHARACTERS]} [...]"
         if self.kind == "heading":
-            return f"=== {_inert(one_line(text))} ==="
+            return f"=== {_escape_markup(one_line(text))} ==="
         if self.kind == "prose":
-            return _inert(text.strip())
+            return _escape_markup(text.strip())
         return fence(text, re.sub(r"[^\w+-]", "", self.language)[:20])
 
 
 @dataclass
 class Drafts:
-    """The pages of one source, by id."""
+    """The new pages of one source, by id. Each id starts with `prefix`."""
 
     prefix: str = ""
     domains: Sequence[str] = ()
     pages: dict[str, WikiPage] = field(default_factory=dict)
     _taken: Counter[str] = field(default_factory=Counter)
-    """In one case, as some file systems see them."""
+    """How often each id has been asked for, ignoring case as some file systems do."""
 
     def add(
         self,
@@ -68,12 +71,14 @@ class Drafts:
         sources: Iterable[Citation],
         repository: str | None = None,
     ) -> str:
-        """Returns the new page's id."""
+        """Make a page, and return its id, which is numbered if `name` is taken."""
         id_ = f"{page_type}/{stem(f'{self.prefix} {name}')}"
         overview = one_line(overview, 600)
-        said = list(body)
-        said[:2] = [b for b in said[:2] if b.kind != "prose" or one_line(b.text, 700) != overview]
-        parts = [part for block in said if (part := block.markup())]
+        blocks = list(body)
+        blocks[:2] = [
+            b for b in blocks[:2] if b.kind != "prose" or one_line(b.text, 700) != overview
+        ]
+        parts = [part for block in blocks if (part := block.markup())]
         fitting = bisect(list(accumulate(map(len, parts))), MOST_PAGE_CHARACTERS)
         while (taken := self._taken[id_.casefold()]) > 0:
             self._taken[id_.casefold()] += 1
@@ -96,7 +101,7 @@ class Drafts:
         return id_
 
     def link(self, id_: str, targets: Iterable[str]) -> None:
-        """The edge follows from the types of the two pages."""
+        """Link the page `id_` to `targets`. Each edge follows from the types of its two pages."""
         page, links = self.pages[id_], []
         for target in targets:
             kind = target.partition("/")[0]
@@ -106,13 +111,14 @@ class Drafts:
 
 
 def stem(name: str) -> str:
+    """Return `name` as the stem of a file name: its letters and digits, joined by underscores."""
     words = "_".join(re.findall(r"[^\W_]+", name))
     return words.encode()[:MOST_STEM_BYTES].decode(errors="ignore").rstrip("_")
 
 
-def _inert(text: str) -> str:
-    return _INLINE_CODE_OR_MARKUP.sub(lambda found: found["code"] or _entity(found[0]), text)
+def _escape_markup(text: str) -> str:
+    return _INLINE_CODE_OR_MARKUP.sub(lambda found: found["code"] or _escape_last(found[0]), text)
 
 
-def _entity(text: str) -> str:
+def _escape_last(text: str) -> str:
     return f"{text[:-1]}&#{ord(text[-1])};"

@@ -1,4 +1,4 @@
-"""Research findings as pages. They are written already, so this needs no model."""
+"""This module makes pages of research findings. They are written already, so it needs no model."""
 
 import re
 from collections import defaultdict
@@ -20,8 +20,12 @@ _MARK = re.compile(r"`[^`\n]*+`|(?<![\w)])\[(\d{1,4})\](?!\()")
 _WEB_ADDRESS = re.compile(r"(https?://)(?:[^/\s]*@)?([\w.:-]+\S*)")
 
 
-def findings_pages(source: ResearchFindings | Finding, complain: Callable[[str], None]) -> Drafts:
-    """What cites a page that the research did not retrieve is left out, with a complaint."""
+def findings_pages(source: ResearchFindings | Finding, on_error: Callable[[str], None]) -> Drafts:
+    """Make a page of each finding, and link those that cite the same web page.
+
+    A finding that cites a page which the research did not retrieve is left out, and reported to
+    `on_error`.
+    """
     findings: list[Finding] = []
     retrieved: set[str] = set()
     if isinstance(source, ResearchFindings):
@@ -35,7 +39,7 @@ def findings_pages(source: ResearchFindings | Finding, complain: Callable[[str],
         try:
             id_ = _add(drafts, finding, retrieved)
         except InputError as error:
-            complain(str(error))
+            on_error(str(error))
             continue
         for url in filter(None, (cited.url for cited in drafts.pages[id_].sources)):
             for other in citing[url][:5]:
@@ -46,6 +50,7 @@ def findings_pages(source: ResearchFindings | Finding, complain: Callable[[str],
 
 
 def _add(drafts: Drafts, finding: Finding, retrieved: set[str]) -> str:
+    """Make the page of one finding, and return its id. Raises `InputError` if it cannot be used."""
     if (
         not isinstance(finding.content, str)
         or not 0 < len(finding.content.strip()) <= MOST_CHARACTERS
@@ -77,13 +82,15 @@ def _add(drafts: Drafts, finding: Finding, retrieved: set[str]) -> str:
 
 
 def _citation(source: str, number: str = "") -> Citation:
-    """Anything but a web address, such as the name of a paper, is only a title."""
+    """Cite `source`. Anything but a web address, such as the name of a paper, is only a title."""
     if not (address := _WEB_ADDRESS.fullmatch(source.strip())):
         return Citation("Doc", f"{number}{source}", "")
     return Citation("Web", number + address[2].partition("?")[0], address[1] + address[2])
 
 
 def _without_other_marks(body: list[PageBlock], read: dict[int, str]) -> Iterable[PageBlock]:
+    """Remove each mark such as `[7]` that cites a page which was not `read`."""
+
     def checked(mark: re.Match[str]) -> str:
         return mark[0] if not mark[1] or int(mark[1]) in read else ""
 

@@ -1,4 +1,7 @@
-"""What a model draws from a repository. Each point must quote a file, or it is dropped."""
+"""A model adds pages on a repository's principles, heuristics and workflows.
+
+Each of its points must quote a file of the repository, or it is dropped.
+"""
 
 import asyncio
 import re
@@ -13,7 +16,6 @@ from kapso.errors import AgentFailed, AgentUnavailable
 from kapso.knowledge.ingest.drafts import PageBlock, stem
 from kapso.knowledge.ingest.repository_pages import RepositoryPages
 from kapso.knowledge.pages import Citation
-from kapso.operation import Operation
 from kapso.text import json_object, macros, one_line
 
 MOST_CALLS = 4
@@ -29,18 +31,23 @@ _ADDRESS = re.compile(r"https?://[^\s)>\]`\"']*[\w/]")
 
 
 class Insights:
+    """The pages that a model adds to `repository`, and the checks on what it writes."""
+
     def __init__(self, repository: RepositoryPages) -> None:
         self._repository, self._files = repository, repository.checkout.files
         self._names = {
             n for path, text in self._files.items() for n in _NAME.findall(f"{path} {text}")
         }
-        self._dropped = 0
+        self.dropped = 0
+        """How many of the model's points were left out, since no file supports them."""
         self._cited: set[Citation] = set()
 
-    async def add(
-        self, operation: Operation, session: ModelSession, complain: Callable[[str], None]
-    ) -> bool:
-        """False if a call failed, so that learning this source again asks again."""
+    async def add(self, session: ModelSession, on_error: Callable[[str], None]) -> bool:
+        """Ask the model for pages, and add those that pass the checks.
+
+        Returns False if a call failed, so that the model is asked again the next time that this
+        source is learned.
+        """
         ask = macros(__package__, "prompts.md.j2").insights
         most = 1 if session.is_small else PAGES_PER_CALL
 
@@ -50,7 +57,7 @@ class Insights:
                 if not isinstance(found.get("pages"), list):
                     raise AgentFailed("Its answer was not the JSON that was asked for.")
             except (AgentFailed, AgentUnavailable) as error:
-                complain(f"The model failed, so some pages are missing. {error}")
+                on_error(f"The model failed, so some pages are missing. {error}")
                 return None
             return found
 
@@ -59,14 +66,13 @@ class Insights:
             for page in found["pages"][:PAGES_PER_CALL]:
                 self._add_page(page if isinstance(page, dict) else {})
         self._add_domains([found.get("domains") for found in filter(None, answers)])
-        if self._dropped:
-            operation.event(
-                f"Left out {self._dropped} of the model's points: no file bears them out"
-            )
         return None not in answers
 
     def _batches(self, room: int) -> Iterator[dict[str, str]]:
-        """Up to half of the calls read documents, and the others code."""
+        """Yield the files for each call.
+
+        Up to half of the calls read documents, and the others code.
+        """
         documents, code = list(self._repository.documents), list(self._repository.modules)
         calls = 0
         for waiting, last in ((documents, MOST_CALLS // 2), (code, MOST_CALLS)):
@@ -88,7 +94,7 @@ class Insights:
         ]
         if not (stem(title) and self._is_grounded(title)):
             checked = []
-        self._dropped += len(points) - len(checked)
+        self.dropped += len(points) - len(checked)
         citations = [cited for _, _, cited in checked]
         if self._cited.issuperset(citations):  # nothing is left, or another page said it
             return
@@ -101,7 +107,7 @@ class Insights:
             body += [PageBlock(f"{text} ({cited.title})"), PageBlock(quote, "code")]
         kind = page["type"] if page.get("type") in _TYPES else "Principle"
         sources = [repository.home, *citations]
-        starter = repository.starter if kind == "Workflow" else None
+        starter = repository.checkout.address if kind == "Workflow" else None
         named = f"{repository.name}: {title}"
         id_ = drafts.add(kind, title, named, overview, body, sources, starter)
         repository.link_to_names(id_)
@@ -109,12 +115,11 @@ class Insights:
             drafts.link(repository.workflow, [id_])
 
     def _point(self, point: dict[str, Any]) -> tuple[str, str, Citation] | None:
-        """Its text, the lines that it quotes as the file has them, and their citation."""
+        """Return a point's text, quoted lines and citation, or None if a check fails."""
         text, path, quote = _text(point, "text"), _text(point, "file"), point.get("quote")
         wanted = "".join(quote.split()) if isinstance(quote, str) else ""
-        if not (
-            text and self._is_grounded(text) and SHORTEST_QUOTE <= len(wanted) <= LONGEST_QUOTE
-        ):
+        has_quote = SHORTEST_QUOTE <= len(wanted) <= LONGEST_QUOTE
+        if not (has_quote and text and self._is_grounded(text)):
             return None
         lines = self._files.get(path, "").split("\n")
         squeezed = ["".join(line.split()) for line in lines]
@@ -126,7 +131,7 @@ class Insights:
         return text, "\n".join(lines[first : last + 1]), cited
 
     def _is_grounded(self, text: str) -> bool:
-        """Every name in backticks, and every address, is somewhere in the repository."""
+        """Return whether every name in backticks, and every address, is in the repository."""
         names = {name for code in _CODE.findall(text) for name in _NAME.findall(code)}
         return names <= self._names and all(
             any(address in file for file in self._files.values())

@@ -1,4 +1,4 @@
-"""What a repository's manifests say: its name, what it is for, and what it needs installed."""
+"""This module reads a repository's manifests: its name, its purpose and what it needs installed."""
 
 import ast
 import json
@@ -26,14 +26,17 @@ _NEEDS = {
 
 @dataclass
 class ProjectMetadata:
+    """What a repository's manifests say about it."""
+
     name: str = ""
     description: str = ""
     keywords: list[str] = field(default_factory=list)
     needs: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-    """By file, then by heading."""
+    """The lines of its requirements, by file and then by heading."""
 
 
 def read_manifests(checkout: Checkout) -> ProjectMetadata:
+    """Gather the metadata from the manifests and lists of requirements in `checkout`."""
     project = ProjectMetadata()
     for path, text in checkout.files.items():
         if _LISTS.fullmatch(path):
@@ -58,7 +61,11 @@ def read_manifests(checkout: Checkout) -> ProjectMetadata:
 
 
 def _manifest(path: str, text: str) -> dict[str, Any]:
-    """A broken manifest says nothing, and the rest of the repository is still worth reading."""
+    """Return the fields of a manifest.
+
+    Any other file gives none, and so does a broken manifest, since the rest of the repository is
+    still worth reading.
+    """
     with suppress(ValueError, TypeError, AttributeError, RecursionError, ConfigError):
         match path:
             case "pyproject.toml":
@@ -79,6 +86,7 @@ def _manifest(path: str, text: str) -> dict[str, Any]:
 
 
 def _setup_arguments(tree: ast.Module) -> dict[str, Any]:
+    """Return the literal arguments of the `setup()` call in a `setup.py`."""
     assigned = {ast.unparse(n.targets[0]): n.value for n in tree.body if isinstance(n, ast.Assign)}
     arguments = {}
     for node in ast.walk(tree):
@@ -96,6 +104,7 @@ def _text(table: dict[str, Any], key: str) -> str:
 
 
 def _lines(value: object) -> list[str]:
+    """Return a manifest's value as lines, whether it is a table, a list or a text."""
     if isinstance(value, dict):
         versions = {key: v.get("version") if isinstance(v, dict) else v for key, v in value.items()}
         return [f"{key}: {', '.join(_lines(v))}".rstrip(": ") for key, v in versions.items()]

@@ -1,4 +1,4 @@
-"""What `learn_knowledge` gives back."""
+"""These classes hold the result of `learn_knowledge`."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -16,13 +16,15 @@ class MergeResult:
     edited: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
     stale: list[str] = field(default_factory=list)
-    """Their source no longer yields them. They are left for a person to delete."""
+    """The pages that their source no longer yields. They are left for a person to delete."""
     index: str | None = None
-    """The index that now holds them, if any."""
+    """The path of the index that holds the pages, if any."""
 
 
 @dataclass(frozen=True)
 class PipelineResult:
+    """The pages that `learn_knowledge` extracted, what became of them, and what failed."""
+
     sources_processed: int = 0
     extracted_pages: list[WikiPage] = field(default_factory=list)
     merge_result: MergeResult | None = None
@@ -30,7 +32,7 @@ class PipelineResult:
     errors: list[str] = field(default_factory=list)
     wiki_dir: str | None = None
     published: str | None = None
-    """The address of the staging repository."""
+    """The address of the GitHub repository to which the pages were pushed for review."""
 
     @property
     def total_pages_extracted(self) -> int:
@@ -46,11 +48,11 @@ class PipelineResult:
 
     @property
     def success(self) -> bool:
-        """No errors, or pages were extracted despite them."""
+        """Whether there were no errors, or pages were extracted despite them."""
         return not self.errors or bool(self.extracted_pages)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `kapso learn_knowledge --json` prints."""
+        """Return what `kapso learn_knowledge --json` prints."""
         names = ["success", "sources_processed", "total_pages_extracted", "created", "edited"]
         names += ["errors", "wiki_dir", "published"]
         return {name: getattr(self, name) for name in names} | {
@@ -59,6 +61,7 @@ class PipelineResult:
         }
 
     def explain(self) -> str:
+        """Return a summary for a person to read."""
         pages = f"{self.total_pages_extracted}, in {self.wiki_dir}"
         rows = [("Sources", f"{self.sources_processed} read"), ("Pages", pages)]
         if merged := self.merge_result:

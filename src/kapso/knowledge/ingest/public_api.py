@@ -1,4 +1,7 @@
-"""A repository's public names, read from its text: Python's syntax tree, or declarations."""
+"""This module finds a repository's public names, without running any of its code.
+
+Python is read through its syntax tree. Other languages are read by patterns for their declarations.
+"""
 
 import ast
 import re
@@ -32,6 +35,8 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 @dataclass(frozen=True)
 class Symbol:
+    """A public function, class or method, with the numbers of its first and last line."""
+
     name: str
     first: int
     last: int
@@ -41,12 +46,14 @@ class Symbol:
 
     @property
     def imported(self) -> str:
-        """For a method, its class."""
+        """The name to import, which for a method is its class."""
         return self.name.partition(".")[0]
 
 
 @dataclass
 class Module:
+    """A source file with its public symbols."""
+
     path: str
     name: str
     doc: str = ""
@@ -60,6 +67,7 @@ class Module:
 
 
 def parse(text: str) -> ast.Module | None:
+    """Return the syntax tree of Python source, or None if it cannot be parsed."""
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return ast.parse(text)
@@ -67,21 +75,24 @@ def parse(text: str) -> ast.Module | None:
 
 
 def public_api(checkout: Checkout, paths: list[str]) -> list[Module]:
+    """Return the modules at `paths` that have public symbols."""
     modules: dict[str, Module] = {}
     imports: list[tuple[str, str, str]] = []
     for path in paths:
         text = checkout.files[path]
         if splitext(path)[1][1:] in _DECLARING_SUFFIXES:
-            modules[path] = Module(path, path, symbols=list(_declared(path, text.split("\n"))))
+            modules[path] = Module(
+                path, path, symbols=list(_declared_symbols(path, text.split("\n")))
+            )
         elif path.endswith(".py") and (tree := parse(text)):
             name = _module_name(checkout, path)
             with suppress(RecursionError, ValueError):  # too deep, or too long a number, to print
-                listed = [] if basename(path) == "__init__.py" else _all(tree)
-                symbols = list(_defined(tree, text.split("\n"), listed))
+                listed = [] if basename(path) == "__init__.py" else _names_in_all(tree)
+                symbols = list(_python_symbols(tree, text.split("\n"), listed))
                 module = Module(path, name, ast.get_docstring(tree) or "", symbols)
                 modules[path if name in modules else name] = module
             imports += _imported(tree, name) if basename(path) == "__init__.py" else ()
-    _follow(imports, modules)
+    _follow_reexports(imports, modules)
     for module in modules.values():
         if re.search(r"(^|\.)_", module.name):
             module.symbols = [s for s in module.symbols if s.imported in module.exported_by]
@@ -99,7 +110,7 @@ def _module_name(checkout: Checkout, path: str) -> str:
 
 
 def _imported(tree: ast.Module, package: str) -> Iterator[tuple[str, str, str]]:
-    """The package, the module that it imports from, and the name, which may be a star."""
+    """Yield each import of a package: the package, the module, and the name, which may be `*`."""
     for node in tree.body:
         if isinstance(node, ast.ImportFrom):
             base = [package.rsplit(".", node.level - 1)[0]] if node.level else []
@@ -107,8 +118,11 @@ def _imported(tree: ast.Module, package: str) -> Iterator[tuple[str, str, str]]:
             yield from ((package, origin, a.name) for a in node.names if a.asname in (None, a.name))
 
 
-def _follow(imports: list[tuple[str, str, str]], modules: dict[str, Module]) -> None:
-    """Inner packages first, so that a name travels up as far as it is passed on."""
+def _follow_reexports(imports: list[tuple[str, str, str]], modules: dict[str, Module]) -> None:
+    """Note which package exports each symbol.
+
+    Inner packages come first, so that a name travels up as far as it is passed on.
+    """
     offered = {key: {s.name: module for s in module.symbols} for key, module in modules.items()}
     for package, origin, name in sorted(imports, key=lambda each: -each[0].count(".")):
         names = offered.get(origin, {})
@@ -118,7 +132,8 @@ def _follow(imports: list[tuple[str, str, str]], modules: dict[str, Module]) -> 
                 names[each].exported_by[each] = package
 
 
-def _defined(tree: ast.Module, lines: list[str], listed: list[object]) -> Iterator[Symbol]:
+def _python_symbols(tree: ast.Module, lines: list[str], listed: list[object]) -> Iterator[Symbol]:
+    """Yield the public functions and classes. If `listed` has any names, only those count."""
     nodes = {node.name: node for node in tree.body if isinstance(node, Function | ast.ClassDef)}
     for name, node in nodes.items():
         if name.startswith("_") or (listed and name not in listed):
@@ -145,7 +160,7 @@ def _documented_methods(node: ast.ClassDef) -> Iterator[Symbol]:
                 yield Symbol(f"{node.name}.{each.name}", each.lineno, last, doc, outline)
 
 
-def _all(tree: ast.Module) -> list[object]:
+def _names_in_all(tree: ast.Module) -> list[object]:
     return [
         each.value
         for node in tree.body
@@ -157,12 +172,13 @@ def _all(tree: ast.Module) -> list[object]:
 
 
 def _class_outline(node: ast.ClassDef) -> str:
+    """Return a class as a stub: its public members, with the start of their docstrings."""
     members: dict[str, str] = {}
     for member in node.body:
         if isinstance(member, Function):
             doc = (ast.get_docstring(member) or "").strip()
-            told = doc if member.name == "__init__" else " ".join(doc.split("\n\n")[0].split())
-            tail = "\n" + indent(f'"""{told}"""', "    ") if told else " ..."
+            shown_doc = doc if member.name == "__init__" else " ".join(doc.split("\n\n")[0].split())
+            tail = "\n" + indent(f'"""{shown_doc}"""', "    ") if shown_doc else " ..."
             if not any(ast.unparse(each).endswith(".setter") for each in member.decorator_list):
                 members[member.name] = _signature(member) + tail
         elif isinstance(member, ast.AnnAssign | ast.Assign):
@@ -181,13 +197,15 @@ def _signature(node: Function) -> str:
     return f"{marks}{keyword} {node.name}({ast.unparse(node.args)}){returns}:"
 
 
-def _declared(path: str, lines: list[str]) -> Iterator[Symbol]:
-    """Exported declarations, each with the comment above it."""
+def _declared_symbols(path: str, lines: list[str]) -> Iterator[Symbol]:
+    """Yield the exported declarations of a file, each with the comment above it."""
     pattern = _C_FUNCTION if splitext(path)[1][1:] in _C_SUFFIXES else _DECLARATION
     comment: list[str] = []
     for number, line in enumerate(lines, 1):
-        if remark := _COMMENT.match(line):
-            comment.append("" if line.lstrip()[0] in "#@" else remark[1].removesuffix("*/").strip())
+        if comment_line := _COMMENT.match(line):
+            comment.append(
+                "" if line.lstrip()[0] in "#@" else comment_line[1].removesuffix("*/").strip()
+            )
             continue
         if found := pattern.match(line):
             head = lines[number - 1 : number + 11]

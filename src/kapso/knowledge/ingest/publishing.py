@@ -1,4 +1,4 @@
-"""A staging repository on GitHub, where people can review the extracted pages."""
+"""The publisher pushes extracted pages to a repository on GitHub, where people can review them."""
 
 import asyncio
 import os
@@ -33,12 +33,15 @@ _SETTINGS = {
 
 @dataclass(frozen=True)
 class GitHubPublisher:
+    """A publisher to the repository `kapso-knowledge` of one organisation."""
+
     organisation: str
     is_private: bool
     token: str = field(repr=False)
 
     @classmethod
-    def at(cls, organisation: str, is_private: bool) -> Self:
+    def from_environment(cls, organisation: str, is_private: bool) -> Self:
+        """Make a publisher with the token in GITHUB_TOKEN or GH_TOKEN. Raises `InputError`."""
         if not re.fullmatch(r"[A-Za-z\d][\w-]{0,99}", organisation, re.ASCII):
             raise InputError(f"{organisation!r} cannot be a GitHub organisation. Give its login.")
         token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
@@ -69,6 +72,7 @@ class GitHubPublisher:
         return address
 
     async def _repository(self) -> Any:
+        """Create or find the repository, and return GitHub's description of it."""
         headers = {
             "Authorization": f"Bearer {self.token}",
             "Accept": "application/vnd.github+json",
@@ -105,7 +109,7 @@ class GitHubPublisher:
             await git("push", "--quiet", "origin", "HEAD")
 
     def _environment(self, url: str) -> dict[str, str]:
-        """The token travels in the environment, since anyone can read a command line."""
+        """Return git's settings as variables, since anyone could read a token on a command line."""
         settings = dict(_SETTINGS)
         if url.startswith(("https://", "http://")):
             basic = b64encode(f"x-access-token:{self.token}".encode()).decode()
@@ -117,7 +121,11 @@ class GitHubPublisher:
 
 
 def _file_for(page: WikiPage, folder: Path) -> Path:
-    """A page replaces what its own source gave before, and never a namesake from another."""
+    """Return the file for `page`.
+
+    A page replaces what its own source gave before, and never a page of the same name from another
+    source.
+    """
     file, source = folder / page.path, page.sources[:1]
     if (
         file.exists()

@@ -1,4 +1,4 @@
-"""The pages that a repository yields with no model."""
+"""This module makes wiki pages of a repository's documents, examples and API, with no model."""
 
 import ast
 import json
@@ -40,11 +40,13 @@ _ADVICE = re.compile(
     r"|limitations?|known.issues|common.(errors|problems)|tuning|optimi[sz]ing)"
 )
 _INSTALLING = re.compile(r"(?i)\b(install|requirements|prerequisites|dependencies|set ?up$)")
+_OPENING_COMMENT = re.compile(r"(?:(?:#|//).*\n|\n)*+")
+_LEGAL = re.compile(r"(?i)copyright|licen[sc]e")
 _NAME_IN_CODE = re.compile(r"(?<![\w])([A-Za-z_]\w{2,})(?=[(`]|\.[a-z])")
 
 
 class RepositoryPages:
-    """`drafts` holds them."""
+    """The pages of one repository. The constructor makes them all, and puts them in `drafts`."""
 
     def __init__(self, checkout: Checkout) -> None:
         self.checkout = checkout
@@ -53,34 +55,36 @@ class RepositoryPages:
         self.drafts = Drafts(f"{checkout.owner} {self.name}", [self.name, *project.keywords[:8]])
         self.left_out: Counter[str] = Counter()
         self.page_of: dict[str, str] = {}
-        """For each public name."""
+        """The id of the page of each public name."""
         self.documents: list[str] = []
         self.modules: list[str] = []
-        """Their paths, those that the documents mention most first."""
+        """The paths of the modules, those that the documents mention most first."""
         self._made: Counter[str] = Counter()
         self.home = Citation("Repo", self.name, checkout.url)
         self._readme = next(filter(_README.fullmatch, checkout.files), "")
         self._installing: list[tuple[str, Section]] = []
-        self.starter = checkout.address
-        self.workflow = self._read_all()
+        self.workflow = self._add_all_pages()
 
-    def _read_all(self) -> str | None:
+    def _add_all_pages(self) -> str | None:
+        """Make and link all pages. Return the id of the getting-started page, if there is one."""
         files = list(self.checkout.files)
         documents = [p for p in files if p == self._readme or _is_document(p)]
         examples = [p for p in files if _EXAMPLE.fullmatch(p) and not _DOCUMENT.fullmatch(p)]
         code = [p for p in files if not (_EXAMPLE.fullmatch(p) or _NOT_API.fullmatch(p))]
-        guides = [id_ for path in documents for id_ in self._document(path)]
-        guides += [id_ for path in examples for id_ in self._example(path)]
+        guides = [id_ for path in documents for id_ in self._document_pages(path)]
+        guides += [id_ for path in examples for id_ in self._example_page(path)]
         modules = self._by_mentions(public_api(self.checkout, code), [*documents, *examples])
-        implementations = [id_ for module in modules for id_ in self._module(module)]
+        implementations = [id_ for module in modules for id_ in self._module_pages(module)]
         defining = {module.path for module in modules}
         scripts = (p for p in code if _SCRIPT.fullmatch(p) and p not in defining)
-        guides += [] if "__init__.py" in files else [i for p in scripts for i in self._example(p)]
+        guides += (
+            [] if "__init__.py" in files else [i for p in scripts for i in self._example_page(p)]
+        )
         self.documents, self.modules = documents, [module.path for module in modules]
-        environment = self._environment()
+        environment = self._environment_page()
         if not (self.drafts.pages or self.checkout.files.get(self._readme, "").strip()):
             return None
-        workflow = self._workflow(modules)
+        workflow = self._workflow_page(modules)
         for id_ in [workflow, *guides]:
             self.link_to_names(id_)
         self.drafts.link(workflow, [*guides[:MOST_LINKS], *implementations[:3]])
@@ -89,7 +93,7 @@ class RepositoryPages:
         return workflow
 
     def link_to_names(self, id_: str) -> None:
-        """Both ways between a page and the public names that its code mentions."""
+        """Link the page `id_` both ways with the pages of the public names that it mentions."""
         names = Counter(_NAME_IN_CODE.findall(self.drafts.pages[id_].text))
         found = dict.fromkeys(self.page_of[n] for n, _ in names.most_common() if n in self.page_of)
         self.drafts.link(id_, targets := list(found)[:MOST_LINKS])
@@ -98,28 +102,33 @@ class RepositoryPages:
                 self.drafts.link(target, [id_])
 
     def _has_room(self, kind: str) -> bool:
+        """Count one more page of `kind`, and return whether it is within the limit."""
         full = self._made[kind] >= MOST_PAGES[kind]
         (self.left_out if full else self._made)[kind] += 1
         return not full
 
     def _sections(self, path: str) -> list[Section]:
-        """Without those on the project's upkeep, and whatever is below them."""
+        """Return a document's sections, without housekeeping such as the licence and its
+        subsections.
+        """
         kept, skipping = [], 0
         text = self.checkout.files.get(path, "")
         for section in prose.sections(text, is_rst=path.endswith((".rst", ".txt"))):
             if not (skipping and section.level > skipping):
-                is_upkeep = section.level > 1 and _HOUSEKEEPING.match(section.title)
-                skipping = section.level if is_upkeep else 0
+                is_housekeeping = section.level > 1 and _HOUSEKEEPING.match(section.title)
+                skipping = section.level if is_housekeeping else 0
                 kept += [] if skipping else [section]
         return kept
 
-    def _document(self, path: str) -> Iterator[str]:
+    def _document_pages(self, path: str) -> Iterator[str]:
         sections = self._sections(path)
         topic = next((each.title for each in sections if each.title), splitext(basename(path))[0])
         if path == self._readme:
             topic, sections = "", sections[len(_introduction(sections)) :]
-        self._installing += [(path, s) for s in sections if s.blocks and self._installs(path, s)]
-        sections = [each for each in sections if not self._installs(path, each)]
+        self._installing += [
+            (path, s) for s in sections if s.blocks and self._is_about_installing(path, s)
+        ]
+        sections = [each for each in sections if not self._is_about_installing(path, each)]
         for group in _grouped(sections):
             body = prose.flattened(group)
             if sum(each.size for each in group) < 40 or not self._has_room("documents"):
@@ -135,36 +144,41 @@ class RepositoryPages:
                 [self.home, self.checkout.cite(path, group[0].first, group[-1].last)],
             )
 
-    def _installs(self, path: str, section: Section) -> bool:
+    def _is_about_installing(self, path: str, section: Section) -> bool:
         if path == self._readme:
             return bool(_INSTALLING.search(section.title))
         return basename(path).lower().startswith("install")
 
-    def _example(self, path: str) -> Iterator[str]:
+    def _example_page(self, path: str) -> Iterator[str]:
         text, name = self.checkout.files[path], splitext(path)[0]
         if path.endswith(".ipynb"):
-            (told, body), cited = notebook(text), self.checkout.cite(path)
+            (summary, body), cited = _notebook_page(text), self.checkout.cite(path)
         else:
-            told, body = script(text, languages(path)[0])
+            summary, body = _script_page(text, languages(path)[0])
             cited = self.checkout.cite(path, 1, text.rstrip("\n").count("\n") + 1)
         is_code = splitext(path)[1] not in ("", ".txt", ".toml", ".cfg", ".json")
         if is_code and body and len(text.strip()) > 20 and self._has_room("examples"):
             words = basename(name).replace("_", " ").replace("-", " ")
-            overview = told or f"An example of using {self.name}: {words}."
+            overview = summary or f"An example of using {self.name}: {words}."
             title = f"{self.name} example: {words}"
             yield self.drafts.add("Implementation", name, title, overview, body, [self.home, cited])
 
     def _by_mentions(self, modules: list[Module], paths: list[str]) -> list[Module]:
+        """Sort `modules` by how often the files at `paths` mention their names, the top package
+        first.
+        """
         texts = (self.checkout.files[path] for path in paths)
         mentions = Counter(name for text in texts for name in set(_NAME_IN_CODE.findall(text)))
 
         def weight(module: Module) -> tuple[bool, int]:
-            is_front = basename(module.path) == "__init__.py" and "." not in module.name
-            return is_front, sum(mentions[each.name] for each in module.symbols)
+            is_top_package = basename(module.path) == "__init__.py" and "." not in module.name
+            return is_top_package, sum(mentions[each.name] for each in module.symbols)
 
         return sorted(modules, key=weight, reverse=True)
 
-    def _module(self, module: Module) -> Iterator[str]:
+    def _module_pages(self, module: Module) -> Iterator[str]:
+        """Make a page for each large symbol of `module`, and shared pages for the others."""
+
         def is_large(symbol: Symbol) -> bool:
             documented = len(symbol.doc) >= OWN_PAGE_CHARACTERS
             return documented or len(symbol.outline) > PAGE_CHARACTERS / 2
@@ -176,23 +190,23 @@ class RepositoryPages:
             rest[-1].append(symbol)
         for number, group in enumerate([*rest, *([s] for s in module.symbols if is_large(s))]):
             if self._has_room("API"):
-                yield self._symbols(module, group, opens=number == 0)
+                yield self._symbols_page(module, group, is_first=number == 0)
 
-    def _symbols(self, module: Module, symbols: list[Symbol], *, opens: bool) -> str:
-        """The page that `opens` a module holds the module's own documentation."""
+    def _symbols_page(self, module: Module, symbols: list[Symbol], *, is_first: bool) -> str:
+        """Make the page of `symbols`. A module's first page also holds the module's docstring."""
         first, alone = symbols[0], len(symbols) == 1
-        about = prose.blocks(module.doc, is_rst=True) if opens else []
+        about = prose.blocks(module.doc, is_rst=True) if is_first else []
         body = [] if alone else list(about)
         for symbol in symbols:
             body += [] if alone else [PageBlock(symbol.name, "heading")]
-            body += _described(module, symbol)
+            body += _symbol_blocks(module, symbol)
         if alone:
             name = f"{module.exported_by.get(first.imported, module.name)}.{first.name}"
-            told = prose.summary(prose.blocks(first.doc, is_rst=True)) or prose.summary(about)
-            overview = told or f"`{first.name}`, in {module.path} of {self.name}."
+            summary = prose.summary(prose.blocks(first.doc, is_rst=True)) or prose.summary(about)
+            overview = summary or f"`{first.name}`, in {module.path} of {self.name}."
             body += [PageBlock(module.name, "heading"), *about] if about else []
         else:
-            name = module.name if opens else f"{module.name}, from {first.name}"
+            name = module.name if is_first else f"{module.name}, from {first.name}"
             listed = ", ".join(symbol.name for symbol in symbols[:12])
             overview = f"{prose.summary(about)} Defines {listed}."
         cited = self.checkout.cite(module.path, first.first, max(each.last for each in symbols))
@@ -205,7 +219,8 @@ class RepositoryPages:
             self.drafts.link(id_, [self.page_of[first.imported]])
         return id_
 
-    def _environment(self) -> list[str]:
+    def _environment_page(self) -> list[str]:
+        """Make the page on installing. Return its id in a list, which is empty if there is none."""
         body, cited, required = [], [self.home], []
         for path, needs in self._project.needs.items():
             for heading, lines in needs.items():
@@ -227,7 +242,8 @@ class RepositoryPages:
         overview, title = f"How to install {self.name}{needed}.", f"{self.name}: requirements"
         return [self.drafts.add("Environment", "Environment", title, overview, body, cited)]
 
-    def _workflow(self, modules: list[Module]) -> str:
+    def _workflow_page(self, modules: list[Module]) -> str:
+        """Make the getting-started page from the README, and return its id."""
         sections, cited = self._sections(self._readme), [self.home]
         opening = _introduction(sections)
         with_code = (s for s in sections if any(block.kind == "code" for block in s.blocks))
@@ -251,7 +267,7 @@ class RepositoryPages:
         overview = overview if self.name.lower() in overview.lower() else f"{self.name}: {overview}"
         title = f"Getting started with {self.name}"
         return self.drafts.add(
-            "Workflow", "Getting Started", title, overview, body, cited, self.starter
+            "Workflow", "Getting Started", title, overview, body, cited, self.checkout.address
         )
 
 
@@ -260,7 +276,7 @@ def _is_document(path: str) -> bool:
 
 
 def _introduction(sections: list[Section]) -> list[Section]:
-    """What precedes the first heading, and the title's own section."""
+    """Return what precedes the first heading, and the section of the document's title."""
     return (
         sections[:2]
         if sections[1:] and (sections[1].level == 1 or not sections[0].size)
@@ -269,7 +285,7 @@ def _introduction(sections: list[Section]) -> list[Section]:
 
 
 def _grouped(sections: Iterable[Section]) -> list[list[Section]]:
-    """A page for each topic: a heading, with the short sections below it."""
+    """Group sections into pages: each heading with the short sections below it."""
     groups: list[list[Section]] = []
     for section in (part for whole in sections for part in prose.divided(whole, PAGE_CHARACTERS)):
         if groups and _belongs(section, groups[-1]):
@@ -285,19 +301,18 @@ def _belongs(section: Section, group: list[Section]) -> bool:
     return section.level > group[0].level and is_short and not _ADVICE.search(section.title)
 
 
-def _described(module: Module, symbol: Symbol) -> list[PageBlock]:
+def _symbol_blocks(module: Module, symbol: Symbol) -> list[PageBlock]:
     package = module.exported_by.get(symbol.imported, module.name)
     importable = module.language == "python" and all(map(str.isidentifier, package.split(".")))
     code = f"# from {package} import {symbol.imported}\n" * importable + symbol.outline
     return [PageBlock(code, "code", module.language), *prose.blocks(symbol.doc, is_rst=True)]
 
 
-_OPENING_COMMENT = re.compile(r"(?:(?:#|//).*\n|\n)*+")
-_LEGAL = re.compile(r"(?i)copyright|licen[sc]e")
+def _script_page(code: str, language: str) -> tuple[str, list[PageBlock]]:
+    """Return a script's summary and its code.
 
-
-def script(code: str, language: str) -> tuple[str, list[PageBlock]]:
-    """What it says of itself, and its code. A legal notice goes last: a brief shows the start."""
+    A legal notice is moved to the end, since a brief shows only the start of a page.
+    """
     comment = next(_OPENING_COMMENT.finditer(code))[0]
     parts = [code[len(comment) :], comment] if _LEGAL.search(comment) else [code]
     body = [PageBlock(part.strip("\n"), "code", language) for part in parts]
@@ -308,8 +323,8 @@ def script(code: str, language: str) -> tuple[str, list[PageBlock]]:
     return prose.summary([block for block in said if not _LEGAL.search(block.text)]), body
 
 
-def notebook(text: str) -> tuple[str, list[PageBlock]]:
-    """What it says of itself, and its cells without their output."""
+def _notebook_page(text: str) -> tuple[str, list[PageBlock]]:
+    """Return a notebook's summary, and its cells without their output."""
     body: list[PageBlock] = []
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         for cell in json.loads(text)["cells"]:

@@ -1,4 +1,4 @@
-"""The index as one SQLite file: pages, links, full text and vectors."""
+"""The embedded store keeps an index in one SQLite file: pages, links, full text and vectors."""
 
 import glob
 import json
@@ -30,9 +30,9 @@ from kapso.knowledge.stores.base import (
 from kapso.models.embeddings import Vector
 from kapso.runtime.text_index import TABLES, Document, TextIndex
 
-_APPLICATION = 0x4B4B4731
+_APPLICATION_ID = 0x4B4B4731
 _WAIT_SECONDS = 60
-_STORED = np.dtype("<f2")
+_STORED_FLOAT = np.dtype("<f2")
 _SCHEMA = f"""
 PRAGMA page_size = 16384;
 {TABLES}
@@ -43,33 +43,35 @@ CREATE TABLE stamps (id TEXT PRIMARY KEY, fingerprint TEXT, origin TEXT) WITHOUT
 CREATE TABLE links (id TEXT, place INTEGER, edge TEXT, target TEXT, PRIMARY KEY (id, place))
     WITHOUT ROWID;
 CREATE INDEX links_by_target ON links (target);
-PRAGMA application_id = {_APPLICATION};
+PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {VERSION};
 """
-_AMONG = "WHERE id IN (SELECT value FROM json_each(?))"
+_WITH_IDS = "WHERE id IN (SELECT value FROM json_each(?))"
 
 
 class EmbeddedStore:
-    """A new or cleared index is built beside `path` and then takes its place."""
+    """The index in the file at `path`.
+
+    A new or cleared index is built in a draft beside `path`, which then takes its place.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._db: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
         self._table: _VectorTable | None = None
-        if not self._is_new():
-            self._check_mark()
+        if not is_missing_or_empty(self._path):
+            self._check_format()
 
     def info(self) -> IndexInfo | None:
-        if self._is_new():
+        if is_missing_or_empty(self._path):
             return None
         return IndexInfo.model_validate_json(self._rows("SELECT json FROM info")[0][0])
 
-    def stamps(self) -> dict[str, PageVersion]:
+    def versions(self) -> dict[str, PageVersion]:
         links: dict[str, list[PageLink]] = {}
-        for id_, edge, target in self._rows(
-            "SELECT id, edge, target FROM links ORDER BY id, place"
-        ):
+        rows = self._rows("SELECT id, edge, target FROM links ORDER BY id, place")
+        for id_, edge, target in rows:
             links.setdefault(id_, []).append(PageLink(edge, target))
         return {
             id_: PageVersion(fingerprint, origin, tuple(links.get(id_, ())))
@@ -85,7 +87,7 @@ class EmbeddedStore:
         clear: bool,
     ) -> None:
         self._table = None
-        if not clear and not self._is_new():
+        if not clear and not is_missing_or_empty(self._path):
             with self._connection() as db:
                 return _write(db, info, entries, removed)
         prefix = self._path.with_name(f".{self._path.name}.draft-")
@@ -103,26 +105,28 @@ class EmbeddedStore:
             draft.unlink(missing_ok=True)
 
     def pages(self, ids: Collection[str]) -> dict[str, WikiPage]:
-        rows = self._rows(f"SELECT * FROM pages {_AMONG}", json.dumps(list(ids)))
+        rows = self._rows(f"SELECT * FROM pages {_WITH_IDS}", json.dumps(list(ids)))
         return {id_: WikiPage.from_dict(json.loads(fields)) for id_, fields in rows}
 
     def vectors(self, ids: Collection[str]) -> dict[str, Vector]:
-        rows = self._rows(f"SELECT * FROM vectors {_AMONG}", json.dumps(list(ids)))
-        return {id_: np.frombuffer(numbers, _STORED).astype(np.float32) for id_, numbers in rows}
+        rows = self._rows(f"SELECT * FROM vectors {_WITH_IDS}", json.dumps(list(ids)))
+        return {
+            id_: np.frombuffer(numbers, _STORED_FLOAT).astype(np.float32) for id_, numbers in rows
+        }
 
     def linking_to(self, id_: str, limit: int) -> list[tuple[str, str]]:
         query = "SELECT id, edge FROM links WHERE target = ? ORDER BY id, place LIMIT ?"
         return self._rows(query, id_, limit)
 
     def match_text(self, query: str, limit: int, filters: Filters = ()) -> Matches:
-        if self._is_new():
+        if is_missing_or_empty(self._path):
             return []
         with self._connection() as db:
             hits = TextIndex(inside=db).search(query, limit, filters)
         return [(hit.key, hit.score) for hit in hits]
 
     def match_vector(self, vector: Vector, limit: int, filters: Filters = ()) -> Matches:
-        if self._is_new():
+        if is_missing_or_empty(self._path):
             return []
         with self._connection() as db:
             db.execute("BEGIN")  # so that the count, the vectors and the labels agree
@@ -137,11 +141,8 @@ class EmbeddedStore:
             self._db.close()
         self._db = self._table = None
 
-    def _is_new(self) -> bool:
-        return not self._path.exists() or not self._path.stat().st_size
-
     def _rows(self, query: str, *values: object) -> list[Any]:
-        if self._is_new():
+        if is_missing_or_empty(self._path):
             return []
         with self._connection() as db:
             return db.execute(query, values).fetchall()
@@ -158,18 +159,21 @@ class EmbeddedStore:
             ) from None
 
     def _current(self) -> sqlite3.Connection:
-        """A connection to the file that is at the path now."""
+        """Return a connection to the file at the path, reconnecting if it has been replaced."""
         status = self._path.stat()
         if self._db is None or self._file != (status.st_dev, status.st_ino):
             self.close()
-            self._check_mark()
+            self._check_format()
             self._db = sqlite3.connect(self._path, _WAIT_SECONDS, check_same_thread=False)
             self._db.execute("PRAGMA cache_size = -32000")  # KB: a large index's word lists
             self._file = (status.st_dev, status.st_ino)
         return self._db
 
-    def _check_mark(self) -> None:
-        """From the header alone, which is readable when the rest is locked or cut short."""
+    def _check_format(self) -> None:
+        """Refuse a file that is not an index, or is a newer one.
+
+        This reads only the header, which works even if the rest is locked or cut short.
+        """
         try:
             address = f"{self._path.absolute().as_uri()}?mode=ro&immutable=1"
             with closing(sqlite3.connect(address, uri=True)) as db:
@@ -180,7 +184,7 @@ class EmbeddedStore:
             raise InputError(f"Cannot read the index {self._path}: {error}. Check it.") from None
         except sqlite3.DatabaseError:
             raise foreign_index(self._path) from None
-        if application != _APPLICATION:
+        if application != _APPLICATION_ID:
             raise foreign_index(self._path)
         if version > VERSION:
             raise newer_index(self._path)
@@ -190,11 +194,16 @@ class EmbeddedStore:
             raise InputError(f"Another process is making {self._path}. Index again when it ends.")
         if self._path.exists():
             shutil.copymode(self._path, draft)
-            # Reading undoes a write that was killed, whose journal would else damage the new file.
+            # Reading undoes a write that was killed, or its journal would damage the new file.
             with suppress(InputError):
                 self.info()
         Path(f"{self._path}-journal").unlink(missing_ok=True)
         os.replace(draft, self._path)
+
+
+def is_missing_or_empty(path: Path) -> bool:
+    """Return whether no index has been written at `path` yet."""
+    return not path.exists() or (path.is_file() and not path.stat().st_size)
 
 
 def _write(
@@ -202,7 +211,7 @@ def _write(
 ) -> None:
     texts = TextIndex(inside=db)
     with db:
-        db.execute("PRAGMA secure_delete = ON")  # the file is passed around
+        db.execute("PRAGMA secure_delete = ON")  # people share the file, so leave no old text
         db.execute("BEGIN IMMEDIATE")
         for (written,) in db.execute("SELECT json FROM info").fetchall():
             info.check_follows(IndexInfo.model_validate_json(written))
@@ -232,7 +241,7 @@ def _insert(db: sqlite3.Connection, entry: IndexEntry) -> None:
     links = [(page.id, place, *link) for place, link in enumerate(page.links)]
     db.executemany("INSERT INTO links VALUES (?, ?, ?, ?)", links)
     if entry.vector is not None:
-        numbers = entry.vector.astype(_STORED).tobytes()
+        numbers = entry.vector.astype(_STORED_FLOAT).tobytes()
         db.execute("INSERT INTO vectors VALUES (?, ?)", [page.id, numbers])
 
 
@@ -249,7 +258,7 @@ class _VectorTable:
         cursor = db.execute("SELECT * FROM vectors")
         while rows := cursor.fetchmany(4096):
             ids, numbers = zip(*rows, strict=True)
-            block = np.frombuffer(b"".join(numbers), _STORED).reshape(len(ids), -1)
+            block = np.frombuffer(b"".join(numbers), _STORED_FLOAT).reshape(len(ids), -1)
             self._matrix[len(self._ids) :][: len(ids)] = block
             self._ids += ids
 
@@ -265,6 +274,7 @@ class _VectorTable:
         return sorted(matches, key=lambda match: (-match[1], match[0]))
 
     def _mask(self, label: str) -> NDArray[np.bool_]:
+        """Return for each row whether its page has `label`."""
         if label not in self._masks:
             members = set(self._texts.labelled(label))
             self._masks[label] = np.array([id_ in members for id_ in self._ids], bool)

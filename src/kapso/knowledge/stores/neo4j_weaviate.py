@@ -1,7 +1,7 @@
-"""An index in Neo4j, with its vectors in Weaviate.
+"""This store keeps an index in Neo4j, with its vectors in Weaviate.
 
-Weaviate has no transactions, so Neo4j decides what is true: a vector counts only while a page
-names it. A write adds its vectors, commits in Neo4j, and then deletes the vectors it replaced.
+Weaviate has no transactions, so Neo4j decides what is true: a vector counts only while a page names
+it. A write adds its vectors, commits in Neo4j, and then deletes the vectors it replaced.
 """
 
 import json
@@ -12,6 +12,8 @@ from secrets import token_hex
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from uuid import uuid4
+
+import numpy as np
 
 from kapso.config import KnowledgeSettings, with_variables
 from kapso.errors import InputError, KapsoError
@@ -26,12 +28,18 @@ from kapso.knowledge.stores.base import (
     batches,
     labels,
 )
+from kapso.models.embeddings import Vector
 from kapso.runtime.extras import require
 from kapso.runtime.text_index import TITLE_WEIGHT, query_words, words
 from kapso.text import one_line
 
 if TYPE_CHECKING:
-    from kapso.models.embeddings import Vector
+    from weaviate import WeaviateClient
+
+
+_VECTOR_NAME = "default"
+_MOST_RESULTS = 10_000
+"""The server's default for QUERY_MAXIMUM_RESULTS."""
 
 # NS stands for the index's namespace, since a label cannot be a parameter of these statements.
 _SCHEMA = (
@@ -61,7 +69,7 @@ WITH p, row UNWIND row.links AS link
 MERGE (target:NS {id: link.target})
 CREATE (p)-[:LINKS_TO {edge: link.edge}]->(target)
 """
-_STAMPS = "MATCH (p:NS) WHERE p.page IS NOT NULL RETURN p.id, p.fingerprint, p.origin, p.links"
+_VERSIONS = "MATCH (p:NS) WHERE p.page IS NOT NULL RETURN p.id, p.fingerprint, p.origin, p.links"
 _PAGES = "MATCH (p:NS) WHERE p.id IN $ids AND p.page IS NOT NULL RETURN p.id, p.page"
 _LINKING_TO = """
 MATCH (p:NS)-[link:LINKS_TO]->(:NS {id: $id})
@@ -72,10 +80,12 @@ CALL db.index.fulltext.queryNodes('NS_text', $words) YIELD node, score
 WHERE all(wanted IN $filters WHERE any(name IN wanted WHERE name IN node.labels))
 RETURN node.id, score ORDER BY score DESC LIMIT $limit
 """
-_NAMING = "MATCH (p:NS) WHERE p.vector IN $keys RETURN p.vector, p.id"
+_PAGES_OF_VECTORS = "MATCH (p:NS) WHERE p.vector IN $keys RETURN p.vector, p.id"
 
 
 class Neo4jWeaviateStore:
+    """The index whose nodes have the label `namespace`."""
+
     def __init__(self, settings: KnowledgeSettings, namespace: str) -> None:
         require("neo4j", "An index in Neo4j", "neo4j")
         from neo4j import GraphDatabase
@@ -87,7 +97,7 @@ class Neo4jWeaviateStore:
         )
         if "@" in url:  # the driver refuses it too, but quotes it
             raise InputError("Put Neo4j's password in knowledge.neo4j_password, not in neo4j_url.")
-        with _explained():
+        with _neo4j_errors():
             self._driver = GraphDatabase.driver(
                 url,
                 auth=(user, password),
@@ -99,12 +109,12 @@ class Neo4jWeaviateStore:
     def info(self) -> IndexInfo | None:
         return self._state()[0]
 
-    def stamps(self) -> dict[str, PageVersion]:
+    def versions(self) -> dict[str, PageVersion]:
         return {
             id_: PageVersion(
                 fingerprint, origin, tuple(PageLink(*link) for link in json.loads(links))
             )
-            for id_, fingerprint, origin, links in self._rows(_STAMPS)
+            for id_, fingerprint, origin, links in self._rows(_VERSIONS)
         }
 
     def write(
@@ -125,10 +135,14 @@ class Neo4jWeaviateStore:
                 self._rows(statement)
         for batch in batches(latest[id_] for id_ in keys):
             self._vectors.add(collection, {keys[entry.page.id]: entry for entry in batch})
-        with _explained(), self._driver.session() as session, session.begin_transaction() as change:
+        with (
+            _neo4j_errors(),
+            self._driver.session() as session,
+            session.begin_transaction() as change,
+        ):
 
             def run(statement: str, **values: Any) -> list[list[Any]]:
-                return change.run(self._named(statement), values).values()
+                return change.run(self._with_namespace(statement), values).values()
 
             # First, because its lock makes other writers wait.
             run(_SET_INFO, version=VERSION, body=info.model_dump_json(), collection=collection)
@@ -147,7 +161,7 @@ class Neo4jWeaviateStore:
         rows = self._rows(_PAGES, ids=list(ids))
         return {id_: WikiPage.from_dict(json.loads(page)) for id_, page in rows}
 
-    def vectors(self, ids: Collection[str]) -> "dict[str, Vector]":
+    def vectors(self, ids: Collection[str]) -> dict[str, Vector]:
         names = dict(self._rows(_VECTORS, ids=list(ids)))
         found = self._vectors.fetch(self._state()[1], list(names))
         return {names[key]: vector for key, vector in found.items()}
@@ -162,12 +176,12 @@ class Neo4jWeaviateStore:
             return []
         return self._rows(_MATCH_TEXT, words=terms, filters=list(map(list, filters)), limit=limit)
 
-    def match_vector(self, vector: "Vector", limit: int, filters: Filters = ()) -> Matches:
+    def match_vector(self, vector: Vector, limit: int, filters: Filters = ()) -> Matches:
         info, collection = self._state()
         if not (info and info.dimensions and limit > 0 and all(filters)):
             return []
         nearest = self._vectors.nearest(collection, vector, 2 * limit, filters)
-        names = dict(self._rows(_NAMING, keys=list(nearest)))
+        names = dict(self._rows(_PAGES_OF_VECTORS, keys=list(nearest)))
         return [(names[key], cosine) for key, cosine in nearest.items() if key in names][:limit]
 
     def close(self) -> None:
@@ -175,7 +189,7 @@ class Neo4jWeaviateStore:
         self._driver.close()
 
     def _state(self) -> tuple[IndexInfo | None, str]:
-        """The info, and the name of the collection in Weaviate."""
+        """Return the index's settings, and the name of its collection in Weaviate."""
         for version, body, collection in self._rows(_INFO):
             if version > VERSION:
                 raise InputError("This index in Neo4j is from a newer Kapso. Upgrade Kapso.")
@@ -183,16 +197,17 @@ class Neo4jWeaviateStore:
         return None, ""
 
     def _rows(self, statement: str, **values: Any) -> list[Any]:
-        with _explained():
-            records = self._driver.execute_query(self._named(statement), values).records
+        with _neo4j_errors():
+            records = self._driver.execute_query(self._with_namespace(statement), values).records
         return [tuple(record) for record in records]
 
-    def _named(self, statement: str) -> str:
+    def _with_namespace(self, statement: str) -> str:
         return re.sub(r"\bNS", self._namespace, statement)
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _neo4j_errors() -> Iterator[None]:
+    """Turn the errors of Neo4j's driver into a `KapsoError` that names the setting to check."""
     from neo4j.exceptions import DriverError, Neo4jError
 
     try:
@@ -218,22 +233,15 @@ def _row(entry: IndexEntry, vector: str | None) -> dict[str, Any]:
     return {"node": node, "links": [link._asdict() for link in page.links]}
 
 
-if TYPE_CHECKING:
-    from weaviate import WeaviateClient
-
-    from kapso.models.embeddings import Vector
-
-_NAME = "default"
-_MOST_RESULTS = 10_000
-"""The server's default for QUERY_MAXIMUM_RESULTS."""
-
-
 class WeaviateVectors:
+    """Vectors in Weaviate, by collection and by key. It connects only when it is needed."""
+
     def __init__(self, settings: KnowledgeSettings) -> None:
         self._settings = settings
         self._client: WeaviateClient | None = None
 
     def add(self, collection: str, entries: Mapping[str, IndexEntry]) -> None:
+        """Store the vector of each entry under its key. A missing collection is created."""
         with self._session() as client:
             from weaviate.classes.config import (
                 Configure,
@@ -249,19 +257,23 @@ class WeaviateVectors:
                     name="labels", data_type=DataType.TEXT_ARRAY, tokenization=Tokenization.FIELD
                 )
                 graph = Configure.VectorIndex.hnsw(distance_metric=VectorDistances.COSINE)
-                given = Configure.Vectors.self_provided(name=_NAME, vector_index_config=graph)
+                given = Configure.Vectors.self_provided(
+                    name=_VECTOR_NAME, vector_index_config=graph
+                )
                 client.collections.create(collection, properties=[whole], vector_config=given)
             objects = [
-                DataObject({"labels": labels(entry.page)}, key, {_NAME: entry.vector.tolist()})
+                DataObject(
+                    {"labels": labels(entry.page)}, key, {_VECTOR_NAME: entry.vector.tolist()}
+                )
                 for key, entry in entries.items()
                 if entry.vector is not None
             ]
-            for error in (
-                client.collections.use(collection).data.insert_many(objects).errors.values()
-            ):
+            inserted = client.collections.use(collection).data.insert_many(objects)
+            for error in inserted.errors.values():
                 raise KapsoError(f"Weaviate refused a vector: {one_line(error.message, 300)}")
 
     def remove(self, collection: str, keys: Sequence[str]) -> None:
+        """Delete the vectors that have these keys."""
         with self._session() as client:
             from weaviate.classes.query import Filter
 
@@ -271,24 +283,26 @@ class WeaviateVectors:
                 )
 
     def drop(self, collection: str) -> None:
+        """Delete a whole collection."""
         with self._session() as client:
             client.collections.delete(collection)
 
-    def fetch(self, collection: str, keys: Sequence[str]) -> "dict[str, Vector]":
-        import numpy as np
-
+    def fetch(self, collection: str, keys: Sequence[str]) -> dict[str, Vector]:
+        """Return the vectors that have these keys."""
         found: dict[str, Vector] = {}
         for batch in batches(keys):
             with self._session() as client:
                 query = client.collections.use(collection).query
                 answer = query.fetch_objects_by_ids(batch, limit=len(batch), include_vector=True)
-            found |= {str(o.uuid): np.array(o.vector[_NAME], np.float32) for o in answer.objects}
+            found |= {
+                str(o.uuid): np.array(o.vector[_VECTOR_NAME], np.float32) for o in answer.objects
+            }
         return found
 
     def nearest(
-        self, collection: str, vector: "Vector", limit: int, filters: Filters
+        self, collection: str, vector: Vector, limit: int, filters: Filters
     ) -> dict[str, float]:
-        """Keys with their cosines, the highest first."""
+        """Return the keys of the nearest vectors with their cosines, the highest first."""
         with self._session() as client:
             from weaviate.classes.query import Filter, MetadataQuery
 
@@ -297,7 +311,7 @@ class WeaviateVectors:
             tests = [Filter.by_property("labels").contains_any(list(group)) for group in filters]
             answer = client.collections.use(collection).query.near_vector(
                 vector.tolist(),
-                target_vector=_NAME,
+                target_vector=_VECTOR_NAME,
                 limit=min(limit, _MOST_RESULTS),
                 filters=Filter.all_of(tests) if tests else None,
                 return_metadata=MetadataQuery(distance=True),
@@ -305,6 +319,7 @@ class WeaviateVectors:
         return {str(each.uuid): 1 - (each.metadata.distance or 0) for each in answer.objects}
 
     def close(self) -> None:
+        """Close the connection, if one was opened."""
         if self._client:
             self._client.close()
             self._client = None

@@ -1,8 +1,9 @@
-"""An index in PostgreSQL with pgvector: one schema, and one transaction for each write.
+"""This store keeps an index in one schema of PostgreSQL with pgvector.
 
-PostgreSQL's own text ranking ignores how rare a word is, and reads every page that has it. So
-this keeps BM25's postings packed in a table, fetches those of a query, and sums them here.
-Vectors are scanned, which is exact under any filter, and leaves no graph to build.
+Each write is one transaction. PostgreSQL's own text ranking ignores how rare a word is, and reads
+every page that has it. So this store keeps BM25's postings packed in a table, fetches those of a
+query, and sums them in Python. Vectors are scanned, which is exact under any filter, and leaves no
+graph to build.
 """
 
 import json
@@ -31,6 +32,7 @@ from kapso.knowledge.stores.base import (
     batches,
     labels,
 )
+from kapso.models.embeddings import Vector
 from kapso.runtime.extras import require
 from kapso.runtime.text_index import TITLE_WEIGHT, query_words, words
 from kapso.text import one_line
@@ -39,15 +41,16 @@ if TYPE_CHECKING:
     from psycopg import Connection
     from psycopg.sql import Composed
 
-    from kapso.models.embeddings import Vector
 
 _LONGEST_TERM = 200
 _POSTING = np.dtype([("row", ">i4"), ("weight", ">i2")])
-_TIDIED_FROM = 500
+_VACUUM_FROM = 500
 _COPIED = ("text",) * 5 + ("text[]",) * 3 + ("text", "int4[]", "int4", "vector")
 
 
 class PostgresStore:
+    """The index in the schema `namespace`. Its statements are in `postgres.sql`."""
+
     def __init__(self, settings: KnowledgeSettings, namespace: str) -> None:
         require("postgres", "An index in PostgreSQL", "psycopg", "pgvector")
         self._url = with_variables(settings.postgres_url, "knowledge.postgres_url")
@@ -61,12 +64,12 @@ class PostgresStore:
             return IndexInfo.model_validate_json(body)
         return None
 
-    def stamps(self) -> dict[str, PageVersion]:
+    def versions(self) -> dict[str, PageVersion]:
         return {
             id_: PageVersion(
                 fingerprint, origin, tuple(PageLink(*link) for link in json.loads(links))
             )
-            for id_, fingerprint, origin, links in self._rows("stamps")
+            for id_, fingerprint, origin, links in self._rows("versions")
         }
 
     def write(
@@ -88,19 +91,19 @@ class PostgresStore:
                     db.execute(self._sql("tables"))
                 else:
                     info.check_follows(self.info())
-                db.execute(self._sql("leave"), [list(removed)])
+                db.execute(self._sql("stage_removals"), [list(removed)])
                 db.execute(self._sql("apply"), prepare=False)
                 db.execute(self._sql("set_info"), [VERSION, info.model_dump_json()])
                 if is_new:  # much quicker over full tables than row by row
                     db.execute(self._sql("indexes"))
-            if count >= _TIDIED_FROM:
-                db.execute(self._sql("tidy"))
+            if count >= _VACUUM_FROM:
+                db.execute(self._sql("vacuum"))
 
     def pages(self, ids: Collection[str]) -> dict[str, WikiPage]:
         rows = self._rows("pages", [list(ids)])
         return {id_: WikiPage.from_dict(json.loads(page)) for id_, page in rows}
 
-    def vectors(self, ids: Collection[str]) -> "dict[str, Vector]":
+    def vectors(self, ids: Collection[str]) -> dict[str, Vector]:
         return {id_: each.to_numpy() for id_, each in self._rows("vectors", [list(ids)])}
 
     def linking_to(self, id_: str, limit: int) -> list[tuple[str, str]]:
@@ -114,7 +117,7 @@ class PostgresStore:
         ids = dict(self._rows("ids", [list(best)]))
         return [(ids[row], score) for row, score in best.items() if row in ids]
 
-    def match_vector(self, vector: "Vector", limit: int, filters: Filters = ()) -> Matches:
+    def match_vector(self, vector: Vector, limit: int, filters: Filters = ()) -> Matches:
         return self._rows("match_vector", {"vector": vector, "limit": max(limit, 0)}, filters)
 
     def close(self) -> None:
@@ -122,7 +125,10 @@ class PostgresStore:
             self._db.close()
 
     def _stage(self, db: "Connection[Any]", entries: Iterable[IndexEntry]) -> int:
-        """Embedding is slow, so the index itself is not touched until all entries are here."""
+        """Copy `entries` to a temporary table, and return their number.
+
+        Embedding is slow, so the index itself is not touched until all entries are there.
+        """
         db.execute(self._sql("stage"))
         count = 0
         for batch in batches(entries):
@@ -134,6 +140,7 @@ class PostgresStore:
         return count
 
     def _rows(self, name: str, values: Any = None, filters: Filters = ()) -> list[Any]:
+        """Run the statement called `name`, and return its rows. Reconnect once if need be."""
         from psycopg import errors
 
         if filters:
@@ -206,6 +213,7 @@ def _connect(url: str) -> "Connection[tuple[Any, ...]]":
 
 @cache
 def _statements() -> Mapping[str, str]:
+    """Return the statements of `postgres.sql` by name."""
     parts = re.split(r"(?m)^-- name: (\w+)\n", Path(__file__).with_suffix(".sql").read_text())
     return dict(zip(parts[1::2], parts[2::2], strict=True))
 
@@ -221,7 +229,10 @@ def _row(entry: IndexEntry) -> Sequence[object]:
 
 
 def _bm25(found: list[tuple[str, bytes, int]], groups: Filters, limit: int) -> dict[int, float]:
-    """The best rows, from each term with its postings and the number of all pages."""
+    """Return the best rows with their scores, among those that pass the `groups` of labels.
+
+    Each of `found` is a term, its packed postings and the number of all pages.
+    """
     postings = {term: np.frombuffer(packed, _POSTING) for term, packed, _ in found if packed}
     scores = np.zeros(1 + max((each["row"].max() for each in postings.values()), default=0))
     for each in postings.values():
@@ -243,7 +254,7 @@ def _labels(names: Iterable[str]) -> list[str]:
 
 
 def _terms(text: str) -> list[str]:
-    """In lower case and without accents, whatever the database's locale."""
+    """Return the words of `text` in lower case and without accents, whatever the locale."""
     if not text.isascii():
         text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
     return [word[:_LONGEST_TERM].lower() for word in words(text)]

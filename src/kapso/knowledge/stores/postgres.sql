@@ -37,7 +37,7 @@ COPY incoming (
     id, fingerprint, origin, links, page, targets, edges, labels, words, counts, length, vector
 ) FROM STDIN (FORMAT binary)
 
--- name: leave
+-- name: stage_removals
 INSERT INTO leaving
 SELECT row, length, terms FROM {s}.pages
 WHERE id = ANY(%s::text[] || ARRAY(SELECT id FROM incoming))
@@ -89,7 +89,7 @@ INSERT INTO {s}.postings
 SELECT term, row / 4096, string_agg(int4send(row) || int2send(weight), '') FROM weighed GROUP BY 1, 2
 ON CONFLICT (term, block) DO UPDATE SET packed = postings.packed || excluded.packed;
 
--- name: tidy
+-- name: vacuum
 ANALYZE {s}.postings, {s}.vectors, {s}.links, {s}.pages (row, id)
 
 -- name: postings
@@ -117,7 +117,7 @@ SELECT id, vector::vector FROM {s}.pages JOIN {s}.vectors USING (row) WHERE id =
 -- name: linking_to
 SELECT id, edge FROM {s}.links JOIN {s}.pages USING (row) WHERE target = %s ORDER BY id, edge LIMIT %s
 
--- name: stamps
+-- name: versions
 SELECT id, fingerprint, origin, links FROM {s}.pages
 
 -- name: info
