@@ -76,7 +76,7 @@ class Screening:
 
     def _measure(self, group: range, urgency: float) -> float | None:
         """Return the effect of nudging a group, or None if that trial is still to be run."""
-        point = self._trials.point({parameter: self._nudges[parameter] for parameter in group})
+        point = self._trials.point({index: self._nudges[index] for index in group})
         if self._trials.is_new(point):
             self._wanted.append((urgency, point))
         if point not in self._trials.ranks:
@@ -96,31 +96,29 @@ def nudge(axis: Axis) -> Value:
 def _first_groups(count: int) -> list[range]:
     """Split the parameters into groups. The likeliest come first, and in the smallest groups."""
     if count <= _MOST_TRIED_ALONE:
-        return [range(parameter, parameter + 1) for parameter in range(count)]
+        return [range(index, index + 1) for index in range(count)]
     edges = [round(count * (step / _GROUPS) ** 1.4) for step in range(_GROUPS + 1)]
     return [group for group in map(range, edges, edges[1:]) if group]
 
 
-def wider_points(trials: Trials, parameters: Iterable[int]) -> Iterator[Point]:
+def wider_points(trials: Trials, indices: Iterable[int]) -> Iterator[Point]:
     """Yield points that make one parameter ten times as large, unless growing has done harm.
 
     A constant that starts far too small hardly moves the score, so the local search alone would
     never take it far. Only guessed ranges are widened.
     """
     best, harmless = trials.positions[trials.best], _HARMLESS * _typical_effect(trials)
-    for parameter in parameters:
-        axis = trials.axes[parameter]
+    for index in indices:
+        axis = trials.axes[index]
         if not axis.is_open:
             continue
-        step = math.copysign(math.log(_FACTOR) / axis.unit, float(axis.value(best[parameter])))
-        moves = (
-            ((at - best[parameter]) / step, loss) for at, loss in trials.single_moves[parameter]
-        )
+        step = math.copysign(math.log(_FACTOR) / axis.unit, float(axis.value(best[index])))
+        moves = (((at - best[index]) / step, loss) for at, loss in trials.single_moves[index])
         ahead = [(steps, loss) for steps, loss in moves if steps > _LEAST_STEP]
         reached = max((steps for steps, _ in ahead), default=0)
         if reached < _MOST_STEPS and all(loss <= harmless for _, loss in ahead):
-            value = axis.value(best[parameter] + (reached + 1) * step, tolerance=0.05)
-            yield trials.point(dict(trials.best) | {parameter: value})
+            value = axis.value(best[index] + (reached + 1) * step, tolerance=0.05)
+            yield trials.point(dict(trials.best) | {index: value})
 
 
 def _typical_effect(trials: Trials) -> float:

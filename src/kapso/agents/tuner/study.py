@@ -53,11 +53,9 @@ class Study:
         if exploring:
             yield screening.probe()
         influence = screening.influence()
-        influence[
-            [parameter for point in proven for parameter, _ in point if not influence[parameter]]
-        ] = 1.0
+        influence[[index for point in proven for index, _ in point if not influence[index]]] = 1.0
         # The best point, without its changes that had no effect.
-        yield tuple((parameter, value) for parameter, value in trials.best if influence[parameter])
+        yield tuple((index, value) for index, value in trials.best if influence[index])
         # What had no effect at the start has one by now, or the line above would have removed it.
         influence[(influence == 0) & (trials.positions[trials.best] != 0)] = 1.0
         yield from self._untried_choices()
@@ -86,21 +84,17 @@ class Study:
 
     def _untried_choices(self) -> Iterator[Point]:
         """Yield each untried choice. Choices have no order, so no model can predict them."""
-        for parameter, axis in enumerate(self.trials.axes):
+        for index, axis in enumerate(self.trials.axes):
             if 2 < len(axis.choices) <= _PATIENCE:
-                tried = {dict(point).get(parameter) for point in self.trials.ranks}
+                tried = {dict(point).get(index) for point in self.trials.ranks}
                 untried = (c for c in axis.choices if c not in tried and axis.position(c))
-                yield from (self._from_best({parameter: choice}) for choice in untried)
+                yield from (self._from_best({index: choice}) for choice in untried)
 
     def _widen(self, influence: Array) -> Iterator[Point]:
         """Yield larger values, least effect first. With many parameters, only every other turn."""
-        parameters = [
-            int(parameter)
-            for parameter in np.argsort(influence, kind="stable")
-            if influence[parameter]
-        ]
-        if len(parameters) <= _PATIENCE or len(self.trials.ranks) % 2:
-            yield from wider_points(self.trials, parameters)
+        indices = [int(index) for index in np.argsort(influence, kind="stable") if influence[index]]
+        if len(indices) <= _PATIENCE or len(self.trials.ranks) % 2:
+            yield from wider_points(self.trials, indices)
 
     def _towards_constraint(self) -> Point | None:
         """Go halfway to the nearest point that scores better but breaks a constraint."""
@@ -125,11 +119,9 @@ class Study:
         for _ in range(2):  # once around the best point, then finely around the best candidate
             moves = _moves(chance, reach, random) * width
             candidates = np.vstack([center, np.clip(center + moves, low, high)])
-            for parameter in map(int, np.flatnonzero(chance)):
-                if self.trials.axes[parameter].whole:
-                    candidates[:, parameter] = self.trials.axes[parameter].snap(
-                        candidates[:, parameter]
-                    )
+            for index in map(int, np.flatnonzero(chance)):
+                if self.trials.axes[index].whole:
+                    candidates[:, index] = self.trials.axes[index].snap(candidates[:, index])
             steps = np.abs(candidates - best).max(axis=1)
             order = np.argsort(-surrogate.expected_gain(candidates) * (steps > 1e-9), kind="stable")
             center, step = candidates[order[0]], steps[order[0]]
@@ -154,39 +146,32 @@ class Study:
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         trials, (low, high) = self.trials, self._spans()
-        parameters = [
-            int(parameter)
-            for parameter in np.argsort(-influence)[:_PATIENCE]
-            if influence[parameter]
-        ]
+        indices = [int(index) for index in np.argsort(-influence)[:_PATIENCE] if influence[index]]
         space: dict[str, optuna.distributions.BaseDistribution] = {
-            str(parameter): optuna.distributions.FloatDistribution(low[parameter], high[parameter])
-            for parameter in parameters
+            str(index): optuna.distributions.FloatDistribution(low[index], high[index])
+            for index in indices
         }
         sampler = optuna.samplers.TPESampler(seed=int(random.integers(2**31)), n_ei_candidates=4)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         points = list(islice(reversed(trials.ranks), _WINDOW))
         for point, target in zip(points, trials.targets(points), strict=True):
             inside = np.clip(trials.positions[point], low, high)
-            params = {str(parameter): float(inside[parameter]) for parameter in parameters}
+            params = {str(index): float(inside[index]) for index in indices}
             study.add_trial(optuna.create_trial(params=params, distributions=space, value=target))
         asked = study.ask(space).params
         return self._from_best(
-            {
-                parameter: trials.axes[parameter].value(asked[str(parameter)])
-                for parameter in parameters
-            }
+            {index: trials.axes[index].value(asked[str(index)]) for index in indices}
         )
 
     def _sample_randomly(self, among: NDArray[np.bool_], random: Generator) -> Point:
         """Move a few parameters far, even beyond guessed ranges, to get them off a plateau."""
-        parameters = np.flatnonzero(among)
-        chosen = random.permutation(parameters)[: random.integers(1, 5)]
+        indices = np.flatnonzero(among)
+        chosen = random.permutation(indices)[: random.integers(1, 5)]
         (low, high), axes = self._spans(), self.trials.axes
         beyond = np.array([0.0 if axis.declared else 1.0 for axis in axes])
         positions = random.uniform(low - beyond, high + beyond)
         return self._from_best(
-            {int(parameter): axes[parameter].value(positions[parameter]) for parameter in chosen}
+            {int(index): axes[index].value(positions[index]) for index in chosen}
         )
 
     def _spans(self) -> tuple[Array, Array]:
@@ -197,9 +182,9 @@ class Study:
     def _rounded(self, positions: Array, tolerance: float) -> Point:
         """Return the point at `positions`, with short values and without negligible moves."""
         moved = np.abs(positions - self.trials.positions[self.trials.best]) > tolerance
-        parameters = map(int, np.flatnonzero(moved))
+        indices = map(int, np.flatnonzero(moved))
         return self._from_best(
-            {k: self.trials.axes[k].value(positions[k], tolerance) for k in parameters}
+            {k: self.trials.axes[k].value(positions[k], tolerance) for k in indices}
         )
 
     def _from_best(self, changes: dict[int, Value]) -> Point:

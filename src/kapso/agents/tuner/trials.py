@@ -46,13 +46,13 @@ class Trials:
             return
         self.ranks[point] = rank
         self.positions[point] = np.zeros(len(self.axes))
-        for parameter, value in point:
-            self.positions[point][parameter] = self.axes[parameter].position(value)
+        for index, value in point:
+            self.positions[point][index] = self.axes[index].position(value)
         moved = np.flatnonzero(self.positions[point] != self.positions[self.best])
         if len(moved) == 1:
-            parameter, before = int(moved[0]), self.ranks[self.best]
+            index, before = int(moved[0]), self.ranks[self.best]
             loss = before[2] - rank[2] if rank[:2] == before[:2] else math.inf
-            self.single_moves[parameter].append((self.positions[point][parameter], loss))
+            self.single_moves[index].append((self.positions[point][index], loss))
         self.since_gain = 0 if rank > self.ranks[self.best] else self.since_gain + 1
         self.best = max(self.best, point, key=self.preference)
 
@@ -74,11 +74,9 @@ class Trials:
     def point(self, values: Mapping[int, Value]) -> Point:
         """Make a point of `values`, leaving out those that the starting code has."""
         changed = (
-            parameter
-            for parameter in sorted(values)
-            if self.axes[parameter].position(values[parameter]) != 0
+            index for index in sorted(values) if self.axes[index].position(values[index]) != 0
         )
-        return tuple((parameter, values[parameter]) for parameter in changed)
+        return tuple((index, values[index]) for index in changed)
 
     def targets(self, points: Sequence[Point]) -> Array:
         """Turn the points' ranks into numbers that a model can be fitted to, in the same order.

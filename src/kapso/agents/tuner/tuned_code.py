@@ -46,7 +46,7 @@ class TunedCode:
     def write(self, point: Point) -> tuple[ValueEdit, ...]:
         """Write a point's values into the worktree, changing nothing else, and return the edits."""
         edits = self._edits(point)
-        for path in {self.parameters[parameter].path for parameter, _ in point + self._written}:
+        for path in {self.parameters[index].path for index, _ in point + self._written}:
             text = self.texts[path]
             for edit in edits:
                 if edit.path == path:
@@ -58,9 +58,9 @@ class TunedCode:
     def describe(self, point: Point) -> str:
         """Say how a point differs from the parent, as in `DEPTH 4 → 8`."""
         changes = []
-        for number, parameter in enumerate(self.parameters):
+        for index, parameter in enumerate(self.parameters):
             before, after = (
-                dict(p).get(number, parameter.constant.value) for p in (self.inherited, point)
+                dict(p).get(index, parameter.constant.value) for p in (self.inherited, point)
             )
             if before != after:
                 changes.append(f"{parameter.label} {before} → {after}")
@@ -75,12 +75,12 @@ class TunedCode:
     def _edits(self, point: Point) -> tuple[ValueEdit, ...]:
         edits, growth = (
             [],
-            dict.fromkeys((self.parameters[parameter].path for parameter, _ in point), 0),
+            dict.fromkeys((self.parameters[index].path for index, _ in point), 0),
         )
-        for number, value in sorted(
+        for index, value in sorted(
             point, key=lambda change: self.parameters[change[0]].constant.start
         ):
-            path, constant = self.parameters[number].path, self.parameters[number].constant
+            path, constant = self.parameters[index].path, self.parameters[index].constant
             text = self.texts[path]
             start, end = (at + text.startswith(_BOM) for at in (constant.start, constant.end))
             after = spell(value)

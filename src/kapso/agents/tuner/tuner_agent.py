@@ -206,12 +206,8 @@ def lesson_points(
 
 def _point(values: Mapping[str, JsonValue], numbers: Mapping[str, int], trials: Trials) -> Point:
     known = {numbers[name]: value for name, value in values.items() if name in numbers}
-    fitted = {
-        parameter: _fit_to_axis(value, trials.axes[parameter]) for parameter, value in known.items()
-    }
-    return trials.point(
-        {parameter: value for parameter, value in fitted.items() if value is not None}
-    )
+    fitted = {index: _fit_to_axis(value, trials.axes[index]) for index, value in known.items()}
+    return trials.point({index: value for index, value in fitted.items() if value is not None})
 
 
 def _fit_to_axis(value: JsonValue, axis: Axis) -> Value | None:
