@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kapso.agents.builtin import BuiltinAgent
+from kapso.agents.builtin.builtin_agent import BuiltinAgent
 from kapso.brief.agent_report import read_report
 from kapso.brief.provider import Reference
 from kapso.campaign.tool_access import Researching

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kapso.agents.base import AgentSetup, Task
-from kapso.agents.tuner import TunerAgent
+from kapso.agents.tuner.tuner_agent import TunerAgent
 from kapso.brief.brief import Brief
 from kapso.config import load_config
 from kapso.errors import OutOfBudget

@@ -4,7 +4,7 @@ import sys
 import psutil
 import pytest
 
-from kapso.agents.builtin import BuiltinAgent
+from kapso.agents.builtin.builtin_agent import BuiltinAgent
 from kapso.config import load_config
 from kapso.errors import InputError
 from kapso.models.tool import as_tools

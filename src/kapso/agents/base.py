@@ -151,9 +151,9 @@ CodingAgentFactory: Registry[CodingAgentInterface] = Registry(
         "codex": "kapso.agents.programs.codex:CodexAgent",
         "gemini": "kapso.agents.programs.gemini:GeminiAgent",
         "openhands": "kapso.agents.programs.openhands:OpenHandsAgent",
-        "builtin": "kapso.agents.builtin:BuiltinAgent",
+        "builtin": "kapso.agents.builtin.builtin_agent:BuiltinAgent",
         "command": "kapso.agents.command:CommandAgent",
-        "tuner": "kapso.agents.tuner:TunerAgent",
+        "tuner": "kapso.agents.tuner.tuner_agent:TunerAgent",
     },
 )
 register_agent = CodingAgentFactory.register

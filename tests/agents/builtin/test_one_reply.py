@@ -1,6 +1,6 @@
 import pytest
 
-from kapso.agents.builtin import BuiltinAgent
+from kapso.agents.builtin.builtin_agent import BuiltinAgent
 from kapso.errors import AgentFailed
 from tests.support.model_server import Answer
 from tests.support.tasks import SECRET, open_task, read_files, scripted_setup, write_files

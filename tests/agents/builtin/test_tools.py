@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from kapso.agents.builtin import BuiltinAgent
+from kapso.agents.builtin.builtin_agent import BuiltinAgent
 from kapso.errors import AgentFailed, AgentUnavailable, OutOfBudget
 from tests.support.model_server import Answer, Call
 from tests.support.tasks import SECRET, open_task, read_files, scripted_setup, write_files

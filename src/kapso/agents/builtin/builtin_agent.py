@@ -172,9 +172,8 @@ class _Conversation:
     async def _converse(self, turns: int) -> Report | None:
         """Hold one conversation. Return None if another should start from the notes."""
         task, steps_before = self._task, len(self._steps)
-        rendered = task.brief.fit(
-            min(DEFAULT_LIMIT, self._capacity // 3), code_limit=_CODE_IN_BRIEF
-        )
+        limit = min(DEFAULT_LIMIT, self._capacity // 3)
+        rendered = task.brief.fit(limit, code_limit=_CODE_IN_BRIEF)
         notes = clip("\n".join(self._steps), self._output_limit // 2)
         template = macros("kapso.agents.builtin", "prompts.md.j2")
         prompt = f"{rendered.text}\n\n{template.tools(turns, notes, self._last_output).strip()}"
@@ -253,8 +252,7 @@ def _transcribe(task: Task, kind: str, **texts: object) -> None:
     The brief is never written there, since it may hold a secret that the user gave.
     """
     # Redacted first, since JSON's escapes would disguise a secret.
-    safe = {name: _redacted(task, text) for name, text in texts.items()}
-    task.transcribe(json.dumps({"type": kind, **safe}))
+    task.transcribe(json.dumps(_redacted(task, {"type": kind, **texts})))
 
 
 def _redacted(task: Task, value: object) -> object:

@@ -164,11 +164,10 @@ class Run:
             self.meter.record(usage)
 
     def spend_up_to(self, total: Usage) -> None:
-        """Record the part of a running total for the whole run that is not recorded yet."""
+        """Record the tokens and cost of a total for the whole run that are not recorded yet."""
         so_far, cost = self.usage, total.cost_usd
         self.spend(
             Usage(
-                model_calls=max(0, total.model_calls - so_far.model_calls),
                 input_tokens=max(0, total.input_tokens - so_far.input_tokens),
                 output_tokens=max(0, total.output_tokens - so_far.output_tokens),
                 cost_usd=cost and max(0, round(cost - (so_far.cost_usd or 0), 9)),

@@ -4,7 +4,3 @@
 gives them values, and a trial is the evaluation of one point. `study` picks the next point,
 `tuned_code` writes it into the files, and `tuner_agent` runs that loop for each experiment.
 """
-
-from kapso.agents.tuner.tuner_agent import TunerAgent
-
-__all__ = ["TunerAgent"]

@@ -137,7 +137,7 @@ def find_candidates(
     editable = sorted((p for p in texts if not rules.refusal(p)), key=lambda p: -relevance[p])
     found = _undeclared(texts, editable) if undeclared else {}
     parameters = [
-        k for path in editable for k in _parameters_in(path, texts[path], found.get(path, []))
+        p for path in editable for p in _parameters_in(path, texts[path], found.get(path, []))
     ]
 
     def priority(parameter: Parameter) -> float:
@@ -162,9 +162,8 @@ def stable_names(parameters: Sequence[Parameter], texts: Mapping[str, str]) -> l
             line = lines[parameter.path][parameter.line - 1].strip("\ufeff \t\r")[:200]
             name = _NUMBER.sub("_", line)[:60]
         seen[parameter.path, name] += 1
-        names[parameter] = (
-            name if (count := seen[parameter.path, name]) == 1 else f"{name} ({count})"
-        )
+        count = seen[parameter.path, name]
+        names[parameter] = name if count == 1 else f"{name} ({count})"
     return [names[parameter] for parameter in parameters]
 
 

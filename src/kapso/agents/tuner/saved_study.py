@@ -37,7 +37,7 @@ class SavedStudy(Record):
     origin: int
     """The experiment whose constants are searched. The points are relative to its code."""
     space: str
-    """The `fingerprint` of the parameters, which the points refer to by number."""
+    """The `fingerprint` of the parameters, which the points refer to by index."""
     trials: tuple[tuple[Point, Rank], ...]
     point: Point
     """The point that was left in the worktree."""

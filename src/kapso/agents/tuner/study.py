@@ -65,12 +65,10 @@ class Study:
             yield self._towards_constraint()
         if trials.since_gain >= _PATIENCE and len(trials.ranks) % 3 == 0:
             yield screening.probe(thorough=True)
-            retry_ignored = not influence.all() and len(trials.ranks) % 2
-            yield (
-                self._sample_randomly(influence == 0, random)
-                if retry_ignored
-                else self._sample_globally(influence, random)
-            )
+            if not influence.all() and len(trials.ranks) % 2:  # give those without effect a chance
+                yield self._sample_randomly(influence == 0, random)
+            else:
+                yield self._sample_globally(influence, random)
         if influence.any() and trials.ranks[trials.best] > FAILED:
             yield from self._search_locally(influence, random)
         for _ in range(_ATTEMPTS):
@@ -159,9 +157,7 @@ class Study:
             params = {str(index): float(inside[index]) for index in indices}
             study.add_trial(optuna.create_trial(params=params, distributions=space, value=target))
         asked = study.ask(space).params
-        return self._from_best(
-            {index: trials.axes[index].value(asked[str(index)]) for index in indices}
-        )
+        return self._from_best({i: trials.axes[i].value(asked[str(i)]) for i in indices})
 
     def _sample_randomly(self, among: NDArray[np.bool_], random: Generator) -> Point:
         """Move a few parameters far, even beyond guessed ranges, to get them off a plateau."""
@@ -170,9 +166,7 @@ class Study:
         (low, high), axes = self._spans(), self.trials.axes
         beyond = np.array([0.0 if axis.declared else 1.0 for axis in axes])
         positions = random.uniform(low - beyond, high + beyond)
-        return self._from_best(
-            {int(index): axes[index].value(positions[index]) for index in chosen}
-        )
+        return self._from_best({int(i): axes[i].value(positions[i]) for i in chosen})
 
     def _spans(self) -> tuple[Array, Array]:
         best = self.trials.positions[self.trials.best]
@@ -182,10 +176,8 @@ class Study:
     def _rounded(self, positions: Array, tolerance: float) -> Point:
         """Return the point at `positions`, with short values and without negligible moves."""
         moved = np.abs(positions - self.trials.positions[self.trials.best]) > tolerance
-        indices = map(int, np.flatnonzero(moved))
-        return self._from_best(
-            {k: self.trials.axes[k].value(positions[k], tolerance) for k in indices}
-        )
+        axes, indices = self.trials.axes, map(int, np.flatnonzero(moved))
+        return self._from_best({i: axes[i].value(positions[i], tolerance) for i in indices})
 
     def _from_best(self, changes: dict[int, Value]) -> Point:
         return self.trials.point(dict(self.trials.best) | changes)

@@ -10,7 +10,7 @@ from kapso.agents.tuner.axes import Array, Axis
 from kapso.agents.tuner.constants import Value
 
 Point = tuple[tuple[int, Value], ...]
-"""The parameters that differ from the starting code, as pairs of number and value, in order."""
+"""The parameters that differ from the starting code, as pairs of index and value, in order."""
 Rank = tuple[int, float, float]
 """A result as `Objective.rank` gives it. Higher is better.
 
@@ -73,9 +73,7 @@ class Trials:
 
     def point(self, values: Mapping[int, Value]) -> Point:
         """Make a point of `values`, leaving out those that the starting code has."""
-        changed = (
-            index for index in sorted(values) if self.axes[index].position(values[index]) != 0
-        )
+        changed = (i for i in sorted(values) if self.axes[i].position(values[i]) != 0)
         return tuple((index, values[index]) for index in changed)
 
     def targets(self, points: Sequence[Point]) -> Array:

@@ -1,16 +1,12 @@
 """This module writes the points of a study into the files of a worktree."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from kapso.agents.base import Task
 from kapso.agents.tuner.constants import spell
-from kapso.agents.tuner.discovery import (
-    Parameter,
-    find_parameters,
-    fingerprint,
-    read_texts,
-)
+from kapso.agents.tuner.discovery import Parameter, find_parameters, fingerprint, read_texts
 from kapso.agents.tuner.saved_study import ValueEdit, load_study
 from kapso.agents.tuner.trials import START, Point
 
@@ -59,9 +55,8 @@ class TunedCode:
         """Say how a point differs from the parent, as in `DEPTH 4 → 8`."""
         changes = []
         for index, parameter in enumerate(self.parameters):
-            before, after = (
-                dict(p).get(index, parameter.constant.value) for p in (self.inherited, point)
-            )
+            before = dict(self.inherited).get(index, parameter.constant.value)
+            after = dict(point).get(index, parameter.constant.value)
             if before != after:
                 changes.append(f"{parameter.label} {before} → {after}")
         more = len(changes) - _MOST_DESCRIBED
@@ -73,24 +68,18 @@ class TunedCode:
         return all(parameter.constant.count_values() < math.inf for parameter in self.parameters)
 
     def _edits(self, point: Point) -> tuple[ValueEdit, ...]:
-        edits, growth = (
-            [],
-            dict.fromkeys((self.parameters[index].path for index, _ in point), 0),
-        )
-        for index, value in sorted(
-            point, key=lambda change: self.parameters[change[0]].constant.start
-        ):
-            path, constant = self.parameters[index].path, self.parameters[index].constant
+        changes = [(self.parameters[index], value) for index, value in point]
+        edits = []
+        growth: Counter[str] = Counter()  # of each file, by the edits so far
+        for parameter, value in sorted(changes, key=lambda change: change[0].constant.start):
+            path, constant = parameter.path, parameter.constant
             text = self.texts[path]
             start, end = (at + text.startswith(_BOM) for at in (constant.start, constant.end))
             after = spell(value)
             if after.startswith("-") and text[start - 1 : start] == "-":
                 after = f" {after}"  # `--` is another token in most languages
-            edits.append(
-                ValueEdit(
-                    path=path, start=start + growth[path], before=text[start:end], after=after
-                )
-            )
+            moved = start + growth[path]
+            edits.append(ValueEdit(path=path, start=moved, before=text[start:end], after=after))
             growth[path] += len(after) - (end - start)
         return tuple(edits)
 

@@ -94,9 +94,8 @@ class _TuningRun:
         self._trials = study.trials
         self._random = np.random.default_rng([abs(task.seed), task.id])
         self._tried: list[Point] = []
-        self._lessons = lesson_points(
-            task.brief.references, stable_names(code.parameters, code.texts), self._trials
-        )
+        names = stable_names(code.parameters, code.texts)
+        self._lessons = lesson_points(task.brief.references, names, self._trials)
         self._lessons_tried: dict[str, JsonValue] = {}
         study.suggest(self._lessons)
 
@@ -180,8 +179,9 @@ def _restore_trials(
 
 def _rank_of(experiment: int, history: History, objective: Objective) -> Rank:
     result = history.results.get(experiment)
-    scored = result is not None and result.score is not None
-    return storable(objective.rank(result.metrics)) if result and scored else FAILED
+    if result is None or result.score is None:
+        return FAILED
+    return storable(objective.rank(result.metrics))
 
 
 def lesson_points(
@@ -192,20 +192,20 @@ def lesson_points(
     For each card, the first point is the one that the card stands for. The others are worth a trial
     if that one proves good.
     """
-    numbers = {name: number for number, name in reversed(list(enumerate(names)))}
+    indices = {name: index for index, name in reversed(list(enumerate(names)))}
     found = {}
     for reference in references:
         given = reference.details.get("values")
         if not isinstance(given, list):
             continue
-        points = [_point(each, numbers, trials) for each in given if isinstance(each, dict)]
+        points = [_point(each, indices, trials) for each in given if isinstance(each, dict)]
         if points and points[0]:
             found[reference.id] = points
     return found
 
 
-def _point(values: Mapping[str, JsonValue], numbers: Mapping[str, int], trials: Trials) -> Point:
-    known = {numbers[name]: value for name, value in values.items() if name in numbers}
+def _point(values: Mapping[str, JsonValue], indices: Mapping[str, int], trials: Trials) -> Point:
+    known = {indices[name]: value for name, value in values.items() if name in indices}
     fitted = {index: _fit_to_axis(value, trials.axes[index]) for index, value in known.items()}
     return trials.point({index: value for index, value in fitted.items() if value is not None})
 
