@@ -1,4 +1,4 @@
-"""Writes the reference pages from the code: `python docs/generate.py`."""
+"""This script writes cli.md and config.md from the code: `python docs/generate.py`."""
 
 from collections.abc import Iterator
 from importlib.resources import files
@@ -13,6 +13,8 @@ NOTICE = "<!-- Written by docs/generate.py. Change the code, and run that. -->"
 CLI = """\
 # Commands
 
+This page lists every command and its flags, as `kapso COMMAND --help` does.
+
 With `--json`, a command prints one JSON value. Progress goes to stderr. The exit status is 0 when
 done, 1 for an error, 2 for bad usage or input, 3 when a target was missed, and 4 when an agent
 waits for you.
@@ -20,18 +22,25 @@ waits for you.
 CONFIG = """\
 # Configuration
 
-`--config FILE`, or `Kapso(config_path)`, is laid over these settings key by key, so it holds only
-what you change. An unknown or repeated key is an error. A mode of your own starts as a copy of
-`GENERIC`.
+These are Kapso's settings and their defaults. To change some, put only those keys in a file, and
+pass it as `--config FILE` or `Kapso(config_path)`. An unknown or repeated key is an error. A mode
+of your own starts as a copy of `GENERIC`.
+"""
+CONFIG_LIMITS = """\
+## Limits
+
+Config and goal files are UTF-8, of up to a million characters. With its aliases expanded, a YAML
+file may have a million characters, 20,000 values and 50 levels. A number may have 100 digits.
 """
 
 
 def pages() -> dict[str, str]:
+    """Return the text of each generated page, by its file name."""
     commands = "\n".join(_sections("kapso", typer.main.get_command(app)))
     settings = files("kapso").joinpath("config.yaml").read_text(encoding="utf-8")
     return {
         "cli.md": f"{NOTICE}\n{CLI}\n{commands}",
-        "config.md": f"{NOTICE}\n{CONFIG}\n```yaml\n{settings}```\n",
+        "config.md": f"{NOTICE}\n{CONFIG}\n```yaml\n{settings}```\n\n{CONFIG_LIMITS}",
     }
 
 
