@@ -1,1 +1,1 @@
-"""Runs Kapso and its peers on the same work. See docs/benchmarks.md."""
+"""Runs Kapso and its peers on the same work. See docs/reference/benchmarks.md."""

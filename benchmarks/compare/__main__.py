@@ -1,4 +1,4 @@
-"""Compares Kapso with its peers, and writes tables and a plot. See docs/benchmarks.md."""
+"""Compares Kapso with its peers, and writes tables and a plot. See docs/reference/benchmarks.md."""
 
 import argparse
 import asyncio

@@ -1,4 +1,4 @@
-# Servers for a knowledge index, on this machine alone. See docs/knowledge-servers.md.
+# Servers for a knowledge index, on this machine alone. See docs/reference/knowledge.md.
 #
 #   export KAPSO_SERVER_PASSWORD=...      # eight or more letters and digits
 #   docker compose --profile postgres up -d

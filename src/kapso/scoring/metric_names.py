@@ -13,7 +13,8 @@ def vocabulary(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# The next three are the table of names in docs/objective.md. Nothing else makes two names match.
+# The next three are the table of names in docs/reference/contract.md.
+# Nothing else makes two names match.
 SPELLINGS = {
     "acc": "accuracy",
     "ppl": "perplexity",
