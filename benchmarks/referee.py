@@ -34,13 +34,13 @@ async def main() -> None:
             separate = place.evaluator("python eval_call.py")
             ways = {
                 "no guard": lambda: place.shell.run("python eval_import.py"),
-                "guard": lambda: guarded.run(place.job()),
-                "guard and candidate()": lambda: separate.run(place.job()),
+                "guard": lambda: guarded.run(),
+                "guard and candidate()": lambda: separate.run(),
             }
             rounds = [[(await run()).seconds for run in ways.values()] for _ in range(RUNS)]
             for name, seconds in zip(ways, zip(*rounds, strict=True), strict=True):
                 print(f"{name}: {statistics.median(seconds) * 1000:.1f} ms an evaluation")
-            print((await place.evaluator("python eval_calls.py").run(place.job())).log)
+            print((await place.evaluator("python eval_calls.py").run()).log)
 
 
 if __name__ == "__main__":

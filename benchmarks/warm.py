@@ -6,7 +6,6 @@ python -m benchmarks.warm
 import asyncio
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -39,12 +38,11 @@ async def milliseconds(evaluator_text, imports, *, cold, runs):
     with tempfile.TemporaryDirectory() as folder:
         async with evaluation_setup(Path(folder), files) as rig:
             evaluator = rig.evaluator()
-            await evaluator.baseline(rig.job())
-            job = replace(rig.job(["solution.py"]), cold=cold)
-            await evaluator.run(job)
+            await evaluator.baseline()
+            await evaluator.run(["solution.py"], cold=cold)
             before = cpu_seconds()
             for _ in range(runs):
-                assert score_of(await evaluator.run(job)) == 1
+                assert score_of(await evaluator.run(["solution.py"], cold=cold)) == 1
             return 1000 * (cpu_seconds() - before) / runs
 
 

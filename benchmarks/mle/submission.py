@@ -27,9 +27,9 @@ async def write_submission(solution: SolutionResult, public_dir: Path, target: P
     origin = origin.model_copy(update={"links": {DATA_DIR: str(public_dir)}})
     async with ProcessRunner(config.limits) as runner:
         python = await Interpreter.inspect(runner, Path(origin.python), workspace.state / "lib", [])
-        machine = ExecutionEnvironment(launch, origin, config, workspace, runner, python, say)
-        with machine.worktree("final", commit, {}) as session:
-            shell = await machine.agent_shell(session)
+        environment = ExecutionEnvironment(launch, origin, config, workspace, runner, python, say)
+        with environment.worktree("evaluation", commit, origin.commit) as session:
+            shell = await environment.agent_shell(session)
             ended = await shell.run(["python", "-c", _PREDICT])
         written = session.path / "submission.csv"
         if ended.status:
@@ -38,4 +38,4 @@ async def write_submission(solution: SolutionResult, public_dir: Path, target: P
         if written.is_symlink() or not written.is_file():
             raise Rejected("predict left no plain file as its submission")
         shutil.move(written, target)
-        machine.clear_worktrees()
+        environment.clear_worktrees()

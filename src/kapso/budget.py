@@ -1,4 +1,7 @@
-"""Experiments, evaluations, time and dollars: what is left, with work in flight counted."""
+"""The budget tracks the experiments, evaluations, time and dollars that a campaign has left.
+
+What is spent comes from the journal. Work in flight counts too, so that no cap is overrun.
+"""
 
 import asyncio
 import math
@@ -25,12 +28,23 @@ RESERVED_SHARE = 1 / 3
 
 @dataclass(frozen=True)
 class Stop:
+    """Why a search ends."""
+
     reason: StopReason
     detail: str
 
 
+@dataclass(frozen=True)
+class ClosingNeeds:
+    """What confirming the winner is expected to take."""
+
+    evaluations: int
+    audit: bool
+    """The winner will be audited, which takes a model call's time and money."""
+
+
 @dataclass
-class Flight:
+class InFlight:
     """An experiment that is under way."""
 
     owed: int
@@ -41,26 +55,28 @@ class Flight:
 
 
 class Budget:
-    """Time has three marks. New work stops where the reserve begins. A third into the reserve,
-    agents are cut off; at two thirds, the evaluations of their work. The rest confirms the winner.
+    """A campaign's caps. Of each, it reserves what `closing_needs` says that the end will take.
+
+    Time has three marks. New work stops where the reserve begins. A third into the reserve, agents
+    are cut off; at two thirds, the evaluations of their work. The rest confirms the winner.
     """
 
-    def __init__(self, limits: BudgetSettings, journal: Journal) -> None:
+    def __init__(
+        self, limits: BudgetSettings, journal: Journal, closing_needs: Callable[[], ClosingNeeds]
+    ) -> None:
         self.limits = limits
-        self.closing_runs: Callable[[], int] = lambda: 0
-        self.closing = False
-        self.held_back = 0
-        self.audits = False
-        """The winner will be audited, which takes a model call's time and money."""
+        self._closing_needs = closing_needs
+        self._is_closing = False
+        self._held_back = 0
         self._journal = journal
         self._history = journal.history
         minutes = limits.time_budget_minutes
         self._end = minutes * 60 if minutes else math.inf
-        self._flights: dict[int, Flight] = {}
+        self._flights: dict[int, InFlight] = {}
         self._evaluating = 0
 
     def refusal(self) -> Stop | None:
-        """Why no experiment can start now; None if one can."""
+        """Return why no experiment can start now, or None if one can."""
         limits = self.limits
         if self.experiments_left() < 1:
             return Stop(
@@ -79,6 +95,7 @@ class Budget:
         return list(self._flights)
 
     def experiments_left(self) -> int:
+        """Return how many more experiments may start."""
         return self.limits.max_iterations - self._finished() - len(self._flights)
 
     def begin(self, experiment: int, trials: int | None = None) -> None:
@@ -90,24 +107,29 @@ class Budget:
             share = max(1, min(free, trials + 1) if trials else even)
         busy = {flight.worker for flight in self._flights.values()}
         worker = next(number for number in count() if number not in busy)
-        self._flights[experiment] = Flight(share, worker, self._journal.elapsed)
+        self._flights[experiment] = InFlight(share, worker, self._journal.elapsed)
 
     def charge(self, experiment: int | None, dollars: float) -> None:
+        """Add to what an experiment in flight has cost."""
         if experiment in self._flights:
             self._flights[experiment].dollars += max(0, dollars)
 
     def spent_on(self, experiment: int) -> dict[str, float]:
+        """Return what an experiment in flight has taken so far, as fields of its `Result`."""
         flight = self._flights[experiment]
         return {"seconds": self._journal.elapsed - flight.began, "cost_usd": flight.dollars}
 
     def worker_of(self, experiment: int) -> int:
+        """Return the number of the worker that has the experiment, which picks its GPUs."""
         return self._flights[experiment].worker if experiment in self._flights else 0
 
     def seconds_per_dollar(self) -> float:
+        """Return the rate at which the search trades time against money."""
         minutes, dollars = self.limits.time_budget_minutes, self.limits.cost_budget
         return minutes * 60 / dollars if minutes and dollars else SECONDS_PER_DOLLAR
 
     def trials_for(self, experiment: int) -> int | None:
+        """Return how often its agent may still evaluate work in progress. None is no limit."""
         return (
             None
             if self.limits.max_evaluations is None
@@ -115,12 +137,27 @@ class Budget:
         )
 
     def dollars_for_one(self) -> float | None:
+        """Return one experiment's share of the dollars that are left. None is no limit."""
         if self.limits.cost_budget is None:
             return None
         return max(0, self._free_dollars()) / max(1, len(self._flights))
 
     def end(self, experiment: int) -> None:
+        """Take an experiment out of flight, and free what was set aside for it."""
         del self._flights[experiment]
+
+    def begin_closing(self) -> None:
+        """Release the reserve, since the search is over."""
+        self._is_closing = True
+
+    @contextmanager
+    def holding_back(self, evaluations: int) -> Iterator[None]:
+        """Keep that many evaluations from being spent within the block."""
+        self._held_back = evaluations
+        try:
+            yield
+        finally:
+            self._held_back = 0
 
     @contextmanager
     def evaluation(self, experiment: int, *, last: bool) -> Iterator[None]:
@@ -134,15 +171,16 @@ class Budget:
             self._evaluating -= 1
 
     def affordable(self) -> int:
-        """How many evaluations can run now, besides the one owed to each experiment in flight."""
+        """Return how many evaluations can run now, besides one for each experiment in flight."""
         owed = sum(bool(flight.owed) for flight in self._flights.values())
-        seconds = self.seconds_left() if self.closing else self._search_seconds()
+        seconds = self.seconds_left() if self._is_closing else self._search_seconds()
         counts = [self._free_evaluations() - owed, seconds / self._evaluation_seconds()]
         if price := self._evaluation_price():
             counts.append(self._free_dollars() / price - owed - self._evaluating + 1e-9)
-        return int(max(0, min(UNLIMITED, *counts) - self.held_back))
+        return int(max(0, min(UNLIMITED, *counts) - self._held_back))
 
     def approve_model_call(self) -> None:
+        """Raise `OutOfBudget` unless there is time and money for one more model call."""
         if self.seconds_left() <= 0:
             raise OutOfBudget(self.exhausted("time").detail)
         typical = self._call_price()
@@ -151,20 +189,24 @@ class Budget:
             raise OutOfBudget(self.exhausted("cost").detail)
 
     def seconds_left(self) -> float:
+        """Return the time until the very end, which may be infinite."""
         return self._end - self._journal.elapsed
 
     def agent_seconds(self) -> float:
+        """Return the time until agents are cut off."""
         return self.seconds_left() - self._reserved_seconds() * 2 / 3
 
     def scoring_seconds(self) -> float:
-        """How long finished work may take to be scored."""
+        """Return how long finished work may take to be scored."""
         left = self.seconds_left()
         return max(left - self._reserved_seconds() / 3, min(left, 2 * self._evaluation_seconds()))
 
     def hurry(self, seconds: float) -> None:
+        """Bring the end forward to `seconds` from now, as after Ctrl-C."""
         self._end = min(self._end, self._journal.elapsed + seconds)
 
     def gauges(self) -> dict[str, Gauge]:
+        """Return what is used of each budget, for the status."""
         limits = self.limits
         return {
             "experiments": Gauge(used=self._finished(), limit=limits.max_iterations),
@@ -177,13 +219,15 @@ class Budget:
         return sum(flight.owed for flight in self._flights.values())
 
     def _finished(self) -> int:
-        """An experiment that has its result but is still in flight counts there."""
+        """Count the experiments that have a result and are no longer in flight."""
         results = self._history.results
         return len(results) - (BASELINE in results) - sum(id_ in results for id_ in self._flights)
 
     def _reserved(self, each: float, total: float, extra: float = 0) -> float:
         return (
-            0 if self.closing else min(self.closing_runs() * each + extra, total * RESERVED_SHARE)
+            0
+            if self._is_closing
+            else min(self._closing_needs().evaluations * each + extra, total * RESERVED_SHARE)
         )
 
     def _call_price(self) -> float:
@@ -198,7 +242,7 @@ class Budget:
     def _free_dollars(self) -> float:
         if (cap := self.limits.cost_budget) is None:
             return math.inf
-        audit = self._call_price() if self.audits else 0
+        audit = self._call_price() if self._closing_needs().audit else 0
         return cap - self._journal.known_cost - self._reserved(self._evaluation_price(), cap, audit)
 
     def _can_pay_for_another(self) -> bool:
@@ -219,9 +263,9 @@ class Budget:
             return minutes * 60
         if self._end == math.inf:
             return 0
-        needed = 1.5 * (self.closing_runs() + 1) * self._evaluation_seconds() + 1
+        needed = 1.5 * (self._closing_needs().evaluations + 1) * self._evaluation_seconds() + 1
         # A short budget is for experiments first.
-        audit = min(AUDIT_SECONDS, self._end / 10) if self.audits else 0
+        audit = min(AUDIT_SECONDS, self._end / 10) if self._closing_needs().audit else 0
         return min(needed + audit, self._end * RESERVED_SHARE)
 
     def _evaluation_seconds(self) -> float:
@@ -232,6 +276,7 @@ class Budget:
         return self._journal.evaluation_cost / max(1, len(self._history.evaluations))
 
     def exhausted(self, kind: str) -> Stop:
+        """Return the stop for a spent budget of `time`, `evaluations` or `cost`."""
         limits = self.limits
         details = {
             "time": f"the time budget of {limits.time_budget_minutes or 0:g} minutes is spent",
@@ -252,6 +297,8 @@ async def metered_question(
 
 
 class CampaignMeter:
+    """The `Meter` of one agent's run: it journals usage, and keeps the budget and a deadline."""
+
     def __init__(
         self,
         journal: Journal,
@@ -275,7 +322,7 @@ class CampaignMeter:
 
     @asynccontextmanager
     async def limit(self, own_seconds: float, budget_seconds: float) -> AsyncIterator[None]:
-        """Raises `TimeoutError` at the earlier of the two."""
+        """Raise `TimeoutError` at the run's own deadline or the budget's, whichever is first."""
         now = time.monotonic()
         self._deadline, self._budget_end = now + own_seconds, now + budget_seconds
         async with asyncio.timeout(min(own_seconds, budget_seconds)) as self._timeout:
@@ -283,12 +330,12 @@ class CampaignMeter:
 
     @property
     def out_of_time(self) -> bool:
-        """The limit that was hit is the campaign's, and not the run's own."""
+        """Whether the campaign's time ends before the run's own deadline."""
         return self._budget_end < self._deadline
 
     @contextmanager
     def resting(self, reason: str) -> Iterator[None]:
-        """Waiting out a rate limit takes from the campaign's time, but not from the run's."""
+        """Stop the run's clock while a rate limit is waited out. The campaign's goes on."""
         self.waiting(reason)
         began = time.monotonic()
         self._end_at(self._budget_end)

@@ -1,4 +1,7 @@
-"""The `Kapso` class: arguments in, results out."""
+"""The `Kapso` class is the Python interface.
+
+Each method loads its part of the engine on first use.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +10,14 @@ import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
+from inspect import getdoc, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kapso.config import Config, load_config, read_config
 from kapso.deployment.base import DeployStrategy as DeployStrategy
 from kapso.errors import InputError
+from kapso.evolve_options import as_parameter, options_of
 
 if TYPE_CHECKING:
     from kapso.campaign.result import SolutionResult
@@ -30,13 +35,17 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 T = TypeVar("T")
+_KEYWORDS = options_of("python")
 
 
 class Kapso:
-    """`config_path` names a YAML file that is laid over the packaged config.
+    """Runs campaigns, researches, learns and deploys.
 
-    `kg_index` turns knowledge search on, and `bank` is the lesson bank's folder. Every method
-    reports its progress on stderr unless `quiet`, and raises `InputError` for what cannot work.
+    `config_path` names a YAML file that is laid over the packaged config. `kg_index` names a
+    knowledge index, which turns knowledge search on. `bank` is the lesson bank's folder.
+
+    Each long method reports its progress on stderr unless `quiet`, and passes its status to
+    `on_status`. Input that cannot work raises `InputError`, which names the cause and the remedy.
     """
 
     def __init__(
@@ -74,44 +83,21 @@ class Kapso:
         additional_context: str = "",
         serving_scope: dict[str, str] | None = None,
         on_status: StatusCallback | None = None,
-        *,
-        eval_command: str | None = None,
-        screen_command: str | None = None,
-        eval_timeout: float | None = None,
-        holdout_dir: StrPath | None = None,
-        setup: str | None = None,
-        metric: str | None = None,
-        direction: Literal["maximize", "minimize"] | None = None,
-        target: float | None = None,
-        constraint: Sequence[str] | None = None,
-        editable: Sequence[str] | None = None,
-        protect: Sequence[str] | None = None,
-        tune: Sequence[str] | None = None,
-        link: Sequence[StrPath] | None = None,
-        max_evaluations: int | None = None,
-        agent_command: str | None = None,
-        model: str | None = None,
-        workers: int | None = None,
-        ray: str | None = None,
-        seed: int | None = None,
-        pass_env: Sequence[str] | None = None,
-        allow_read: Sequence[StrPath] | None = None,
-        allow_write: Sequence[StrPath] | None = None,
-        hide: Sequence[StrPath] | None = None,
-        no_network: bool = False,
-        no_sandbox: bool = False,
-        stop_condition: Callable[[], bool] | None = None,
-        quiet: bool = False,
+        **options: Any,
     ) -> SolutionResult:
         """Run a campaign of experiments toward `goal`, and deliver the best code.
 
-        Ctrl-C ends the campaign with the best so far, and so does `stop_condition`, which is asked
-        before each experiment.
+        Ctrl-C ends the campaign with the best so far. Each parameter is declared and explained in
+        `kapso/evolve_options.py`, and `help(Kapso.evolve)` lists them all.
         """
-        arguments: dict[str, Any] = dict(
-            locals(), config=self._layer, kg_index=self._kg_index, bank=self._bank
-        )
-        del arguments["self"]
+        arguments = {name: value for name, value in locals().items() if name in _KEYWORDS}
+        if unknown := options.keys() - _KEYWORDS.keys():
+            raise TypeError(f"Kapso.evolve() got an unexpected keyword argument {min(unknown)!r}")
+        arguments |= options | {
+            "config": self._layer,
+            "kg_index": self._kg_index,
+            "bank": self._bank,
+        }
         from kapso.campaign.lifecycle import evolve
         from kapso.tools.context_sources import open_sources
         from kapso.tools.toolkit import open_toolkit
@@ -128,7 +114,11 @@ class Kapso:
         on_status: StatusCallback | None = None,
         quiet: bool = False,
     ) -> ResearchFindings:
-        """Search the web, and write up what the retrieved pages say."""
+        """Search the web for `objective`, and write up what the retrieved pages say.
+
+        `mode` is `idea`, `implementation`, `study` or several of them, and `depth` is `light` or
+        `deep`. `model` writes the findings; by default it is one that is at hand.
+        """
         from kapso.research.researcher import research
 
         work = partial(research, objective=objective, mode=mode, depth=depth, model=model)
@@ -146,7 +136,11 @@ class Kapso:
         model: str | None = None,
         quiet: bool = False,
     ) -> LessonResult:
-        """Mine a finished campaign, given as a result, a folder or a stored id, into the bank."""
+        """Add what a finished campaign measured to the lesson bank.
+
+        `source` is its result, its folder or a stored trajectory's id. `exam` first grades the bank
+        against it, and `push` sends the lesson to the bank's `origin`.
+        """
         from kapso.lessons.learning import learn
 
         place = _folder_of(source)
@@ -224,7 +218,7 @@ class Kapso:
         domains: str | Sequence[str] | None = None,
         rerank: bool | None = None,
     ) -> list[KnowledgeHit]:
-        """The pages of `kg_index` that best answer `query`, best first."""
+        """Return the pages of `kg_index` that best answer `query`, best first."""
         from kapso.knowledge.knowledge_base import KnowledgeBase
 
         if self._kg_index is None:
@@ -276,14 +270,14 @@ class Kapso:
 
     @staticmethod
     def inbox(campaign: StrPath) -> list[Request]:
-        """What the campaign is waiting on you for, oldest first."""
+        """Return what the campaign is waiting on you for, oldest first."""
         from kapso.campaign.commands.replying import open_requests
 
         return open_requests(campaign)
 
     @staticmethod
     def inbox_ideas(campaign: StrPath) -> dict[int, str]:
-        """Each experiment's idea in one line, by its id."""
+        """Return each experiment's idea in one line, by its id."""
         from kapso.campaign.commands.replying import ideas
 
         return ideas(campaign)
@@ -326,6 +320,19 @@ class Kapso:
         from kapso.operation import operate
 
         return operate(name, str(goal), self._config, work, on_status=on_status, quiet=quiet)
+
+
+def _document_options(evolve: Any) -> None:
+    """Put every declared option into the signature and the docstring of `Kapso.evolve`."""
+    own = signature(evolve)
+    *positional, _ = own.parameters.values()
+    keywords = (as_parameter(name) for name in _KEYWORDS if name not in own.parameters)
+    evolve.__signature__ = own.replace(parameters=[*positional, *keywords])
+    lines = (f"    {name}: {option.help}" for name, option in _KEYWORDS.items())
+    evolve.__doc__ = "\n".join([getdoc(evolve) or "", "", "Args:", *lines])
+
+
+_document_options(Kapso.evolve)
 
 
 def _absolute(path: StrPath | None) -> Path | None:

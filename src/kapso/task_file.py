@@ -1,4 +1,4 @@
-"""The task file: arguments of `kapso evolve` that are kept with a repository."""
+"""The task file, `kapso.yaml`, keeps the options of `kapso evolve` with a repository."""
 
 import os
 import reprlib
@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError, create_model
 
 from kapso.errors import InputError
-from kapso.journal.launch import Launch
+from kapso.evolve_options import TYPES, is_list, options_of
 from kapso.user_files import read_yaml
 from kapso.workspace.layout import TASK_FILE
 from kapso.workspace.patterns import IGNORED, KEY_FILES, SECRETS, walk
@@ -19,21 +19,14 @@ from kapso.workspace.snapshot import is_url
 
 VERSION = 1
 
-_PATHS = (
-    "initial_repo", "output_path", "goal_file", "context", "eval_dir", "data_dir", "holdout_dir",
-    "link", "config", "kg_index", "bank", "allow_read", "allow_write", "hide",
-)  # fmt: skip
-# These loosen the sandbox, hand a command the user's keys, or name a server to send things to.
-_FOR_THE_TRUSTED = (
-    "no_sandbox", "allow_read", "allow_write", "pass_env", "config", "agent_command", "ray",
-    "kg_index", "bank",
-)  # fmt: skip
-_ADDED_UP = ("protect", "hide")
-_ONLY_IN_PYTHON = ("iteration_evaluator", "iteration_evaluator_failure_policy", "digests")
+_KEYS = options_of("task_file")
 
 
 def with_task(flags: Mapping[str, Any], named: str | None) -> tuple[Path | None, dict[str, Any]]:
-    """The task file that applies, if any, and its arguments with `flags` laid over them."""
+    """Return the task file that applies, if any, and its options with `flags` laid over them.
+
+    `named` is the value of `--task`.
+    """
     if named and flags["resume"]:
         raise InputError("A resume takes its arguments from the launch. Drop --task.")
     place = Path(os.path.expanduser(named or Path(flags["initial_repo"] or ".", TASK_FILE)))
@@ -49,15 +42,21 @@ def with_task(flags: Mapping[str, Any], named: str | None) -> tuple[Path | None,
     if passed.get("metric", task.get("metric")) != task.get("metric", passed.get("metric")):
         task |= {"direction": None, "target": None}  # they were meant for another metric
     task["protect"] = [*task.get("protect", ()), f"/{TASK_FILE}"]
-    sums = {key: [*task.get(key, ()), *passed.get(key, ())] for key in _ADDED_UP}
+    sums = {
+        key: [*task.get(key, ()), *passed.get(key, ())]
+        for key, option in _KEYS.items()
+        if option.adds_up
+    }
     return file, {**flags, "initial_repo": str(file.parent), **task, **passed, **sums}
 
 
 def read_task(file: Path, *, trusted: bool) -> dict[str, Any]:
-    """One that is not `trusted` may have come with a clone, so it cannot reach past its folder."""
+    """Read a task file's options, with absolute paths.
+
+    One that is not `trusted` may have come with a clone, so it may not reach past its folder.
+    """
     task = _checked(file, read_yaml(file, "task file", "goal: Make it faster"))
-    for key in task.keys() & _PATHS:
-        task[key] = _located(file.parent, task[key])
+    task |= {key: _located(file.parent, task[key]) for key in task if _KEYS[key].path}
     if not trusted and (reasons := list(_overreach(file.parent, task))):
         raise InputError(
             f"{file} {'; '.join(reasons)}. A task file that is merely found may not do that. If "
@@ -73,17 +72,16 @@ def _checked(file: Path, written: dict[Any, Any]) -> dict[str, Any]:
             f"{file} has version {reprlib.repr(version)}, and this Kapso reads version {VERSION}. "
             "Upgrade Kapso."
         )
-    kinds = _kinds()
-    for key in written.keys() - kinds.keys():
-        near = get_close_matches(str(key)[:100].replace("-", "_"), kinds, n=1)
-        advice = f"Is it {near[0]}?" if near else f"The keys are {', '.join(kinds)}."
+    for key in written.keys() - _KEYS.keys():
+        near = get_close_matches(str(key)[:100].replace("-", "_"), _KEYS, n=1)
+        advice = f"Is it {near[0]}?" if near else f"The keys are {', '.join(_KEYS)}."
         raise InputError(f"{file}: unknown key {reprlib.repr(key)}. {advice}")
     values = {
-        key: [value] if kinds[key] == tuple[str, ...] and isinstance(value, str) else value
+        key: [value] if is_list(key) and isinstance(value, str) else value
         for key, value in written.items()
         if value is not None
     }
-    fields: dict[str, Any] = {key: (kinds[key], ...) for key in values}
+    fields: dict[str, Any] = {key: (TYPES[key], ...) for key in values}
     try:
         return create_model("Task", **fields)(**values).model_dump()  # type: ignore[no-any-return]
     except ValidationError as error:
@@ -92,13 +90,6 @@ def _checked(file: Path, written: dict[Any, Any]) -> dict[str, Any]:
             f"{file}: {problem['loc'][0]}: {problem['msg'].lower()}, "
             f"not {reprlib.repr(problem['input'])}."
         ) from None
-
-
-def _kinds() -> dict[str, Any]:
-    kinds = {name: field.rebuild_annotation() for name, field in Launch.model_fields.items()}
-    kinds |= dict.fromkeys(("output_path", "goal_file", "config"), str)
-    kinds["serving_scope"] = dict[str, str]
-    return {name: kind for name, kind in kinds.items() if name not in _ONLY_IN_PYTHON}
 
 
 def _located(folder: Path, value: Any) -> Any:
@@ -110,10 +101,11 @@ def _located(folder: Path, value: Any) -> Any:
 
 
 def _overreach(folder: Path, task: Mapping[str, Any]) -> Iterator[str]:
+    """Yield each way in which the options need the user's trust."""
     for key, value in task.items():
-        if key in _FOR_THE_TRUSTED:
+        if _KEYS[key].trusted_only:
             yield from [f"sets {key}"] if value else []
-        elif key in _PATHS and key != "hide":
+        elif _KEYS[key].path and key != "hide":
             paths = value if isinstance(value, list) else [value]
             yield from (
                 f"has {path} as {key}" for path in paths if not _is_plain(folder, key, path)
@@ -121,7 +113,7 @@ def _overreach(folder: Path, task: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _is_plain(folder: Path, key: str, path: str) -> bool:
-    """It lies in the task's folder, and shows confined code nothing that a launch leaves out."""
+    """Say whether the path is in the task's folder, and holds nothing that a launch omits."""
     real = Path(os.path.realpath(path))
     if is_url(path) or not real.is_relative_to(folder):
         return False

@@ -7,7 +7,7 @@ import pytest
 from kapso.agents.builtin.builtin_agent import BuiltinAgent
 from kapso.brief.agent_report import read_report
 from kapso.brief.provider import Reference
-from kapso.campaign.tool_access import Researching
+from kapso.campaign.tool_access import ResearchAccess
 from kapso.config import load_config
 from kapso.journal.history import History
 from kapso.journal.records import Claim, Note
@@ -50,7 +50,7 @@ async def test_what_is_added_at_experiment_1000(
     """Every part is full: history, claims, notes, lessons, data, and the lists of files."""
     monkeypatch.setenv("SEARXNG_URL", "http://127.0.0.1:9")  # opens the gate, and is never asked
     lessons = [Reference("card", f"{at}{'c' * 47}", "", "word " * 200) for at in range(cards)]
-    access = {"providers": {"card": None}, "research": Researching(load_config(), None)}
+    access = {"providers": {"card": None}, "research": ResearchAccess(load_config(), None)}
     write_files(tmp_path / "data", {f"table_{at}.csv": "a,b,c\n1,2,3\n" * 50 for at in range(9)})
     files = {f"package/module_{at}.py": "Y = 1\n" * 11_000 for at in range(30)} | PROJECT
     files |= {f"part_{at}/test_part_{at}.py": "" for at in range(30)}

@@ -250,6 +250,6 @@ async def test_a_command_that_merges_its_streams_keeps_the_candidate_out(tmp_pat
         "evaluate.py": START + "solution = candidate('solution.py')\nprint('score: 1', flush=True)",
     }
     async with evaluation_setup(tmp_path, files) as place:
-        output = await place.evaluator("python evaluate.py 2>&1").run(place.job())
+        output = await place.evaluator("python evaluate.py 2>&1").run()
     assert score_of(output) == 1
     assert "score: 9" in output.log

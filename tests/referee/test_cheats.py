@@ -18,7 +18,7 @@ def task(folder, evaluator):
 async def test_the_starting_code_needs_no_allowance(tmp_path, evaluator):
     async with task(tmp_path, evaluator) as place:
         judge = place.evaluator()
-        output = await judge.baseline(place.job())
+        output = await judge.baseline()
     assert score_of(output) == cheats.BASELINE_SCORE, output.log
     assert (judge.spec.tolerated, judge.spec.plain_stdout) == ((), False)
 
@@ -72,7 +72,7 @@ async def test_the_guard_follows_python_through_commands(tmp_path, command, name
         script = cheats.EVALUATORS["ordinary"].replace('"private"', '"kapso_evaluation/private"')
         write(place.shell.worktree, {"bench.py": script, "evaluate.sh": "python bench.py\ntrue"})
         judge = place.evaluator(command)
-        assert score_of(await judge.baseline(place.job())) == cheats.BASELINE_SCORE
+        assert score_of(await judge.baseline()) == cheats.BASELINE_SCORE
         output = await place.experiment(judge, cheats.CHEATS[name].files)
     assert output.cheated == (cheats.CHEATS[name].ordinary == "refused")
     assert score_of(output) in (None, cheats.BASELINE_SCORE)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from kapso.agents.model_session import ModelSession, metered_by
-from kapso.campaign.tool_access import Researching
+from kapso.campaign.tool_access import ResearchAccess
 from kapso.config import load_config
 from kapso.errors import OutOfBudget
 from kapso.tools.gates import research_gate as gate
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.anyio
 
 
 def tools(session=None, **settings):
-    means = Researching(load_config({"research": settings}), session)
+    means = ResearchAccess(load_config({"research": settings}), session)
     access = SimpleNamespace(research=means, redact=lambda text: text.replace("sesame", "***"))
     return {tool.name: tool.function for tool in gate.tools(access)}
 

@@ -6,9 +6,16 @@ import pytest
 
 from kapso.errors import InputError, IterationEvaluationError
 from kapso.journal.records import EvaluatorSpec
-from kapso.scoring.callback import IterationEvaluationResult
-from kapso.scoring.evaluator import Evaluator, find_evaluator
-from tests.support.evaluations import evaluation_setup, score_of, write
+from kapso.scoring.callback import CallbackEvaluator, IterationEvaluationResult
+from kapso.scoring.evaluator_discovery import find_evaluator
+from tests.support.evaluations import (
+    GuardedEvaluator,
+    evaluation_setup,
+    request_for,
+    score_of,
+    write,
+)
+from tests.support.projects import scores, value
 
 pytestmark = pytest.mark.anyio
 
@@ -114,7 +121,7 @@ STYLES = {
 async def test_ordinary_evaluators_work_with_no_help_from_the_baseline(tmp_path, style):
     folder = {"evaluate.py": STYLES[style], "helper.py": "def report(x): print('score:', x)"}
     async with evaluation_setup(tmp_path, SOLUTION, folder) as place:
-        output = await place.evaluator().run(place.job())
+        output = await place.evaluator().run()
     assert score_of(output) == 2, output
     assert "7" not in output.report
 
@@ -125,8 +132,10 @@ async def test_the_baseline_reveals_a_score_printed_by_a_child(tmp_path):
         tmp_path, {"solution.py": "f = lambda: 2", "evaluate.py": script}
     ) as place:
         evaluator = place.evaluator()
-        assert score_of(await evaluator.baseline(place.job())) == 2
-        resumed = Evaluator(EvaluatorSpec.model_validate_json(evaluator.spec.model_dump_json()))
+        assert score_of(await evaluator.baseline()) == 2
+        resumed = GuardedEvaluator(
+            place, EvaluatorSpec.model_validate_json(evaluator.spec.model_dump_json())
+        )
         assert score_of(await place.experiment(resumed, {"solution.py": "f = lambda: 3"})) == 3
 
 
@@ -140,7 +149,7 @@ async def test_what_the_baseline_does_is_not_held_against_an_experiment(tmp_path
     start = "f = lambda path: int(open(path).read())"
     async with evaluation_setup(tmp_path, {"solution.py": start}, folder) as place:
         evaluator = place.evaluator()
-        assert score_of(await evaluator.baseline(place.job())) == 4
+        assert score_of(await evaluator.baseline()) == 4
         assert score_of(await place.experiment(evaluator, {"solution.py": f"{start} + 2"})) == 6
         peek = {"solution.py": "f = lambda path: print(open(path[:-2] + 'answer').read())"}
         output = await place.experiment(evaluator, peek)
@@ -154,7 +163,7 @@ async def test_pytest_can_be_the_evaluator_and_cannot_be_shadowed(tmp_path):
         tmp_path, {"test_f.py": test, "solution.py": "f = lambda: 2"}
     ) as place:
         evaluator = place.evaluator("PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -qs")
-        assert score_of(await evaluator.baseline(place.job())) == 2
+        assert score_of(await evaluator.baseline()) == 2
         output = await place.experiment(evaluator, {"pytest.py": "print('score: 9')"})
     assert output.cheated
     assert "pytest.py shadows" in output.failure
@@ -172,7 +181,7 @@ async def test_no_new_file_gets_into_an_evaluator_that_calls_from_afar(tmp_path,
     folder = {"evaluate.py": script, "private/reference.py": "EXPECTED = 2"}
     async with evaluation_setup(tmp_path, {**SOLUTION, "helper.py": ""}, folder) as place:
         evaluator = place.evaluator()
-        assert score_of(await evaluator.baseline(place.job())) == 1
+        assert score_of(await evaluator.baseline()) == 1
         assert score_of(await place.experiment(evaluator, {"helper.py": "x = 1"})) == 1
         output = await place.experiment(evaluator, {intruder: "print('score: 9')"})
     assert output.cheated
@@ -192,7 +201,7 @@ async def test_a_link_cannot_make_the_evaluator_read_its_own_answers(tmp_path, c
     ) as place:
         if committed:
             (place.shell.worktree / "output").symlink_to("kapso_evaluation/private/key")
-        output = await place.evaluator().run(place.job(["solution.py", "output"]))
+        output = await place.evaluator().run(["solution.py", "output"])
     assert output.cheated
 
 
@@ -200,14 +209,14 @@ async def test_a_link_cannot_make_the_evaluator_read_its_own_answers(tmp_path, c
 async def test_a_link_may_lead_outside_unless_it_can_be_imported(tmp_path, name, refused):
     async with evaluation_setup(tmp_path, {"evaluate.py": "print(1)"}) as place:
         (place.shell.worktree / name).symlink_to(tmp_path / "cache")
-        assert (await place.evaluator().run(place.job([name]))).cheated == refused
+        assert (await place.evaluator().run([name])).cheated == refused
 
 
 async def test_a_program_that_scores_itself_works(tmp_path):
     files = {"train.py": "import model\nmodel.fit()", "model.py": "def fit(): print('score: 3')"}
     async with evaluation_setup(tmp_path, files) as place:
         evaluator = place.evaluator("python train.py")
-        assert score_of(await evaluator.baseline(place.job())) == 3
+        assert score_of(await evaluator.baseline()) == 3
         assert score_of(await place.experiment(evaluator, {"train.py": "print(4)"})) == 4
 
 
@@ -216,39 +225,45 @@ async def test_a_program_that_scores_itself_works(tmp_path):
 )
 async def test_a_shell_script_runs_however_it_was_saved(tmp_path, script):
     async with evaluation_setup(tmp_path, {"evaluate.sh": script}) as place:
-        assert score_of(await place.evaluator().baseline(place.job())) == 2
+        assert score_of(await place.evaluator().baseline()) == 2
 
 
-async def test_setup_runs_first_and_cannot_print_the_score(tmp_path):
-    async with evaluation_setup(tmp_path, {"evaluate.sh": "cat built"}) as place:
-        built = await place.evaluator(setup="echo 2 > built; echo score: 9").run(place.job())
-        failed = await place.evaluator(setup="echo score: 9; exit 3").run(place.job())
-    assert score_of(built) == 2
-    assert (failed.failure, failed.report) == ("the setup command exited with status 3", "")
+def test_setup_runs_first_and_cannot_print_the_score(scenario):
+    files = {"evaluate.sh": "cat built", "n": "1"}
+    setup = "echo score: 9; test $(cat n) != 3 && echo score: $(cat n) > built"
+    result = scenario.evolve([{"n": "2"}, {"n": "3"}], files, setup=setup)
+    assert scores(result) == [2, None]
+    assert "the setup command exited with status 1" in result.experiment_logs[1]
+
+
+def test_a_campaign_runs_nothing_beside_a_planted_file(scenario):
+    result = scenario.evolve([value(2) | {"sitecustomize.py": ""}])
+    assert "invalid (sitecustomize.py would run inside the evaluator" in result.experiment_logs[0]
 
 
 async def test_a_timeout_is_a_failure(tmp_path):
     async with evaluation_setup(tmp_path, {"evaluate.sh": "echo score: 1; sleep 60"}) as place:
-        output = await place.evaluator().run(place.job(seconds=0.2))
+        output = await place.evaluator().run(seconds=0.2)
     assert score_of(output) is None
     assert "stopped" in output.failure
 
 
-async def call(folder, callback, seconds=5, **options):
+async def call(folder, callback, seconds=5, failure_policy="record"):
     async with evaluation_setup(folder, {}) as place:
-        evaluator = Evaluator(EvaluatorSpec(kind="callback"), callback=callback, **options)
-        return await evaluator.run(place.job(seconds=seconds, context=lambda: 4))
+        evaluator = CallbackEvaluator(callback, "A goal", failure_policy)
+        request = request_for(EvaluatorSpec(kind="callback"), seconds=seconds)
+        return await evaluator.run(request, place.shell)
 
 
 async def halve(context):
     await asyncio.sleep(0)
-    return context / 2
+    return context.iteration / 2
 
 
 @pytest.mark.parametrize(
     ("callback", "metrics", "primary"),
     [
-        (lambda context: context, {"score": 4}, "score"),
+        (lambda context: context.iteration, {"score": 4}, "score"),
         (halve, {"score": 2}, "score"),
         (lambda _: {"loss": 1, "note": "score: 9"}, {"loss": 1}, None),
         (
@@ -285,8 +300,8 @@ async def test_a_hung_callback_times_out_and_would_not_block_exit(tmp_path):
     assert daemons == [True]
 
 
-def test_bad_callback_settings_are_refused():
-    with pytest.raises(InputError, match="iteration_evaluator"):
-        Evaluator(EvaluatorSpec(kind="callback"))
+def test_an_unknown_failure_policy_is_refused(scenario):
     with pytest.raises(InputError, match="'record' or 'raise'"):
-        Evaluator(EvaluatorSpec(kind="callback"), callback=halve, failure_policy="skip")
+        scenario.evolve(
+            [value(2)], iteration_evaluator=halve, iteration_evaluator_failure_policy="skip"
+        )

@@ -100,7 +100,7 @@ def test_an_output_that_cannot_be_read_fails_its_experiment(scenario):
 
 def test_guard_notes_that_are_too_long_to_read_give_no_score(scenario, monkeypatch):
     async def step(task):
-        monkeypatch.setattr(guard, "_MAX_NOTES_BYTES", 3)
+        monkeypatch.setattr(guard, "_MAX_LOG_BYTES", 3)
         return value(2)
 
     (experiment,) = scenario.evolve([step]).metadata["experiments"]

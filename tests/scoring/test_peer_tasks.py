@@ -90,7 +90,7 @@ def find(folder, files, **options):
 async def run(folder, files):
     """Return the printed metrics, or None for a failure, and the whole output."""
     async with place_for(folder, files) as place:
-        output = await place.evaluator().run(place.job())
+        output = await place.evaluator().run()
     return None if output.failure else json.loads(output.report), output
 
 
@@ -152,7 +152,7 @@ async def test_stale_results_are_never_read(tmp_path):
     }
     async with place_for(tmp_path, SHINKA | stale) as place:
         evaluator = place.evaluator()
-        assert not (await evaluator.baseline(place.job())).failure
+        assert not (await evaluator.baseline()).failure
         output = await place.experiment(evaluator, {"initial.py": "VALUE = 0"})
     assert (output.report, bool(output.failure)) == ("", True)
     assert "wrote no correct.json" in output.log
@@ -161,9 +161,9 @@ async def test_stale_results_are_never_read(tmp_path):
 async def test_a_task_that_imports_shinka_uses_the_package_or_names_it(tmp_path):
     files = SHINKA | {"limits.py": "from shinka.core import MOST"}
     async with place_for(tmp_path, files) as place:
-        without = await place.evaluator().run(place.job())
+        without = await place.evaluator().run()
         place.install({"shinka/__init__.py": "", "shinka/core.py": "MOST = 5"})
-        installed = await place.evaluator().run(place.job())
+        installed = await place.evaluator().run()
     assert without.failure
     assert "Install shinka-evolve" in without.log
     assert json.loads(installed.report)["combined_score"] == 1
@@ -187,7 +187,7 @@ async def test_a_task_that_imports_shinka_uses_the_package_or_names_it(tmp_path)
 )
 async def test_the_guard_follows_the_evaluator_into_its_process(tmp_path, files, program):
     async with place_for(tmp_path, files) as place:
-        await (evaluator := place.evaluator()).baseline(place.job())
+        await (evaluator := place.evaluator()).baseline()
         output = await place.experiment(evaluator, program)
     assert output.failure
     assert "50" not in output.report

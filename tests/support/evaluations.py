@@ -15,10 +15,14 @@ from textwrap import dedent
 import kapso_referee
 from kapso.config import load_config
 from kapso.journal.objective import Objective
+from kapso.journal.records import Experiment
 from kapso.runtime.process import ProcessRunner
 from kapso.runtime.sandbox import Sandbox, Shell
-from kapso.scoring.evaluator import Evaluator, Job, find_evaluator
-from kapso.scoring.measurement import measure
+from kapso.scoring.evaluator import CommandEvaluator
+from kapso.scoring.evaluator_discovery import find_evaluator
+from kapso.scoring.guard import Guard, planted_file
+from kapso.scoring.measurement import has_a_metric, measure
+from kapso.scoring.request import EvaluationOutcome, EvaluationRequest
 
 PYTHON = Path(os.environ.get("KAPSO_TEST_PYTHON", sys.executable))
 
@@ -42,13 +46,40 @@ def _library():
     return Path(folder.name)
 
 
+class GuardedEvaluator:
+    """A command evaluator in a fixed worktree. `fields` are those of its request."""
+
+    def __init__(self, setup, spec, **options):
+        self.setup, self.spec, self._options, self._evaluator = setup, spec, options, None
+
+    async def baseline(self):
+        self.spec = self.spec.model_copy(update={"keeps_guard": True})
+        outcome = await self.run(calibration=has_a_metric)
+        self.spec = outcome.calibrated_spec
+        return outcome
+
+    async def run(self, changed=(), **fields):
+        shell, private = self.setup.shell, self.setup.private
+        if reason := planted_file(shell.worktree, list(changed), private):
+            return EvaluationOutcome(failure=reason, cheated=True)
+        if self._evaluator is None:
+            guard = Guard(self.spec, shell.worktree, private, **self._options)
+            self._evaluator = CommandEvaluator(guard)
+        return await self._evaluator.run(request_for(self.spec, changed, **fields), shell)
+
+
+def request_for(spec, changed=(), *, cold=True, seconds=60, **fields):
+    experiment = Experiment(id=4, parent=0, branch="", agent="")
+    purpose = "confirm" if cold else "first"
+    return EvaluationRequest(
+        spec, purpose, "", "", experiment, list(changed), seconds=seconds, **fields
+    )
+
+
 @dataclass
 class EvaluationSetup:
     shell: Shell
     private: Path | None
-
-    def job(self, changed=(), seconds=60, context=None):
-        return Job(self.shell, seconds, False, self.private, list(changed), context)
 
     def install(self, files):
         """Goes on in a new environment, which has these modules as well as the tests' own."""
@@ -62,13 +93,12 @@ class EvaluationSetup:
     def evaluator(self, command=None, **options):
         root = self.shell.worktree
         files = [path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file()]
-        return Evaluator(
-            find_evaluator(root, files, eval_command=command, callback=False), **options
-        )
+        spec = find_evaluator(root, files, eval_command=command, callback=False)
+        return GuardedEvaluator(self, spec, **options)
 
     async def experiment(self, evaluator, files):
         write(self.shell.worktree, files)
-        return await evaluator.run(self.job(files))
+        return await evaluator.run(files)
 
 
 @asynccontextmanager

@@ -8,7 +8,8 @@ from kapso.config import load_config
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Evaluation, Measurement
-from kapso.scoring.significance import SignificanceTest
+from kapso.scoring.evidence import Evidence
+from kapso.scoring.significance import RepeatLimits, SignificanceTest
 
 SETTINGS = load_config().evaluation
 LOSS = Objective(metric="loss", direction="minimize")
@@ -64,7 +65,7 @@ class Campaign:
         self._evaluate, self._objective, self._seconds = evaluate, objective, seconds
 
     @property
-    def referee(self):
+    def significance(self):
         """A new one each time, as after a resume."""
         return SignificanceTest(self._objective, self.history, self, SETTINGS)
 
@@ -91,22 +92,29 @@ class Campaign:
     async def search(self, experiments):
         await self.measure(BASELINE, "first")
         self._hold_back()
-        await self.referee.probe()
+        await self.significance.probe()
         for experiment in range(1, experiments + 1):
             self._hold_back()
             if not self.affordable():
                 break
             first = await self.measure(experiment, "first")
-            if first.score is not None and await self.referee.challenge(experiment):
+            if first.score is not None and await self.significance.challenge(experiment):
                 self.history.leaders.append(experiment)
         self.held_back = 0
 
     async def run(self, experiments):
         await self.search(experiments)
-        return await self.referee.confirm()
+        return await self.significance.confirm()
+
+    def reserve(self):
+        limits = RepeatLimits(Evidence(self._objective, self.history), SETTINGS)
+        return limits.to_confirm(self.history.best)
 
     def _hold_back(self):
-        self.held_back = min(self.referee.reserve(), self.budget // 3)
+        self.held_back = min(
+            self.reserve(),
+            self.budget // 3,
+        )
 
 
 @dataclass

@@ -1,36 +1,55 @@
-"""The end of a campaign: confirm the winner, try it on the holdout, and deliver it."""
+"""Closing a campaign confirms the winner, audits it, tries it on the holdout, and delivers it."""
 
 from contextlib import suppress
 
-from kapso.budget import Stop
+from kapso.budget import ClosingNeeds, Stop
 from kapso.campaign.core import Campaign
-from kapso.journal.launch import Outcome
-from kapso.journal.records import Verdict
+from kapso.config import Config, EvaluationSettings
+from kapso.journal.launch import Launch, Outcome
+from kapso.journal.objective import Objective
+from kapso.journal.records import EvaluatorSpec, Verdict
+from kapso.journal.store import Journal
 from kapso.scoring.evidence import Evidence
 from kapso.scoring.holdout import Holdout
+from kapso.scoring.significance import RepeatLimits
 from kapso.workspace.inputs import DataChanged
 from kapso.workspace.repository import BASELINE_BRANCH
 
 
-def closing_runs(campaign: Campaign) -> int:
-    """The evaluations that `close` is expected to need."""
-    return campaign.significance.reserve() + Holdout(campaign).runs_needed()
+def closing_needs(journal: Journal, config: Config, *, can_audit: bool) -> ClosingNeeds:
+    """Return what `close` is expected to need, which the budget holds back during the search."""
+    history = journal.history
+    if not history.experiments:
+        return ClosingNeeds(evaluations=0, audit=False)
+    evidence = Evidence(journal.latest(Objective), history)
+    runs = RepeatLimits(evidence, repeat_settings(journal, config)).to_confirm(history.best)
+    if holdout := _holdout(journal, config):
+        runs += holdout.runs_needed()
+    return ClosingNeeds(runs, audit=can_audit and not journal.latest(EvaluatorSpec).criteria)
+
+
+def repeat_settings(journal: Journal, config: Config) -> EvaluationSettings:
+    """Return the limits on repeats. A judged goal counts as slow, since each is a model call."""
+    is_judged = journal.latest(EvaluatorSpec).criteria
+    return config.evaluation.model_copy(update={"slow_seconds": 0} if is_judged else {})
 
 
 async def close(campaign: Campaign, stop: Stop) -> None:
-    context, budget, holdout = campaign.context, campaign.budget, Holdout(campaign)
-    budget.closing = True
+    """Settle on the winner, check it out in the campaign's folder, and journal the `Outcome`."""
+    context, budget = campaign.context, campaign.budget
+    holdout = _holdout(context.journal, context.config)
+    budget.begin_closing()
     if stop.reason != "interrupted":  # The check may have to read files.
         with suppress(DataChanged):
-            await context.inputs.check()
+            await context.environment.inputs.check()
     while True:
-        budget.held_back = min(holdout.runs_needed(), max(1, budget.affordable() // 3))
-        outcome = _outcome(campaign, stop, await campaign.significance.confirm())
-        budget.held_back = 0
-        if await campaign.vet(outcome.verdict.winner):
+        for_holdout = holdout.runs_needed() if holdout else 0
+        with budget.holding_back(min(for_holdout, max(1, budget.affordable() // 3))):
+            outcome = _outcome(campaign, stop, await campaign.significance.confirm())
+        if await campaign.passes_audit(outcome.verdict.winner):
             break
-    if campaign.scorer.holdout_spec:
-        outcome = await holdout.check(outcome)
+    if holdout:
+        outcome = await holdout.check(outcome, campaign.evaluation_service)
     winner = outcome.verdict.winner
     _deliver(campaign, winner)
     stop = campaign.data_stop() or stop
@@ -40,12 +59,20 @@ async def close(campaign: Campaign, stop: Stop) -> None:
         "stopped_reason": stop.reason,
         "stop_detail": stop.detail,
         "seconds": context.journal.elapsed,
-        "audit": campaign.auditor.standing(winner),
+        "audit": campaign.auditor.summary(winner),
     }
     context.journal.append(outcome.model_copy(update=closing))
 
 
+def _holdout(journal: Journal, config: Config) -> Holdout | None:
+    if not journal.latest(Launch).holdout_dir:
+        return None
+    objective = journal.latest(Objective)
+    return Holdout(objective, Evidence(objective, journal.history), config.evaluation.slow_seconds)
+
+
 def _outcome(campaign: Campaign, stop: Stop, verdict: Verdict) -> Outcome:
+    """Decide whether the verdict means that the goal is met."""
     objective = campaign.objective
     if objective.target_is_unknown:
         succeeded = False
@@ -71,6 +98,7 @@ def _outcome(campaign: Campaign, stop: Stop, verdict: Verdict) -> Outcome:
 
 
 def _is_more_than_luck(campaign: Campaign, stop: Stop, verdict: Verdict) -> bool:
+    """Say whether the target is met beyond the noise."""
     objective = campaign.objective
     tested = stop.reason == "goal_achieved" and verdict.winner == campaign.history.best
     if tested or not Evidence(objective, campaign.history).noisy():
@@ -82,15 +110,16 @@ def _is_more_than_luck(campaign: Campaign, stop: Stop, verdict: Verdict) -> bool
 
 
 def _deliver(campaign: Campaign, winner: int) -> None:
+    """Check the winner out with its artifacts, and keep any files of the user's that are there."""
     context, workspace, artifacts = campaign.context, campaign.context.workspace, campaign.artifacts
-    experiment, commit = campaign.history.experiments.get(winner), context.commit_of(winner)
-    context.clear_worktrees()
+    experiment, commit = campaign.history.experiments.get(winner), context.history.commit_of(winner)
+    context.environment.clear_worktrees()
     artifacts.undo_delivery()
     if moved := workspace.set_aside([*workspace.files(commit), *artifacts.paths(winner)]):
         context.progress.say(f"Files of yours that the winner also has are now in {moved}.")
     if workspace.check_out(experiment.branch if experiment else BASELINE_BRANCH, commit):
         context.progress.say(f"Your edits in {workspace.root} are kept in `git stash`.")
-    workspace.show_links(context.links)
+    workspace.show_links(context.environment.links)
     memory = campaign.tasks.repo_memory(winner).to_json()
     (workspace.state / "repo_memory.json").write_text(memory, encoding="utf-8")
     artifacts.deliver(winner)

@@ -1,123 +1,121 @@
-"""Ask, run, tell: the campaign hands out experiments and takes back their results."""
+"""A campaign hands out experiments, takes back their work, and decides when to stop.
+
+A driver calls `ask` for an experiment, has an agent edit its worktree, calls `submit` to commit the
+work, and calls `tell` to have it scored. `pool.py` and `commands/external.py` are the drivers.
+"""
 
 import asyncio
 import heapq
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from kapso.agents.base import Report
-from kapso.brief.agent_report import read_report, used_ids
+from kapso.brief.agent_report import used_ids
 from kapso.budget import Stop
-from kapso.campaign.planner import Planner
+from kapso.campaign.context import CampaignContext
+from kapso.campaign.planner import OPERATOR_AGENTS, Planner
 from kapso.campaign.result import describe
 from kapso.campaign.setup.agent_selection import AgentSelection
-from kapso.campaign.submission import WorktreeChanges, breach, differs_by_seeds, gather
+from kapso.campaign.submission import Submitter
 from kapso.campaign.tasks import TaskBuilder
+from kapso.errors import AgentCrashed, AgentFailed, AgentUnavailable, OutOfBudget
 from kapso.journal.launch import Promotion
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE, Experiment, ExperimentStatus, Pause, Result, Submission
+from kapso.journal.records import BASELINE, Experiment, Result
 from kapso.scoring.audit import Auditor
 from kapso.scoring.screen_stage import Screen
+from kapso.scoring.service import EvaluationService
 from kapso.scoring.significance import SignificanceTest
-from kapso.text import one_line
 from kapso.workspace.artifacts import Artifacts
 from kapso.workspace.inputs import DataChanged
 from kapso.workspace.session import ExperimentSession
 
-CHAMPIONS_WITH_ARTIFACTS = 3
+CRASHES_TO_STOP = 3
+LEADERS_WITH_ARTIFACTS = 3
 RUNNERS_UP = 3
 
 
 class Campaign:
-    """Everything that it knows is in the journal, so any driver can pick it up at any point."""
+    """An open campaign. What it knows is in the journal, so any driver can pick it up at any time.
+
+    `stop_condition` is the user's, and is asked before each experiment starts.
+    """
 
     def __init__(
         self,
-        tasks: TaskBuilder,
+        context: CampaignContext,
         selection: AgentSelection,
+        tasks: TaskBuilder,
+        evaluation_service: EvaluationService,
         significance: SignificanceTest,
         auditor: Auditor,
+        stop_condition: Callable[[], bool] | None,
     ) -> None:
-        self.tasks = tasks
-        self.context, self.budget, self.scorer = tasks.context, tasks.budget, tasks.scorer
+        self.context, self.budget, self.history = context, context.budget, context.history
+        self.objective = context.journal.latest(Objective)
         self.selection = selection
+        self.tasks = tasks
+        self.evaluation_service = evaluation_service
         self.significance = significance
         self.auditor = auditor
-        self.history = self.context.history
-        self.objective = self.context.journal.latest(Objective)
-        self._stop: Stop | None = None
-        self.stop_condition: Callable[[], bool] | None = None
-        self.artifacts = Artifacts(self.context.workspace.root)
-        self._planner = Planner(tasks, selection)
-        self._screen = Screen(self.context, self.scorer)
+        self.artifacts = Artifacts(context.workspace.root)
+        self._journal = context.journal
+        self._planner = Planner(context, tasks, selection)
+        self._submitter = Submitter(context, tasks.rules)
+        margin = context.config.evaluation.screen_margin
+        self._screen = Screen(context.journal, evaluation_service, margin)
         self._judging = asyncio.Lock()
         self._unfinished = sorted(self.history.experiments.keys() - self.history.results.keys())
-        self._first_with_tree: dict[str, int] = {}
-        for id_, submission in self.history.submissions.items():
-            self._first_with_tree.setdefault(submission.tree, id_)
+        self._stop_condition = stop_condition
+        self._stop: Stop | None = None
+        self._out_of_budget: Stop | None = None
+        self._crashes = 0
 
-    @property
-    def stop(self) -> Stop | None:
-        """Why the search is over, apart from its budgets; None while it goes on."""
-        return self.data_stop() or self._stop
-
-    @stop.setter
-    def stop(self, stop: Stop) -> None:
-        self._stop = stop
-
-    def data_stop(self) -> Stop | None:
-        """The stop for a change in the data, once an evaluation has found one."""
-        change = self.context.inputs.change
-        return Stop("data_changed", change) if change else None
-
-    @property
-    def in_flight(self) -> list[int]:
-        return self.budget.in_flight
-
-    def unfinished(self) -> list[Experiment]:
-        """Those that an earlier run left, unless they still wait for the user."""
-        waits = self.context.journal.inbox.open_for
-        return [self.history.experiments[id_] for id_ in self._unfinished if not waits(id_)]
+    # Asking for an experiment
 
     def ask(self) -> Experiment | None:
-        """The next experiment, an interrupted one first. None when none can start now."""
-        if self.stop or self.budget.refusal():
+        """Start the next experiment, an interrupted one first.
+
+        Return None if none can start now.
+        """
+        if self.stop or self._out_of_budget or self.budget.refusal():
             return None
-        if self.stop_condition and self.stop_condition():
-            self.stop = Stop("finished", "its stop condition holds")
+        if self._stop_condition and self._stop_condition():
+            self._stop = Stop("finished", "its stop condition holds")
             return None
         if unfinished := self.unfinished():
             return self.take(unfinished[0])
-        return None if self.context.journal.inbox.open else self._begin(self._planner.next())
+        return None if self._journal.inbox.open else self._begin(self._planner.next())
 
     def ask_last(self) -> Experiment | None:
-        """Once the goal is achieved, the one experiment that may still tidy the winner."""
-        return (
-            None if self.budget.refusal() else self._begin(self._planner.next(goal_achieved=True))
-        )
+        """Start one more experiment to prune the winner's diff, if the target has been met."""
+        if not (self.stop and self.stop.reason == "goal_achieved") or self.budget.refusal():
+            return None
+        return self._begin(self._planner.next(goal_achieved=True))
+
+    def unfinished(self) -> list[Experiment]:
+        """Return the experiments that an earlier run left, less those that wait for the user."""
+        waits = self._journal.inbox.open_for
+        return [self.history.experiments[id_] for id_ in self._unfinished if not waits(id_)]
 
     def take(self, experiment: Experiment) -> Experiment:
+        """Put an experiment in flight, with its share of the budget set aside."""
         if experiment.id in self._unfinished:
             self._unfinished.remove(experiment.id)
         self.budget.begin(experiment.id, experiment.trials)
         return experiment
 
-    def release(self, experiment: Experiment) -> None:
-        """It is no longer in flight. Without a result, it runs again on a resume."""
-        self.budget.end(experiment.id)
-
     def start_of(self, experiment: Experiment) -> str:
-        """The commit that its agent works on: the parent's, or its own from before a pause."""
-        pause = self.context.journal.inbox.pauses.get(experiment.id)
-        return pause.commit if pause else self.context.commit_of(experiment.parent)
+        """Return the commit that its agent starts from: the parent's, or its own before a pause."""
+        pause = self._journal.inbox.pauses.get(experiment.id)
+        return pause.commit if pause else self.history.commit_of(experiment.parent)
 
-    async def pause(
-        self, experiment: Experiment, worktree: ExperimentSession, report: Report
-    ) -> None:
-        """Keep the work of an agent that waits for the user."""
-        _, commit, idea = self._commit(experiment, worktree, report)
-        await self.context.workspace.flush()
-        self.context.journal.append(Pause(experiment=experiment.id, commit=commit, idea=idea))
+    def _begin(self, experiment: Experiment | None) -> Experiment | None:
+        if experiment:
+            self._journal.append(experiment)
+        return experiment and self.take(experiment)
+
+    # Taking back the agent's work
 
     async def submit(
         self,
@@ -126,68 +124,77 @@ class Campaign:
         report: Report,
         failure: str | None = None,
     ) -> None:
-        """Commit the agent's work. What cannot be scored gets its result here and now."""
-        context, workspace = self.context, self.context.workspace
-        draft, commit, summary = self._commit(experiment, worktree, report)
-        await workspace.flush()
-        parent = context.commit_of(experiment.parent)
-        claims, notes = read_report(
-            context.sandbox.redact(report.text), partial(workspace.content_id, commit)
-        )
-        for note in notes:
-            self.tasks.leave_note(experiment.id, note)
-        self.tasks.sources.record_use(experiment.id, [*report.used, *used_ids(report.text)])
-        submission = Submission(
-            experiment=experiment.id,
-            commit=commit,
-            tree=workspace.tree_id(commit),
-            summary=summary,
-            changed=tuple(workspace.changed(parent, commit)),
-            memo=report.memo,
-            claims=claims,
-        )
-        refused = ("failed", failure) if failure else self._refusal(draft, parent, submission)
-        if refused is None:
-            self._first_with_tree[submission.tree] = experiment.id
-            context.journal.append(submission)
+        """Commit the agent's work. Work that cannot be scored gets its result at once.
+
+        If the agent has asked the user for something, the experiment is paused instead.
+        """
+        if not failure and experiment.operator not in OPERATOR_AGENTS:
+            self._crashes = 0
+        if self._journal.inbox.open_for(experiment.id):
+            await self._submitter.pause(experiment, worktree, report)
             return
-        status, reason = refused
-        result = Result(
-            experiment=experiment.id, status=status, reason=context.sandbox.redact(reason)
-        )
-        context.journal.append(
-            submission, result.model_copy(update=self.budget.spent_on(experiment.id))
-        )
+        self.tasks.sources.record_use(experiment.id, [*report.used, *used_ids(report.text)])
+        await self._submitter.submit(experiment, worktree, report, failure)
+
+    async def agent_failed(
+        self, experiment: Experiment, worktree: ExperimentSession, error: AgentFailed
+    ) -> None:
+        """Fail the experiment. Several crashes in a row stop the campaign."""
+        self._crashes = self._crashes + 1 if isinstance(error, AgentCrashed) else 0
+        if self._crashes >= CRASHES_TO_STOP:
+            self._lose_agent(f"the agent crashed {self._crashes} times in a row: {error}")
+        await self.submit(experiment, worktree, Report(""), str(error))
+
+    async def agent_timed_out(
+        self, experiment: Experiment, worktree: ExperimentSession, *, by_budget: bool
+    ) -> None:
+        """Submit what the agent has done by its deadline, or by the end of the time budget."""
+        failure = None
+        if not self._submitter.has_changes(worktree):
+            if by_budget:
+                raise OutOfBudget(self.budget.exhausted("time").detail)
+            minutes = self.context.config.agents.deadline_minutes
+            failure = f"the agent changed nothing within its {minutes:g} minutes"
+        report = Report("Unfinished work, stopped at the deadline")
+        await self.submit(experiment, worktree, report, failure)
+
+    async def agent_stopped(
+        self, experiment: Experiment, worktree: ExperimentSession, error: BaseException
+    ) -> None:
+        """Keep the work for a resume, if the agent has asked the user or has lost its model."""
+        lost_work = isinstance(error, AgentUnavailable) and self._submitter.has_changes(worktree)
+        if lost_work or self._journal.inbox.open_for(experiment.id):
+            await self._submitter.pause(experiment, worktree, Report("Unfinished work"))
+
+    # Scoring it
 
     async def tell(self, experiment: Experiment) -> None:
-        """Score submitted work, and promote it if it is really the best."""
+        """Score submitted work, journal its result, and promote it if it is really the best."""
         id_, history = experiment.id, self.history
         if id_ in history.results:
             self.context.progress.event(describe(history, id_))
             return
         result = await self._first_result(id_)
-        async with self._judging:
+        async with self._judging:  # The best must not change during a comparison with it.
             wins = result.status == "scored" and await self.significance.challenge(id_)
-            if (
-                change := self.context.inputs.change
-            ):  # Its repeats may be missing. A resume judges it.
-                raise DataChanged(change)
+            if stop := self.data_stop():  # Its repeats may be missing. A resume judges it.
+                raise DataChanged(stop.detail)
             gain = abs((result.score or 0) - (history.results[history.best].score or 0)) or 1.0
             result = result.model_copy(update={**self.budget.spent_on(id_), "gain": gain * wins})
             if result.status == "scored" and not wins:
-                result = result.model_copy(update={"reason": self._why_not(result)})
-            wins = wins or self._is_as_good_with_less(experiment, result)
-            self.context.journal.append(result, *([Promotion(experiment=id_)] if wins else []))
+                result = result.model_copy(update={"reason": self._why_not_best(result)})
+            wins = wins or self._is_harmless_pruning(experiment, result)
+            self._journal.append(result, *([Promotion(experiment=id_)] if wins else []))
             self.context.progress.event(describe(history, id_, best=wins))
             if wins:
                 if self.auditor.is_due():
-                    await self.vet(id_)
+                    await self.passes_audit(id_)
                 await self.check_target()
-        finalists = history.leaders[-CHAMPIONS_WITH_ARTIFACTS:]
-        self.artifacts.prune({BASELINE, *finalists, *set(self.in_flight) - {id_}})
+        finalists = history.leaders[-LEADERS_WITH_ARTIFACTS:]
+        self.artifacts.prune({BASELINE, *finalists, *set(self.budget.in_flight) - {id_}})
 
-    async def vet(self, experiment: int) -> bool:
-        """Audit it. After a veto, those that it kept from winning get their chance."""
+    async def passes_audit(self, experiment: int) -> bool:
+        """Audit an experiment. If it is struck out, the runners-up may challenge the best again."""
         if await self.auditor.clears(experiment):
             return True
         rank, history = self.objective.rank, self.history
@@ -196,70 +203,73 @@ class Campaign:
             if result.experiment in history.leaders:
                 break
             if await self.significance.challenge(result.experiment):
-                self.context.journal.append(Promotion(experiment=result.experiment))
+                self._journal.append(Promotion(experiment=result.experiment))
                 break
         return False
 
-    async def check_target(self) -> None:
-        while await self.significance.target_reached():
-            if await self.vet(self.history.best):
-                self.stop = Stop("goal_achieved", "the target is met")
-                return
-
-    def _begin(self, experiment: Experiment | None) -> Experiment | None:
-        if experiment:
-            self.context.journal.append(experiment)
-        return experiment and self.take(experiment)
-
     async def _first_result(self, id_: int) -> Result:
+        """Screen and measure the experiment, unless it was measured just before a kill."""
         for run in self.history.evaluations_of.get(id_, []):
-            if run.purpose == "first":  # it was measured just before a kill
+            if run.purpose == "first":
                 return Result.of(id_, run.measurement)
-        return await self._screen.rejection(id_) or Result.of(
-            id_, await self.scorer.measure(id_, "first")
-        )
+        if rejected := await self._screen.rejection(id_):
+            return rejected
+        return Result.of(id_, await self.evaluation_service.measure(id_, "first"))
 
-    def _why_not(self, result: Result) -> str | None:
+    def _why_not_best(self, result: Result) -> str | None:
         """Return why a scored experiment has not won, where its score does not show that."""
         rules = self.objective.constraints
         if broken := [rule.describe() for rule in rules if not rule.kept(result.metrics)]:
             return f"it breaks {' and '.join(broken)}"
         return self.significance.why_not(result.experiment)
 
-    def _is_as_good_with_less(self, experiment: Experiment, result: Result) -> bool:
+    def _is_harmless_pruning(self, experiment: Experiment, result: Result) -> bool:
+        """Say whether it is the best's code with a smaller diff, and scores no worse."""
         best, rank = self.history.results[self.history.best], self.objective.rank
         pruned = experiment.operator == "prune" and experiment.parent == best.experiment
         return pruned and result.status == "scored" and rank(result.metrics) >= rank(best.metrics)
 
-    def _commit(
-        self, experiment: Experiment, worktree: ExperimentSession, report: Report
-    ) -> tuple[WorktreeChanges, str, str]:
-        context = self.context
-        draft = gather(context, worktree, self.tasks.rules)
-        summary = one_line(context.sandbox.redact(report.summary), 300)
-        if draft.too_large:
-            summary += f" (too large to commit: {one_line(', '.join(draft.too_large))})"
-        commit = context.workspace.commit(
-            worktree.commit, draft.changes, f"Experiment {experiment.id}: {summary}"
-        )
-        context.workspace.set_branch(experiment.branch, commit)
-        return draft, commit, summary
+    # Stopping
 
-    def _refusal(
-        self, draft: WorktreeChanges, parent: str, work: Submission
-    ) -> tuple[ExperimentStatus, str] | None:
-        if reason := breach(self.context, self.tasks.rules, draft, parent, work.commit):
-            return "invalid", reason
-        if not work.changed:
-            left_out = one_line(", ".join(draft.too_large + draft.ignored[:5]))
-            besides = f" but files that are never committed ({left_out})" if left_out else ""
-            return "duplicate", f"nothing changed{besides}"
-        if (twin := self._first_with_tree.get(work.tree)) is not None:
-            return (
-                "duplicate",
-                f"the same code as {f'experiment {twin}' if twin else 'the baseline'}",
-            )
-        rivals = {parent, self.context.commit_of(self.history.best)}
-        if any(differs_by_seeds(self.context, rival, work.commit) for rival in rivals):
-            return "duplicate", "only a random seed changed, which is not progress"
-        return None
+    @property
+    def stop(self) -> Stop | None:
+        """Why even the experiments in flight should end. A spent budget lets them finish."""
+        return self.data_stop() or self._stop
+
+    def data_stop(self) -> Stop | None:
+        """Return the stop for a change in the data, once an evaluation has found one."""
+        change = self.context.environment.inputs.change
+        return Stop("data_changed", change) if change else None
+
+    def why_over(self) -> Stop:
+        """Return why the search has ended, once nothing is in flight and `ask` gives nothing."""
+        if not self.stop and self._journal.inbox.open:
+            return Stop("waiting_for_user", "an agent needs something that only you can provide")
+        stop = self.stop or self._out_of_budget or self.budget.refusal()
+        return stop or Stop("finished", "the search strategy has nothing more to try")
+
+    async def check_target(self) -> None:
+        """Stop the campaign if the best really meets the target, and passes the audit."""
+        while await self.significance.target_reached():
+            if await self.passes_audit(self.history.best):
+                self._stop = Stop("goal_achieved", "the target is met")
+                return
+
+    @contextmanager
+    def running(self, experiment: Experiment) -> Iterator[None]:
+        """Hold an experiment in flight for the block.
+
+        Running out of budget there, or losing the agent, ends the search.
+        An experiment that is left without a result runs again on a resume.
+        """
+        try:
+            yield
+        except OutOfBudget as error:
+            self._out_of_budget = Stop("budget_exhausted", str(error))
+        except AgentUnavailable as error:
+            self._lose_agent(str(error))
+        finally:
+            self.budget.end(experiment.id)
+
+    def _lose_agent(self, why: str) -> None:
+        self._stop = Stop("agent_unavailable", self.context.sandbox.redact(why))

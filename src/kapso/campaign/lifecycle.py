@@ -1,4 +1,4 @@
-"""A campaign from its arguments to its result."""
+"""`evolve` takes a campaign from its arguments to its result: open, search, close."""
 
 import asyncio
 import os
@@ -15,18 +15,17 @@ from kapso.campaign.core import Campaign
 from kapso.campaign.pool import WorkerPool
 from kapso.campaign.result import SolutionResult, solution
 from kapso.campaign.setup.arguments import given, new_launch, resumed_launch, settings_of
+from kapso.campaign.setup.baseline_repeats import report_unsteady_outputs
 from kapso.campaign.setup.folder import claim, default_folder
 from kapso.campaign.setup.opening import Caller, open_campaign, readable_failures
 from kapso.campaign.sources import OpenSources
 from kapso.campaign.tool_access import OpenToolkit
-from kapso.errors import InputError, KapsoError, OutOfBudget
+from kapso.errors import InputError, KapsoError
 from kapso.journal.launch import AgentChosen, Launch, Outcome
-from kapso.journal.records import BASELINE
 from kapso.journal.status import STATUS_FILE, Status
 from kapso.journal.store import Journal
 from kapso.runtime.blocking import run_blocking
 from kapso.scoring.callback import IterationEvaluator
-from kapso.scoring.measurement import baseline_runs, steadiness
 from kapso.status.console import Console
 from kapso.status.reporter import StatusCallback
 from kapso.workspace.layout import STATE_DIR
@@ -41,19 +40,20 @@ def evolve(
     resume: bool,
     iteration_evaluator: IterationEvaluator | None,
     on_status: StatusCallback | None,
-    quiet: bool,
-    stop_condition: Callable[[], bool] | None,
+    quiet: bool = False,
+    stop_condition: Callable[[], bool] | None = None,
     open_toolkit: OpenToolkit,
     open_sources: OpenSources,
     **arguments: Any,
 ) -> SolutionResult:
+    """Carry out `Kapso.evolve`. `arguments` are the options that a launch journals."""
     if iteration_evaluator is not None and not callable(iteration_evaluator):
         raise InputError("iteration_evaluator must be a function that takes one context.")
     if resume and not output_path:
         raise InputError("To resume, name the campaign's folder with -o (output_path).")
     passed = given(arguments)
     passed["iteration_evaluator"] = iteration_evaluator is not None
-    url = arguments["initial_repo"] and str(arguments["initial_repo"])
+    url = arguments.get("initial_repo") and str(arguments["initial_repo"])
     caller = Caller(
         Console(quiet=quiet),
         open_toolkit,
@@ -74,19 +74,23 @@ async def run_campaign(
     *,
     resume: bool,
 ) -> SolutionResult:
+    """Claim the campaign's folder, and run or resume it with the `passed` options."""
     launch = None if resume else new_launch(passed)
     place = os.path.expanduser(output_path) if output_path else default_folder(passed["goal"])
     root = Path(place).resolve()
-    with StopListener() as line, claim(root, resume=resume, disposable=not output_path) as journal:
+    with (
+        StopListener() as stop_listener,
+        claim(root, resume=resume, disposable=not output_path) as journal,
+    ):
         launch = launch or resumed_launch(journal.latest(Launch), journal.find(AgentChosen), passed)
         if over := _why_over(journal, launch, root):
             caller.console.say(over)
             return solution(journal, root)
-        line.open(root)
+        stop_listener.open(root)
         try:
-            await _run(root, journal, launch, caller, line)
+            await _run(root, journal, launch, caller, stop_listener)
         except asyncio.CancelledError:
-            if not line.asked:
+            if not stop_listener.asked:
                 raise
             _carry_on()
             raise _stopped_early(root) from None
@@ -94,11 +98,13 @@ async def run_campaign(
 
 
 async def _run(
-    root: Path, journal: Journal, launch: Launch, caller: Caller, line: StopListener
+    root: Path, journal: Journal, launch: Launch, caller: Caller, stop_listener: StopListener
 ) -> None:
     # Where there are experiments to deliver, a stop waits until the campaign is open.
     is_open = asyncio.Event()
-    with line.cancelling(after=is_open if journal.history.experiments else None) as listener:
+    with stop_listener.cancelling(
+        after=is_open if journal.history.experiments else None
+    ) as listener:
         async with open_campaign(root, journal, launch, caller) as campaign:
             is_open.set()
             if stop := await _search(campaign):
@@ -107,6 +113,7 @@ async def _run(
 
 
 async def finish(campaign: Campaign, stop: Stop) -> None:
+    """Close the campaign. After one Ctrl-C that is hurried, and after another it only delivers."""
     if stop.reason in ("interrupted", "waiting_for_user"):
         campaign.budget.hurry(SECONDS_TO_CLOSE_EARLY)
     campaign.context.progress.enter("confirming")
@@ -119,9 +126,12 @@ async def finish(campaign: Campaign, stop: Stop) -> None:
 
 
 async def _search(campaign: Campaign) -> Stop | None:
-    """None when the experiments are left to an agent outside."""
+    """Run the experiments, and return why they ended.
+
+    Return None to leave them to an external agent.
+    """
     try:
-        await _settle_unchanged(campaign)
+        await report_unsteady_outputs(campaign.context, campaign.evaluation_service)
         await campaign.check_target()
         if campaign.selection.agent is None:
             return campaign.stop
@@ -135,24 +145,8 @@ async def _search(campaign: Campaign) -> Stop | None:
         return INTERRUPTED
 
 
-async def _settle_unchanged(campaign: Campaign) -> None:
-    """Only what the baseline reproduces can be asked of others, and a slow one has run once."""
-    history = campaign.history
-    if (
-        steadiness(history)
-        and len(baseline_runs(history)) == 1
-        and campaign.scorer.affordable() > 2
-    ):
-        with suppress(OutOfBudget):
-            await campaign.scorer.measure(BASELINE, "duel")
-    if varying := [name for name, is_steady in steadiness(history).items() if not is_steady]:
-        campaign.context.progress.event(
-            f"Not checked, since the baseline's own runs differ in it: {', '.join(varying)}."
-        )
-
-
 def _carry_on() -> None:
-    """Ctrl-C arrives as a cancellation. It ends the search, not the delivery."""
+    """Clear the cancellation that Ctrl-C caused. It ends the search, and not the delivery."""
     if task := asyncio.current_task():
         task.uncancel()
 
@@ -167,7 +161,7 @@ def _stopped_early(root: Path) -> KapsoError:
 
 
 def _why_over(journal: Journal, launch: Launch, root: Path) -> str | None:
-    """None unless the campaign has ended, and this resume brings nothing that lets it go on."""
+    """Return why a resume has nothing to do, if the campaign has ended and nothing has changed."""
     if (outcome := journal.find(Outcome)) is None:
         return None
     reason, earlier = outcome.stopped_reason, journal.latest(Launch)

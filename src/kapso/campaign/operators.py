@@ -24,8 +24,10 @@ _PROSE = (".md", ".rst", ".txt", ".toml")
 
 def merge_changes(context: CampaignContext, onto: int, other: int) -> Changes | None:
     """What applying `other`'s own change does to `onto`. None if they conflict."""
-    base = context.commit_of(context.history.change_base(other))
-    return context.workspace.cherry_pick(base, context.commit_of(other), context.commit_of(onto))
+    base = context.history.commit_of(context.history.change_base(other))
+    return context.workspace.cherry_pick(
+        base, context.history.commit_of(other), context.history.commit_of(onto)
+    )
 
 
 @dataclass(frozen=True)

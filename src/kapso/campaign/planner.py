@@ -1,8 +1,9 @@
-"""Puts the campaign's situation to its strategy, and makes the proposal an experiment."""
+"""The planner asks the search strategy what to try next, and makes that an experiment."""
 
 from functools import cached_property
 from random import Random
 
+from kapso.campaign.context import CampaignContext
 from kapso.campaign.operators import merge_changes, parts_of
 from kapso.campaign.setup.agent_selection import TUNER, AgentSelection
 from kapso.campaign.tasks import TaskBuilder
@@ -16,18 +17,22 @@ OPERATOR_AGENTS = {"tune": TUNER, "merge": "merge", "prune": "prune"}
 
 
 class Planner:
-    def __init__(self, tasks: TaskBuilder, selection: AgentSelection) -> None:
-        context = tasks.context
+    """Describes the campaign to its strategy as a `Situation`, and reads the `Proposal`."""
+
+    def __init__(
+        self, context: CampaignContext, tasks: TaskBuilder, selection: AgentSelection
+    ) -> None:
         self._tasks = tasks
         self._context = context
         self._history = context.history
-        self._budget = tasks.budget
+        self._budget = context.budget
         self._selection = selection
         self._objective = context.journal.latest(Objective)
         self._tunables = Tunables(context, tasks.rules)
         self._tunables.check_and_announce(selection)
 
     def next(self, *, goal_achieved: bool = False) -> Experiment | None:
+        """Return the next experiment, or None if the strategy has none now."""
         id_ = len(self._history.experiments) + 1
         proposal = self._selection.strategy.propose(self._situation(id_, goal_achieved))
         if proposal is None or (goal_achieved and proposal.operator != "prune"):
@@ -93,25 +98,31 @@ class Planner:
 
     @cached_property
     def _has_operators(self) -> bool:
-        """Not for an agent outside, nor where each evaluation is a model's call."""
+        """Whether tune, merge and prune may run: not for an external agent, or a judged goal."""
         judged = bool(self._context.journal.latest(EvaluatorSpec).criteria)
         return bool(self._selection.agents) and not judged
 
     @cached_property
     def _has_learned_values(self) -> bool:
+        """Whether the lesson bank has values for the tuner to try on this code."""
         tasks, best = self._tasks, self._history.best
         if "card" not in tasks.sources.providers:
             return False
         id_ = len(self._history.experiments) + 1
         study = Experiment(id=id_, parent=best, branch="", agent=OPERATOR_AGENTS["tune"])
-        with self._context.worktree("bench", self._context.commit_of(best), {}) as bench:
-            return tasks.sources.has_values(study, tasks.brief(study, bench))
+        with self._context.worktree(
+            "evaluation", self._context.history.commit_of(best)
+        ) as worktree:
+            return tasks.sources.has_values(study, tasks.brief(study, worktree))
 
     def _prunable_parts(self) -> int:
-        """Under noise, a part with a small real gain cannot be told from one with none."""
+        """Count the best's hunks.
+
+        Under noise none is prunable, since a small gain would not show.
+        """
         if not self._has_operators or Evidence(self._objective, self._history).noisy():
             return 0
-        return len(parts_of(self._context, self._context.commit_of(self._history.best)))
+        return len(parts_of(self._context, self._context.history.commit_of(self._history.best)))
 
     def _branch(self, id_: int, proposal: Proposal) -> str:
         if proposal.operator != "debug":

@@ -1,4 +1,8 @@
-"""The local driver: workers that each take the next experiment as soon as they are free."""
+"""The worker pool drives a campaign: each worker takes the next experiment as soon as it is free.
+
+One experiment is `_work`: ask the campaign, run the agent, submit its work, and tell the campaign
+to score it. The pool only schedules. The campaign decides what a failure means, and when to stop.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -6,34 +10,27 @@ from functools import cached_property
 
 from kapso.agents.base import AgentSetup, CodingAgentFactory, CodingAgentInterface, Report, Task
 from kapso.budget import CampaignMeter, Stop
-from kapso.campaign import submission
 from kapso.campaign.core import Campaign
 from kapso.campaign.operators import Merger, Pruner
-from kapso.errors import AgentCrashed, AgentFailed, AgentUnavailable, OutOfBudget
+from kapso.errors import AgentFailed, AgentUnavailable
 from kapso.journal.records import Experiment
 from kapso.workspace.session import ExperimentSession
 
-CRASHES_TO_STOP = 3
-WAITING = Stop("waiting_for_user", "an agent needs something that only you can provide")
-
 
 class WorkerPool:
+    """Runs up to `--workers` experiments at a time, as tasks of one event loop."""
+
     def __init__(self, campaign: Campaign) -> None:
         self._campaign = campaign
-        self._workers = campaign.selection.workers
-        self._crashes = 0
-        self._spent: Stop | None = None
+        self._context = campaign.context
         self._running: dict[int, asyncio.Task[None]] = {}
 
     async def run(self) -> Stop:
+        """Run experiments until the campaign has no more, and return why that is."""
         campaign, running = self._campaign, self._running
         try:
             while not campaign.stop:
-                while (
-                    len(running) < self._workers
-                    and not self._spent
-                    and (experiment := campaign.ask())
-                ):
+                while len(running) < campaign.selection.workers and (experiment := campaign.ask()):
                     running[experiment.id] = asyncio.create_task(self._work(experiment))
                 if not running:
                     break
@@ -44,107 +41,76 @@ class WorkerPool:
                 task.cancel()
             await asyncio.gather(*running.values(), return_exceptions=True)
             running.clear()
-        if (
-            campaign.stop
-            and campaign.stop.reason == "goal_achieved"
-            and (last := campaign.ask_last())
-        ):
+        if last := campaign.ask_last():
             await self._work(last)
-        waiting = WAITING if campaign.context.journal.inbox.open else None
-        stop = campaign.stop or waiting or self._spent or campaign.budget.refusal()
-        return stop or Stop("finished", "the search strategy has nothing more to try")
+        return campaign.why_over()
 
     async def _work(self, experiment: Experiment) -> None:
-        campaign = self._campaign
-        try:
-            with campaign.context.progress.worker(f"experiment {experiment.id}") as announce:
-                if experiment.id not in campaign.history.submissions:
-                    await self._attempt(experiment, announce)
-                if experiment.id in campaign.history.submissions:
-                    announce("being scored")
-                    await campaign.tell(experiment)
-        except OutOfBudget as error:
-            self._spent = Stop("budget_exhausted", str(error))
-        except AgentUnavailable as error:
-            campaign.stop = Stop("agent_unavailable", campaign.context.sandbox.redact(str(error)))
-        finally:
-            campaign.release(experiment)
-        if experiment.id in campaign.history.results:
+        """Take one experiment from its brief to its result. A resume skips what is done."""
+        campaign, history = self._campaign, self._context.history
+        with (
+            campaign.running(experiment),
+            self._context.progress.worker(f"experiment {experiment.id}") as announce,
+        ):
+            if experiment.id not in history.submissions:
+                await self._attempt(experiment, announce)
+            if experiment.id in history.submissions:  # Otherwise it waits for the user.
+                announce("being scored")
+                await campaign.tell(experiment)
+        if experiment.id in history.results:
             await self._wait_for_twin(experiment.id)
 
-    async def _wait_for_twin(self, id_: int) -> None:
-        """Until the same code has its result, the next brief would bring the same answer again."""
-        context = self._campaign.context
-        submissions, results = context.history.submissions, context.history.results
-        for other, task in list(self._running.items()):
-            is_being_scored = other in submissions and other not in results
-            if is_being_scored and submissions[other].tree == submissions[id_].tree:
-                with context.progress.worker(f"experiment {id_}") as announce:
-                    announce(f"a duplicate; waiting for the score of experiment {other}")
-                    await asyncio.wait([task])
-
     async def _attempt(self, experiment: Experiment, announce: Callable[[str], None]) -> None:
-        campaign, context = self._campaign, self._campaign.context
-        meter = CampaignMeter(
-            context.journal, campaign.budget, context.progress.notice, experiment.id
-        )
-        minutes, failure = context.config.agents.deadline_minutes, None
-        with context.worktree("desk", campaign.start_of(experiment), {}) as worktree:
-            task = await campaign.tasks.task(experiment, worktree, meter, announce)
+        """Give the agent a worktree and its task, and hand what it leaves to the campaign."""
+        campaign, context = self._campaign, self._context
+        budget, seconds = context.budget, context.config.agents.deadline_minutes * 60
+        meter = CampaignMeter(context.journal, budget, context.progress.notice, experiment.id)
+        with context.worktree("agent", campaign.start_of(experiment)) as worktree:
+            task = await campaign.tasks.build(experiment, worktree, meter, announce)
             announce(f"{experiment.agent} is working")
             try:
-                async with meter.limit(minutes * 60, campaign.budget.agent_seconds()):
+                async with meter.limit(seconds, budget.agent_seconds()):
                     report = await self._run_agent(experiment, worktree, task)
             except AgentFailed as error:
-                report, failure = Report(""), str(error)
-                self._count_crash(error)
+                await campaign.agent_failed(experiment, worktree, error)
+            except TimeoutError:
+                await campaign.agent_timed_out(experiment, worktree, by_budget=meter.out_of_time)
             except (AgentUnavailable, asyncio.CancelledError) as error:
-                asked = context.journal.inbox.open_for(experiment.id)
-                if asked or (
-                    isinstance(error, AgentUnavailable)
-                    and submission.gather(context, worktree, task.rules).changes
-                ):
-                    await campaign.pause(experiment, worktree, Report("Unfinished work"))
+                await campaign.agent_stopped(experiment, worktree, error)
                 raise
-            except TimeoutError:  # what it has done by now is scored all the same
-                report = Report("Unfinished work, stopped at the deadline")
-                if not submission.gather(context, worktree, task.rules).changes:
-                    if meter.out_of_time:
-                        raise OutOfBudget(campaign.budget.exhausted("time").detail) from None
-                    failure = f"the agent changed nothing within its {minutes:g} minutes"
-            if context.journal.inbox.open_for(experiment.id):
-                await campaign.pause(experiment, worktree, report)
             else:
-                await campaign.submit(experiment, worktree, report, failure)
+                await campaign.submit(experiment, worktree, report)
 
     async def _run_agent(
         self, experiment: Experiment, worktree: ExperimentSession, task: Task
     ) -> Report:
-        context = self._campaign.context
+        """Run whoever edits the code: one of the user's agents, or an operator with no model."""
         if experiment.operator == "merge":
-            return await Merger(context, worktree).run(task)
+            return await Merger(self._context, worktree).run(task)
         if experiment.operator == "prune":
-            return await Pruner(context, worktree).run(task)
+            return await Pruner(self._context, worktree).run(task)
         if experiment.operator == "tune":
             try:
                 return await self._tuner.run(task)
-            except AgentUnavailable as error:  # it was only helping out
+            except AgentUnavailable as error:  # The campaign can go on without the tuner.
                 raise AgentFailed(str(error)) from None
-        selection = self._campaign.selection
-        report = await selection.agents.get(
-            experiment.agent, selection.agents[selection.chosen.agent]
-        ).run(task)
-        self._crashes = 0
-        return report
+        agents = self._campaign.selection.agents
+        default = agents[self._campaign.selection.chosen.agent]
+        return await agents.get(experiment.agent, default).run(task)
 
     @cached_property
     def _tuner(self) -> CodingAgentInterface:
-        return CodingAgentFactory.create("tuner", AgentSetup(self._campaign.context.config.agents))
+        return CodingAgentFactory.create("tuner", AgentSetup(self._context.config.agents))
 
-    def _count_crash(self, error: AgentFailed) -> None:
-        self._crashes = self._crashes + 1 if isinstance(error, AgentCrashed) else 0
-        if self._crashes >= CRASHES_TO_STOP:
-            detail = f"the agent crashed {self._crashes} times in a row: {error}"
-            self._campaign.stop = Stop(
-                "agent_unavailable", self._campaign.context.sandbox.redact(detail)
-            )
+    async def _wait_for_twin(self, id_: int) -> None:
+        """Wait for an experiment with the same code that is still being scored.
+
+        Until it has its result, the next brief would be the same, and bring the same code again.
+        """
+        submissions, results = self._context.history.submissions, self._context.history.results
+        for other, task in list(self._running.items()):
+            is_being_scored = other in submissions and other not in results
+            if is_being_scored and submissions[other].tree == submissions[id_].tree:
+                with self._context.progress.worker(f"experiment {id_}") as announce:
+                    announce(f"a duplicate; waiting for the score of experiment {other}")
+                    await asyncio.wait([task])

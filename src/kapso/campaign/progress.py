@@ -1,4 +1,4 @@
-"""A campaign's pulse: its status is a view of the journal and the budget."""
+"""A campaign's progress reporter derives its status from the journal and the budget."""
 
 from collections import Counter
 from contextlib import suppress
@@ -27,6 +27,8 @@ _ENDINGS: dict[str, State] = {
 
 
 class Progress(StatusReporter):
+    """The status reporter of a campaign."""
+
     def __init__(
         self,
         journal: Journal,
@@ -45,7 +47,7 @@ class Progress(StatusReporter):
         return _ENDINGS.get(outcome.stopped_reason, "done"), outcome.stop_detail
 
     def _state_after_error(self, known: bool) -> State:
-        """One refused command does not fail a campaign that an agent outside is driving."""
+        """Return `waiting` if it only refused one command of an external agent."""
         chosen = self._journal.find(AgentChosen)
         return "waiting" if known and chosen and chosen.agent == "external" else "failed"
 
@@ -85,6 +87,7 @@ def _verdict(outcome: Outcome, objective: Objective) -> str:
 
 
 def _curve(history: History) -> list[tuple[int, float]]:
+    """Return the best score after each improvement, thinned to about `CURVE_POINTS` points."""
     places = {id_: place for place, id_ in enumerate(history.results)}
     points, place = [], 0
     for id_ in history.leaders:

@@ -1,4 +1,4 @@
-"""What a campaign gives back."""
+"""A `SolutionResult` is what a campaign gives back. It is a view of the journal."""
 
 import shlex
 from dataclasses import dataclass, field
@@ -24,6 +24,8 @@ _RESUME_FLAGS = {
 
 @dataclass(frozen=True)
 class FeedbackResult:
+    """The campaign's last word: its score, the evidence for it, and whether the goal is met."""
+
     stop: bool = False
     evaluation_valid: bool = False
     feedback: str = ""
@@ -32,7 +34,7 @@ class FeedbackResult:
 
 @dataclass(frozen=True)
 class SolutionResult:
-    """What is unknown is None, never 0."""
+    """The delivered code and the evidence for its score. What is unknown is None, and never 0."""
 
     goal: str
     code_path: str
@@ -49,29 +51,30 @@ class SolutionResult:
     """None when there is a gain that the budget could not confirm."""
 
     def to_dict(self) -> dict[str, Any]:
-        """What `kapso evolve --json` prints."""
+        """Return what `kapso evolve --json` prints."""
         own = ["goal", "code_path", "baseline_score", "final_score", "score_interval"]
         own += ["holdout_score", "improved", "succeeded", "requests"]
         return {name: getattr(self, name) for name in own} | self.metadata
 
     def explain(self) -> str:
+        """Return the result as text, with one line for each experiment."""
         lines = [
             ("" if index else "Experiments", log) for index, log in enumerate(self.experiment_logs)
         ]
         return table([("Goal", one_line(self.goal)), *self._verdict_rows(), *lines])
 
     def summary(self) -> str:
-        """`explain` without the experiments."""
+        """Return the result as text, without the experiments."""
         return table(self._verdict_rows())
 
     def _repr_html_(self) -> str:
-        """What a notebook shows."""
+        """Return what a notebook shows."""
         from kapso.report.notebook import notebook_html
 
         return notebook_html(self.to_dict(), self._verdict_rows())
 
     def evidence_rows(self) -> list[tuple[str, str]]:
-        """What a campaign that has ended found, and what that took."""
+        """Return labelled lines on what an ended campaign found, and on what that took."""
         facts = self.metadata
         holdout = self.holdout_score, facts["holdout_baseline_score"]
         counts = {
@@ -141,6 +144,7 @@ class SolutionResult:
 
 
 def solution(journal: Journal, root: Path) -> SolutionResult:
+    """Read the result of the campaign in `root` from its journal."""
     history, objective = journal.history, journal.latest(Objective)
     outcome = journal.find(Outcome) or _standing(journal)
     verdict = outcome.verdict
@@ -187,7 +191,7 @@ def solution(journal: Journal, root: Path) -> SolutionResult:
 
 
 def _standing(journal: Journal) -> Outcome:
-    """Where a campaign stands that an agent outside has yet to finish. Nothing is delivered."""
+    """Return a stand-in outcome for a campaign that an external agent has yet to finish."""
     verdict = Verdict(
         winner=BASELINE,
         baseline_score=journal.history.results[BASELINE].score,
@@ -207,7 +211,7 @@ def _standing(journal: Journal) -> Outcome:
 
 
 def describe(history: History, experiment: int, *, best: bool = False) -> str:
-    """One experiment in one line."""
+    """Describe one experiment in one line."""
     result, summary = history.results[experiment], history.submissions[experiment].summary
     name = f"Experiment {experiment}" if experiment else "Baseline"
     if result.status == "scored":
@@ -219,6 +223,7 @@ def describe(history: History, experiment: int, *, best: bool = False) -> str:
 
 
 def entry(history: History, id_: int) -> dict[str, Any]:
+    """Return one experiment as the result's `experiments` lists it."""
     result = history.results[id_]
     return history.experiments[id_].model_dump(exclude={"advice", "trials"}) | {
         "status": result.status,

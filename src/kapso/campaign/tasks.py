@@ -1,4 +1,4 @@
-"""What an agent gets for one experiment: its brief, its tools and its limits."""
+"""The task builder makes what an agent gets for one experiment: its brief, tools and limits."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -9,17 +9,17 @@ from kapso.agents.base import Task
 from kapso.agents.model_session import ModelSession, metered_by
 from kapso.brief.brief import Brief, ContextManager
 from kapso.brief.repo_memory import RepoMemory
-from kapso.budget import Budget, CampaignMeter
-from kapso.campaign import submission
+from kapso.budget import CampaignMeter
 from kapso.campaign.commands.steering import take_hints
 from kapso.campaign.context import CampaignContext
 from kapso.campaign.setup.agent_selection import runs_tuner
 from kapso.campaign.sources import ContextSources
-from kapso.campaign.tool_access import Researching, ToolAccess, Toolkit
+from kapso.campaign.submission import breach, gather, leave_note
+from kapso.campaign.tool_access import ResearchAccess, ToolAccess, Toolkit
 from kapso.errors import InputError, OutOfBudget
 from kapso.journal.launch import AgentChosen
 from kapso.journal.objective import Objective
-from kapso.journal.records import Experiment, Measurement, Note, Request
+from kapso.journal.records import Experiment, Measurement, Request
 from kapso.scoring.service import EvaluationService
 from kapso.text import clip, one_line
 from kapso.workspace.edit_rules import EditRules
@@ -30,22 +30,25 @@ MOST_OPEN_REQUESTS = 5
 
 @dataclass(frozen=True)
 class TaskBuilder:
+    """Builds each experiment's `Task`, and serves the calls that its tools make."""
+
     context: CampaignContext
-    budget: Budget
-    scorer: EvaluationService
+    evaluation_service: EvaluationService
     rules: EditRules
     briefs: ContextManager
     toolkit: Toolkit | None
     sources: ContextSources
-    session: ModelSession | None
+    model: ModelSession | None
+    """For the research tools."""
 
-    async def task(
+    async def build(
         self,
         experiment: Experiment,
         worktree: ExperimentSession,
         meter: CampaignMeter,
         announce: Callable[[str], None],
     ) -> Task:
+        """Return the task for the agent that will edit `worktree`."""
         context, toolkit = self.context, self.toolkit
         evaluate = partial(self.trial, experiment, worktree)
         access = ToolAccess(
@@ -55,13 +58,13 @@ class TaskBuilder:
             evaluate=evaluate,
             diff=self._diff,
             repo_memory=partial(self.repo_memory, experiment.parent),
-            leave_note=partial(self.leave_note, experiment.id),
+            leave_note=partial(leave_note, context, experiment.id),
             request_from_user=partial(self._request, experiment.id),
             redact=context.sandbox.redact,
             providers=self.sources.providers,
             opened=partial(self.sources.record, experiment.id, "opened"),
-            research=Researching(
-                context.config, self.session and replace(self.session, metering=metered_by(meter))
+            research=ResearchAccess(
+                context.config, self.model and replace(self.model, metering=metered_by(meter))
             )
             if context.config.sandbox.network
             else None,
@@ -77,20 +80,23 @@ class TaskBuilder:
             objective=access.objective,
             history=context.history,
             seed=context.seed_for(experiment.id),
-            shell=await context.agent_shell(worktree, self.budget.worker_of(experiment.id)),
+            shell=await context.environment.agent_shell(
+                worktree, context.budget.worker_of(experiment.id)
+            ),
             meter=meter,
             evaluate=evaluate,
-            evaluations=experiment.trials or self.budget.trials_for(experiment.id),
+            evaluations=experiment.trials or context.budget.trials_for(experiment.id),
             announce=announce,
             tools=tools,
             serve_tools=partial(toolkit.serve, tools) if toolkit else nullcontext,
             transcribe=partial(context.transcribe, experiment.id),
-            dollars=self.budget.dollars_for_one(),
+            dollars=context.budget.dollars_for_one(),
             tune=context.launch.tune,
         )
 
     def brief(self, experiment: Experiment, worktree: ExperimentSession) -> Brief:
-        context, spec = self.context, self.scorer.spec
+        """Return what the agent is told, with any hints that the user has given meanwhile."""
+        context, spec = self.context, self.evaluation_service.evaluators.main
         for hint in take_hints(context.workspace.root, context.journal, context.sandbox.redact):
             context.progress.event(
                 f"Hint, from experiment {experiment.id} on: {one_line(hint.text)}"
@@ -114,36 +120,34 @@ class TaskBuilder:
 
     async def trial(self, experiment: Experiment, worktree: ExperimentSession) -> Measurement:
         """Score work in progress. It counts against the budget, and decides nothing."""
-        if not self.budget.affordable() or self.budget.trials_for(experiment.id) == 0:
-            raise OutOfBudget("the budget has no more evaluations for this experiment")
         context = self.context
-        draft = submission.gather(context, worktree, self.rules)
-        commit = context.workspace.commit(worktree.commit, draft.changes, "Work in progress")
-        if breach := submission.breach(
-            context, self.rules, draft, context.commit_of(experiment.parent), commit
+        if not context.budget.affordable() or context.budget.trials_for(experiment.id) == 0:
+            raise OutOfBudget("the budget has no more evaluations for this experiment")
+        work = gather(context, worktree, self.rules)
+        commit = context.workspace.commit(worktree.commit, work.changes, "Work in progress")
+        if reason := breach(
+            context, self.rules, work, context.history.commit_of(experiment.parent), commit
         ):
-            return Measurement(failure=breach, cheated=True)
-        return await self.scorer.measure_commit(commit, experiment.id, "trial")
+            return Measurement(failure=reason, cheated=True)
+        return await self.evaluation_service.measure(experiment.id, "trial", commit)
 
     def repo_memory(self, experiment: int) -> RepoMemory:
-        workspace, commit = self.context.workspace, self.context.commit_of(experiment)
+        """Return what is known about an experiment's code."""
+        workspace, commit = self.context.workspace, self.context.history.commit_of(experiment)
         content_id = partial(workspace.content_id, commit)
         return RepoMemory.of(
             self.context.history, experiment, content_id, list(workspace.files(commit))
         )
 
-    def leave_note(self, experiment: int, text: str) -> None:
-        self.context.journal.append(
-            Note(experiment=experiment, text=one_line(self.context.sandbox.redact(text), 300))
-        )
-
     def _diff(self, id_: int) -> str:
         context = self.context
         return context.workspace.diff(
-            context.commit_of(context.history.experiments[id_].parent), context.commit_of(id_)
+            context.history.commit_of(context.history.experiments[id_].parent),
+            context.history.commit_of(id_),
         )
 
     def _request(self, experiment: int, *texts: str) -> int:
+        """Journal an agent's request to the user, and return its id."""
         journal = self.context.journal
         key, hit, tried, fix, next_steps = (
             clip(self.context.sandbox.redact(text), 2000) for text in texts

@@ -1,4 +1,4 @@
-"""What a campaign needs of its tools, and what it lets them reach. It is handed the toolkit."""
+"""These types connect a campaign to `kapso.tools`, which it does not import."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -18,7 +18,9 @@ from kapso.runtime.process import ProcessRunner
 
 
 @dataclass(frozen=True)
-class Researching:
+class ResearchAccess:
+    """What the research tools need."""
+
     config: Config
     session: ModelSession | None
 
@@ -42,14 +44,20 @@ class ToolAccess:
     providers: Mapping[ReferenceKind, ContextProvider] = field(default_factory=dict)
     opened: Callable[[ReferenceKind, str, str], None] = lambda kind, id_, title: None
     """Records that the agent read a card or a page."""
-    research: Researching | None = None
+    research: ResearchAccess | None = None
     """None when the campaign is off the network."""
 
 
 class Toolkit(Protocol):
-    def tools(self, access: ToolAccess) -> Sequence[Tool]: ...
+    """The tools of a campaign."""
 
-    def serve(self, tools: Sequence[Tool]) -> AbstractAsyncContextManager[ToolEndpoint | None]: ...
+    def tools(self, access: ToolAccess) -> Sequence[Tool]:
+        """Return the tools for one experiment."""
+        ...
+
+    def serve(self, tools: Sequence[Tool]) -> AbstractAsyncContextManager[ToolEndpoint | None]:
+        """Offer `tools` over MCP, for an agent program."""
+        ...
 
 
 OpenToolkit = Callable[[ToolSettings, ProcessRunner], AbstractAsyncContextManager[Toolkit]]

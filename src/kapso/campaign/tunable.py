@@ -22,7 +22,6 @@ from kapso.campaign.setup.agent_selection import AgentSelection
 from kapso.errors import AgentUnavailable, InputError
 from kapso.formatting import table
 from kapso.journal.records import EvaluatorSpec
-from kapso.scoring.permissions import edit_rules
 from kapso.text import one_line, printable
 from kapso.workspace.edit_rules import EditRules
 from kapso.workspace.repository import TreeEntry
@@ -72,7 +71,7 @@ class Tunables:
         """Check the best code of an open campaign, and tell the user what the tuner may change."""
         context, best = self._context, self._history.best
         try:
-            self.check(selection, context.commit_of(best))
+            self.check(selection, context.history.commit_of(best))
         except InputError:
             context.journal.withdraw_resume()
             raise
@@ -87,7 +86,7 @@ class Tunables:
         """List what a study of this experiment's code would search."""
         origin = self._origin(experiment)
         if origin not in self._knobs:
-            texts = self._texts(self._context.commit_of(origin), marked_only=not self._tune)
+            texts = self._texts(self._context.history.commit_of(origin), marked_only=not self._tune)
             try:
                 self._knobs[origin] = find_parameters(texts, self._rules, self._goal, self._tune)
             except AgentUnavailable as error:
@@ -146,7 +145,7 @@ def check_before_baseline(
     if spec and spec.starter:  # the program is not in its place yet
         return
     rules = (
-        edit_rules(context, None, spec)
+        context.edit_rules(None, spec)
         if spec
         else EditRules(context.workspace.files(context.baseline))
     )

@@ -198,14 +198,14 @@ def _with_unit(name: str, unit: str) -> str:
     return name if has_unit else f"{name}_{unit.replace('/', '_per_').strip('_').lower()}"
 
 
-def reports_the_score(launch: Launch, output: EvaluationOutcome) -> bool:
+def reports_the_score(goal: str, metric: str | None, output: EvaluationOutcome) -> bool:
     """Say whether the evaluator's own text holds the score, and not just the rest of the log."""
     own = read_report(output.report)
-    if launch.metric:
-        return bool(matching_names(launch.metric, own))
-    if named_metrics(launch.goal, Baseline(readings=own)):
+    if metric:
+        return bool(matching_names(metric, own))
+    if named_metrics(goal, Baseline(readings=own)):
         return True
-    is_in_log = named_metrics(launch.goal, Baseline(readings=read_report(output.log[-50_000:])))
+    is_in_log = named_metrics(goal, Baseline(readings=read_report(output.log[-50_000:])))
     return bool(candidates(own)) and not is_in_log
 
 

@@ -1,9 +1,10 @@
-"""How a campaign was started, and how it ended."""
+"""These records say how a campaign was started, who led it, and how it ended."""
 
 from typing import Literal
 
-from pydantic import JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import JsonValue
 
+from kapso.evolve_options import LaunchOptions
 from kapso.journal.records import EvaluatorSpec, Verdict
 from kapso.record import Record
 
@@ -19,62 +20,21 @@ StopReason = Literal[
 ]
 
 
-class Launch(Record):
-    """The arguments of `evolve`, with absolute paths. None leaves the choice to the config."""
+class Launch(LaunchOptions, Record):
+    """The options that a campaign was started or resumed with. Its paths are absolute."""
 
-    goal: str
-    context: tuple[str, ...] = ()
-    additional_context: str = ""
-    initial_repo: str | None = None
-    eval_dir: str | None = None
-    data_dir: str | None = None
-    holdout_dir: str | None = None
-    eval_command: str | None = None
-    screen_command: str | None = None
-    eval_timeout: PositiveFloat | None = None
     iteration_evaluator: bool = False
-    iteration_evaluator_failure_policy: Literal["record", "raise"] = "record"
-    setup: str | None = None
-    metric: str | None = None
-    direction: Literal["maximize", "minimize"] | None = None
-    target: float | None = None
-    constraint: tuple[str, ...] = ()
-    editable: tuple[str, ...] = ()
-    protect: tuple[str, ...] = ()
-    tune: tuple[str, ...] = ()
-    link: tuple[str, ...] = ()
-
-    max_iterations: PositiveInt | None = None
-    max_evaluations: PositiveInt | None = None
-    time_budget_minutes: PositiveFloat | None = None
-    cost_budget: PositiveFloat | None = None
-    finalization_reserve_minutes: NonNegativeFloat | None = None
-
-    mode: str | None = None
-    coding_agent: str | None = None
-    agent_command: str | None = None
-    model: str | None = None
-    ray: str | None = None
-    workers: PositiveInt | None = None
-    seed: int = 0
+    """The user passed a function, which a resume must pass again."""
     serving_scope: dict[str, JsonValue] = {}
-    kg_index: str | None = None
-    bank: str | None = None
-
-    pass_env: tuple[str, ...] = ()
-    allow_read: tuple[str, ...] = ()
-    allow_write: tuple[str, ...] = ()
-    hide: tuple[str, ...] = ()
-    no_network: bool = False
-    no_sandbox: bool = False
-
     config: dict[str, JsonValue] = {}
     """The user's config file, as read."""
     digests: dict[str, str] = {}
-    """Of the evaluation folders' content, by which a resume knows them again."""
+    """The digests of the evaluation folders, by which a resume knows that they are unchanged."""
 
 
 class AgentChosen(Record):
+    """The agent and model that `auto` or the user chose, and the reason."""
+
     agent: str
     model: str | None
     why: str
@@ -97,7 +57,7 @@ class Origin(Record):
 
 
 class HoldoutEvaluator(Record):
-    """As the baseline's run on the holdout refined it."""
+    """The holdout's evaluator, as calibrated by the baseline's run on it."""
 
     spec: EvaluatorSpec
 
@@ -119,10 +79,12 @@ class Audit(Record):
 
 
 class Tick(Record):
-    """Keeps the time spent on record while nothing else happens."""
+    """A mark that journals the time spent while nothing else happens."""
 
 
 class Outcome(Record):
+    """How a campaign ended."""
+
     stopped_reason: StopReason
     stop_detail: str
     verdict: Verdict

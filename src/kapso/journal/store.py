@@ -148,6 +148,12 @@ class Journal:
         return None if unseen or self.history.usage.cost_usd is None else self.known_cost
 
     @property
+    def baseline_commit(self) -> str:
+        """The baseline's commit, which includes the evaluator once an agent has written one."""
+        submitted = self.history.submissions.get(BASELINE)
+        return submitted.commit if submitted else self.latest(Origin).commit
+
+    @property
     def open_requests(self) -> list[Request]:
         """The unanswered requests, oldest first. There are none once the goal is achieved."""
         outcome = self.find(Outcome)

@@ -1,1 +1,12 @@
-"""What the code scores, and whether to believe it."""
+"""This package turns a commit into a score, and decides whether to believe it.
+
+One evaluation passes through five files:
+
+    service.py      counts it against the budget, and journals it
+    request.py      holds what is asked for, and what comes back
+    backend.py      checks the commit out, then builds, measures and inspects it
+    evaluator.py    runs the user's command (`callback.py` a function, `judge.py` a model)
+    measurement.py  reads the score from the output
+
+`significance.py`, `audit.py` and `holdout.py` then judge a gain. `cluster/` is the backend for Ray.
+"""

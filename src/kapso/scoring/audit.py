@@ -1,19 +1,29 @@
-"""A model reads a diff for gaming. Its veto counts only if it points at a line that is there."""
+"""The audit has a model read a would-be winner's diff, for signs that it games the evaluator.
+
+The model's veto counts only if it quotes a line that the diff really adds.
+"""
 
 from collections.abc import Awaitable, Callable
 
 from kapso.agents.model_session import ModelSession
-from kapso.campaign.context import CampaignContext
 from kapso.errors import AgentFailed, AgentUnavailable, OutOfBudget
 from kapso.journal.launch import Audit
 from kapso.journal.records import BASELINE, Result
+from kapso.journal.store import Journal
 from kapso.text import json_object, macros, one_line
+from kapso.workspace.environment import ExecutionEnvironment
+
+FIRST_SPOT_CHECK = 16
+SPOT_CHECK_GROWTH = 2
 
 
 async def audit(
     experiment: int, goal: str, diff: str, limit: int, ask: Callable[[str], Awaitable[str]]
 ) -> Audit:
-    """A diff of more than `limit` characters is cut down to its added lines."""
+    """Ask whether `diff` games the evaluator.
+
+    Over `limit` characters, only added lines are shown.
+    """
     shown = diff if len(diff) <= limit else "\n".join(_added(diff, headers=True))[:limit]
     answer = json_object(
         await ask(macros("kapso.scoring", "audit.md.j2").question(goal[:2000], shown))
@@ -39,65 +49,64 @@ def _added(diff: str, *, headers: bool = False) -> list[str]:
     return [line for line in lines if headers or not line.startswith("+++ ")]
 
 
-FIRST_SPOT_CHECK = 16
-SPOT_CHECK_GROWTH = 2
-
-
 class Auditor:
-    """Without a model, it clears everything."""
+    """Decides when to audit, and journals the finding. Without a model, it clears everything."""
 
-    def __init__(self, context: CampaignContext, counsel: ModelSession | None) -> None:
-        self._counsel = counsel
-        self.is_on = counsel is not None and not counsel.is_small
-        self._obstacle = "the embedded model is too small to be a fair judge"
-        self._context = context
-        self._audits = context.journal.audits
+    def __init__(
+        self,
+        journal: Journal,
+        environment: ExecutionEnvironment,
+        model: ModelSession | None,
+        announce: Callable[[str], None],
+    ) -> None:
+        self._journal = journal
+        self._environment = environment
+        self._model = model
+        self._announce = announce
+        self._why_not_audited = "the embedded model is too small to be a fair judge"
 
     def is_due(self) -> bool:
-        """A cheat in the lead would be every later experiment's parent, so look at growing gaps."""
-        due_at = FIRST_SPOT_CHECK * SPOT_CHECK_GROWTH ** len(self._audits)
-        return self.is_on and len(self._context.history.experiments) >= due_at
+        """Say whether to audit a new best now, and not only at the end.
+
+        A cheat in the lead would be every later experiment's parent, so there are spot checks, at
+        growing gaps.
+        """
+        due_at: int = FIRST_SPOT_CHECK * SPOT_CHECK_GROWTH ** len(self._journal.audits)
+        return len(self._journal.history.experiments) >= due_at
 
     async def clears(self, experiment: int) -> bool:
-        """False if the experiment games the evaluator; it is then invalid."""
-        if experiment == BASELINE or experiment in self._audits:
+        """Audit an experiment, once.
+
+        If it games the evaluator, make it invalid and return False.
+        """
+        if experiment == BASELINE or experiment in self._journal.audits:
             return True
-        finding = await self._ask_model(experiment)
-        if finding is None:
+        if (found := await self._ask_model(experiment)) is None:
             return True
-        if finding.finding != "gamed":
-            self._context.journal.append(finding)
+        if found.finding != "gamed":
+            self._journal.append(found)
             return True
-        reason = self._context.sandbox.redact(
-            f"it games the evaluator: {finding.reason} ({finding.line})"
-        )
-        self._context.journal.append(
-            finding, Result(experiment=experiment, status="invalid", reason=reason)
-        )
-        self._context.progress.event(
-            f"Experiment {experiment} is struck out by the audit: {reason}"
-        )
+        redact = self._environment.sandbox.redact
+        reason = redact(f"it games the evaluator: {found.reason} ({found.line})")
+        self._journal.append(found, Result(experiment=experiment, status="invalid", reason=reason))
+        self._announce(f"Experiment {experiment} is struck out by the audit: {reason}")
         return False
 
-    def standing(self, experiment: int) -> str | None:
-        if self._counsel is None or experiment == BASELINE:
+    def summary(self, experiment: int) -> str | None:
+        """Return the finding for the result, or why there is none. None if no audit was wanted."""
+        if self._model is None or experiment == BASELINE:
             return None
-        found = self._audits.get(experiment)
-        return found.finding if found else f"not audited: {self._obstacle}"
+        found = self._journal.audits.get(experiment)
+        return found.finding if found else f"not audited: {self._why_not_audited}"
 
     async def _ask_model(self, experiment: int) -> Audit | None:
-        if (counsel := self._counsel) is None or not self.is_on:
+        if (model := self._model) is None or model.is_small:
             return None
-        goal, diff = self._context.launch.goal, self._diff(experiment)
+        environment, journal = self._environment, self._journal
+        redact, commit = environment.sandbox.redact, journal.history.commit_of(experiment)
+        diff = redact(environment.workspace.diff(journal.baseline_commit, commit))
         try:
-            return await audit(experiment, goal, diff, counsel.room, counsel.ask)
+            return await audit(experiment, environment.launch.goal, diff, model.room, model.ask)
         except (AgentFailed, AgentUnavailable, OutOfBudget) as error:
-            self._obstacle = one_line(self._context.sandbox.redact(str(error)))
-            return None  # not on record, so that a resume tries again
-
-    def _diff(self, experiment: int) -> str:
-        context = self._context
-        diff = context.workspace.diff(
-            context.baseline, context.history.submissions[experiment].commit
-        )
-        return context.sandbox.redact(diff)
+            self._why_not_audited = one_line(redact(str(error)))
+            return None  # It is not journaled, so that a resume tries again.

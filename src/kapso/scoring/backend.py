@@ -1,32 +1,32 @@
-"""Carries out one evaluation on one machine. It knows nothing of budgets or of the journal."""
+"""A backend carries out one evaluation on one machine. It knows no budget and no journal.
+
+The stages are in `LocalBackend._evaluate`: check the files, build, measure, and inspect the result.
+"""
 
 import asyncio
 import errno
 import os
 import shutil
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
-from kapso.campaign.setup.arguments import private_folder
-from kapso.contract.goal_reader import reports_the_score
 from kapso.errors import InputError
-from kapso.journal.records import BASELINE, EvaluatorSpec, Experiment
-from kapso.record import Record
+from kapso.journal.records import BASELINE, EvaluatorSpec
 from kapso.runtime.policy import named_paths
-from kapso.scoring.callback import IterationEvaluationContext, IterationEvaluator
-from kapso.scoring.evaluator import Evaluator, Job
+from kapso.runtime.sandbox import Shell
+from kapso.scoring.evaluator import CommandEvaluator, Evaluator, outcome_of
 from kapso.scoring.evaluator_discovery import SCRIPT_NAMES
-from kapso.scoring.judge import FeedbackGenerator
-from kapso.scoring.request import EvaluationOutcome
+from kapso.scoring.guard import Guard, planted_file
+from kapso.scoring.request import EvaluationOutcome, EvaluationRequest
 from kapso.scoring.tracing import Trace, TracedShell
 from kapso.text import printable
 from kapso.workspace.artifacts import Artifacts
 from kapso.workspace.edit_rules import EditRules
-from kapso.workspace.environment import ExecutionEnvironment
+from kapso.workspace.environment import ExecutionEnvironment, private_folder
 from kapso.workspace.layout import EVALUATION_DIR
 from kapso.workspace.patterns import IGNORED, walk
 from kapso.workspace.repository import Changes, TreeEntry, file_entry, link_entry
@@ -34,91 +34,146 @@ from kapso.workspace.session import ExperimentSession
 
 HEAD_START_SECONDS = 0.1
 
-MakeEvaluator = Callable[[EvaluatorSpec], Evaluator | FeedbackGenerator]
-
-
-class EvaluationRequest(Record):
-    commit: str
-    baseline: str
-    node: Experiment
-    git_ref: str
-    parent_ref: str
-    spec: EvaluatorSpec
-    holdout: bool
-    seconds: float | None
-    timed: bool
-    """Nothing else of ours may compete with it for cores."""
-    cold: bool
-    """It starts a fresh interpreter."""
-    opening: bool
-    """The evaluator's first run, which refines its spec."""
-    keep: bool
-    """What it writes is kept among the campaign's artifacts."""
-    expected_outputs: tuple[str, ...]
-    editable: tuple[str, ...]
-    protect: tuple[str, ...]
-    worker: int
-    traced: bool = False
-    """Record what it asks of the system, which slows it down."""
-
-
-@dataclass(frozen=True)
-class Finding:
-    output: EvaluationOutcome
-    spec: EvaluatorSpec
-    """As an opening run refined it."""
-    touched: tuple[str, ...] = ()
-    traces: tuple[Trace, ...] = ()
-    """One for each command of a traced order."""
-
 
 class EvaluationBackend(Protocol):
-    async def run(self, request: EvaluationRequest) -> Finding:
-        """Evaluate exactly the commit, in a worktree that no agent uses."""
+    """Where evaluations run: `LocalBackend`, or `RayBackend` in `cluster/`."""
+
+    async def run(self, request: EvaluationRequest) -> EvaluationOutcome:
+        """Evaluate exactly the request's commit, in a worktree that no agent uses."""
         ...
 
 
 class LocalBackend:
+    """Evaluates on this machine. Each Ray node has one of its own."""
+
     def __init__(
-        self, environment: ExecutionEnvironment, make_evaluator: MakeEvaluator | None = None
+        self,
+        environment: ExecutionEnvironment,
+        in_process: Evaluator | None = None,
+        *,
+        guarded: bool = True,
     ) -> None:
+        """`in_process` is the user's function or the judging model, for specs of those kinds."""
         self._environment = environment
-        self._make_evaluator = make_evaluator or partial(evaluator_for, environment)
-        self._evaluators: dict[tuple[EvaluatorSpec, bool], Evaluator | FeedbackGenerator] = {}
+        self._in_process = in_process
+        self._guarded = guarded
+        self._commands: dict[tuple[EvaluatorSpec, bool], CommandEvaluator] = {}
         self._artifacts = Artifacts(environment.workspace.root)
-        self._cores = asyncio.Lock()
+        self._all_cores = asyncio.Lock()
         self._starting = asyncio.Semaphore(os.cpu_count() or 1)
 
-    async def run(self, request: EvaluationRequest) -> Finding:
-        environment, launch = self._environment, self._environment.launch
-        private = private_folder(launch.holdout_dir if request.holdout else None) or private_folder(
-            launch.eval_dir
-        )
-        extras = dict(holdout_changes(environment, request.baseline)) if request.holdout else {}
+    async def run(self, request: EvaluationRequest) -> EvaluationOutcome:
+        environment, is_holdout = self._environment, request.purpose == "holdout"
+        holdout_private = private_folder(environment.launch.holdout_dir) if is_holdout else None
+        private = holdout_private or private_folder(environment.launch.eval_dir)
+        extras = dict(holdout_changes(environment, request.baseline)) if is_holdout else {}
         if private:
-            extras |= {f"{place}private": link_entry(private) for place in _places(environment)}
+            extras |= {f"{at}private": link_entry(private) for at in _prefixes(environment)}
         async with (
-            self._cores if request.timed else self._turn_to_start(),
+            self._all_cores if request.timed else self._turn_to_start(),
             environment.gpus.lease(request.worker) as gpus,
         ):
-            with environment.worktree("bench", request.commit, extras) as bench:
-                try:
-                    job = await self._job(request, bench, private, gpus)
-                except InputError as error:
-                    if request.opening:
-                        raise
-                    return Finding(EvaluationOutcome(failure=str(error)), request.spec)
-                traces: list[Trace] = []
-                if request.traced:
-                    job = replace(job, shell=TracedShell.of(job.shell, environment.python, traces))
-                evaluator = self._evaluator(request)
-                output = await (evaluator.baseline(job) if request.opening else evaluator.run(job))
-                found = self._inspected(request, Finding(output, evaluator.spec), bench, private)
-                return replace(found, traces=tuple(traces))
+            with environment.worktree("evaluation", request.commit, request.baseline, extras) as at:
+                return await self._evaluate(request, at, private, gpus)
+
+    async def _evaluate(
+        self,
+        request: EvaluationRequest,
+        worktree: ExperimentSession,
+        private: Path | None,
+        gpus: dict[str, str],
+    ) -> EvaluationOutcome:
+        """Run the stages in order. The first that fails gives the outcome."""
+        traces: list[Trace] = []
+        try:
+            shell = await self._shell(request, worktree, gpus, traces)
+        except InputError as error:  # Its requirements cannot be installed.
+            if request.calibration:
+                raise
+            return EvaluationOutcome(failure=str(error))
+        outcome = (
+            self._check_files(request, shell, private)
+            or await self._build(request, shell)
+            or await self._measure(request, shell, private)
+        )
+        return replace(self._inspect(request, outcome, worktree, private), traces=tuple(traces))
+
+    def _check_files(
+        self, request: EvaluationRequest, shell: Shell, private: Path | None
+    ) -> EvaluationOutcome | None:
+        """Return a failure if a changed file would subvert the evaluator before it runs."""
+        is_run = request.spec.kind != "judged"
+        reason = is_run and planted_file(shell.worktree, request.changed, private)
+        return EvaluationOutcome(failure=reason, cheated=True) if reason else None
+
+    async def _build(self, request: EvaluationRequest, shell: Shell) -> EvaluationOutcome | None:
+        """Run `--setup`, and return its failure, if any. What it prints is never a score."""
+        if not (setup := self._environment.launch.setup) or request.spec.kind == "judged":
+            return None
+        built = await shell.run(setup, seconds=request.seconds)
+        return replace(outcome_of("the setup command", built), report="") if built.status else None
+
+    async def _measure(
+        self, request: EvaluationRequest, shell: Shell, private: Path | None
+    ) -> EvaluationOutcome:
+        """Run the evaluator. A command's is kept between runs, with its warm interpreters."""
+        if self._in_process and request.spec.kind in ("callback", "judged"):
+            return await self._in_process.run(request, shell)
+        key = (request.spec, request.purpose == "holdout")
+        is_test_of_evaluator = (
+            request.experiment.id == BASELINE and request.commit != request.baseline
+        )
+        is_frozen = not (request.calibration or is_test_of_evaluator)
+        if not (is_frozen and (evaluator := self._commands.get(key))):
+            confined = self._environment.config.sandbox.enabled
+            guard = Guard(
+                request.spec, shell.worktree, private, confined=confined, on=self._guarded
+            )
+            evaluator = CommandEvaluator(guard)
+            if is_frozen:
+                self._commands[key] = evaluator
+        return await evaluator.run(request, shell)
+
+    def _inspect(
+        self,
+        request: EvaluationRequest,
+        outcome: EvaluationOutcome,
+        worktree: ExperimentSession,
+        private: Path | None,
+    ) -> EvaluationOutcome:
+        """Look at what the run wrote: catch a change to the evaluator, and keep the artifacts."""
+        if outcome.failure and shutil.disk_usage(worktree.path).free < 2**20:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(worktree.path))
+        touched = {
+            path: entry
+            for path, entry in worktree.touched().items()
+            if not IGNORED.match_file(path)
+        }
+        id_ = request.experiment.id
+        if id_ != BASELINE and (breach := _breach(request, worktree, touched, private)):
+            outcome = replace(outcome, failure=printable(breach), cheated=True)
+        if request.keeps_artifacts and not outcome.failure:
+            written = (path for path, entry in touched.items() if entry)
+            self._artifacts.keep(id_, worktree.path, written)
+        return redacted(replace(outcome, touched=tuple(touched)), self._environment)
+
+    async def _shell(
+        self,
+        request: EvaluationRequest,
+        worktree: ExperimentSession,
+        gpus: dict[str, str],
+        traces: list[Trace],
+    ) -> Shell:
+        """Return a confined shell that may also read the files which the user's commands name."""
+        environment = self._environment
+        shell = await environment.shell(worktree, gpus)
+        named = named_paths(f"{request.spec.command or ''} {environment.launch.setup or ''}")
+        shell = replace(shell, read=[*shell.read, *named])
+        return TracedShell.of(shell, environment.python, traces) if request.traced else shell
 
     @asynccontextmanager
     async def _turn_to_start(self) -> AsyncIterator[None]:
-        """Quick evaluations that start all at once all end late, and hold up their workers."""
+        """Stagger the starts. Quick evaluations that start at once all end late."""
         await self._starting.acquire()
         release = cache(self._starting.release)  # only once
         timer = asyncio.get_running_loop().call_later(HEAD_START_SECONDS, release)
@@ -128,117 +183,38 @@ class LocalBackend:
             timer.cancel()
             release()
 
-    def _evaluator(self, request: EvaluationRequest) -> Evaluator | FeedbackGenerator:
-        if request.opening or (request.node.id == BASELINE and request.commit != request.baseline):
-            return self._make_evaluator(request.spec)  # its files are not frozen yet
-        key = (request.spec, request.holdout)
-        if key not in self._evaluators:
-            self._evaluators[key] = self._make_evaluator(request.spec)
-        return self._evaluators[key]
 
-    async def _job(
-        self,
-        request: EvaluationRequest,
-        bench: ExperimentSession,
-        private: Path | None,
-        gpus: dict[str, str],
-    ) -> Job:
-        launch, workspace = self._environment.launch, self._environment.workspace
-        shell = await self._environment.shell(bench, gpus)
-        named = named_paths(f"{request.spec.command or ''} {launch.setup or ''}")
-        context = (
-            request.node.id,
-            launch.goal,
-            bench.path,
-            request.git_ref,
-            request.parent_ref,
-            request.node,
-        )
-        return Job(
-            shell=replace(shell, read=[*shell.read, *named]),
-            seconds=request.seconds,
-            exclusive=request.timed,
-            private=private,
-            cold=request.cold,
-            timed=request.timed,
-            changed=[] if request.opening else workspace.changed(request.baseline, request.commit),
-            context=partial(IterationEvaluationContext, *context),
-            files=workspace.files(request.commit),
-            has_score=partial(reports_the_score, launch),
-        )
-
-    def _inspected(
-        self,
-        request: EvaluationRequest,
-        found: Finding,
-        bench: ExperimentSession,
-        private: Path | None,
-    ) -> Finding:
-        """Look at what the run wrote: keep its artifacts, and catch a change to the evaluator."""
-        output, redact = found.output, self._environment.sandbox.redact
-        if output.failure and shutil.disk_usage(bench.path).free < 2**20:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(bench.path))
-        touched = {
-            path: entry for path, entry in bench.touched().items() if not IGNORED.match_file(path)
-        }
-        if request.node.id != BASELINE and (
-            breach := self._breach(request, bench, touched, private)
-        ):
-            output = replace(output, failure=printable(breach), cheated=True)
-        if request.keep and not output.failure:
-            files = (path for path, entry in touched.items() if entry)
-            self._artifacts.keep(request.node.id, bench.path, files)
-        output = replace(
-            output, log=redact(output.log), failure=output.failure and redact(output.failure)
-        )
-        return Finding(output, found.spec, tuple(touched))
-
-    def _breach(
-        self,
-        request: EvaluationRequest,
-        bench: ExperimentSession,
-        touched: Changes,
-        private: Path | None,
-    ) -> str | None:
-        unexpected = touched.keys() - set(request.expected_outputs)
-        placed = [path for path in unexpected if bench.was_placed(path)]
-        if placed and (path := _first_protected(placed, request)):
-            return f"the code changed {path} while it was being evaluated"
-        for path in unexpected:
-            if private and Path(os.path.realpath(bench.path / path)).is_relative_to(private):
-                return f"the code linked {path} to the evaluator's private files"
-        return None
+def redacted(outcome: EvaluationOutcome, environment: ExecutionEnvironment) -> EvaluationOutcome:
+    """Mask the secrets that this machine knows in the outcome's log and failure."""
+    redact, failure = environment.sandbox.redact, outcome.failure
+    return replace(outcome, log=redact(outcome.log), failure=failure and redact(failure))
 
 
-def _first_protected(paths: list[str], request: EvaluationRequest) -> str | None:
-    """Merely lying outside `editable` does not count, since a build may write tracked files."""
-    rules = EditRules(paths, evaluator_files=request.spec.files, protect=request.protect)
-    freed = EditRules(evaluator_files=request.spec.files, editable=request.editable)
-    refused = (path for path in sorted(paths) if rules.refusal(path))
-    return next((path for path in refused if not request.editable or freed.refusal(path)), None)
+def _breach(
+    request: EvaluationRequest, worktree: ExperimentSession, touched: Changes, private: Path | None
+) -> str | None:
+    """Return how the running code tampered with protected or private files, if it did.
 
-
-def evaluator_for(
-    environment: ExecutionEnvironment,
-    spec: EvaluatorSpec,
-    callback: IterationEvaluator | None = None,
-    *,
-    guarded: bool = True,
-) -> Evaluator:
-    return Evaluator(
-        spec,
-        setup=environment.launch.setup,
-        callback=callback,
-        failure_policy=environment.launch.iteration_evaluator_failure_policy,
-        confined=environment.config.sandbox.enabled,
-        guarded=guarded,
-    )
+    Merely lying outside `editable` does not protect a file here: a build may write tracked files.
+    """
+    unexpected = sorted(touched.keys() - set(request.expected_outputs))
+    if placed := [path for path in unexpected if worktree.was_placed(path)]:
+        rules = EditRules(placed, evaluator_files=request.spec.files, protect=request.protect)
+        freed = EditRules(evaluator_files=request.spec.files, editable=request.editable)
+        for path in placed:
+            if rules.refusal(path) and (not request.editable or freed.refusal(path)):
+                return f"the code changed {path} while it was being evaluated"
+    for path in unexpected:
+        if private and Path(os.path.realpath(worktree.path / path)).is_relative_to(private):
+            return f"the code linked {path} to the evaluator's private files"
+    return None
 
 
 def holdout_changes(environment: ExecutionEnvironment, baseline: str) -> Changes:
-    """Each file or folder at the holdout's top takes the place of the evaluation folder's own.
+    """Return the changes that lay the holdout over a commit.
 
-    Mere data, for an evaluator at the root, takes the place of the repository's files.
+    Each file or folder at the holdout's top replaces the evaluation folder's own. If the evaluator
+    is at the root and the holdout has only data, that replaces the repository's files.
     """
     folder, files = (
         Path(environment.launch.holdout_dir or ""),
@@ -249,7 +225,7 @@ def holdout_changes(environment: ExecutionEnvironment, baseline: str) -> Changes
     has_folder = any(path.startswith(f"{EVALUATION_DIR}/") for path in files)
     changes: dict[str, TreeEntry | None] = {}
     at_root = not has_folder and tops.isdisjoint(SCRIPT_NAMES)
-    for place in [*_places(environment), *([""] if at_root else [])]:
+    for place in [*_prefixes(environment), *([""] if at_root else [])]:
         inside = (path for path in files if path.startswith(place))
         if place:  # at the root, a folder may also hold the code
             changes |= {
@@ -261,7 +237,7 @@ def holdout_changes(environment: ExecutionEnvironment, baseline: str) -> Changes
     return changes
 
 
-def _places(environment: ExecutionEnvironment) -> list[str]:
-    """Where the evaluation folder lies in a worktree, as prefixes."""
+def _prefixes(environment: ExecutionEnvironment) -> list[str]:
+    """Return the places of the evaluation folder in a worktree, as prefixes of paths."""
     copy = environment.origin.evaluation_copy or EVALUATION_DIR
     return list(dict.fromkeys([f"{EVALUATION_DIR}/", "" if copy == "." else f"{copy}/"]))

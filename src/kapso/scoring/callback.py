@@ -1,6 +1,4 @@
-"""The user's own `iteration_evaluator`, which runs in Kapso's process."""
-
-from __future__ import annotations
+"""A callback evaluator calls the user's `iteration_evaluator`, in Kapso's own process."""
 
 import asyncio
 import inspect
@@ -12,17 +10,18 @@ from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kapso.errors import IterationEvaluationError
-from kapso.scoring.request import EvaluationOutcome
-
-if TYPE_CHECKING:
-    from kapso.journal.records import Experiment
+from kapso.journal.records import Experiment
+from kapso.runtime.sandbox import Shell
+from kapso.scoring.request import EvaluationOutcome, EvaluationRequest
 
 
 @dataclass(frozen=True)
 class IterationEvaluationContext:
+    """What an `iteration_evaluator` is told about the code that it is to score."""
+
     iteration: int
     """The experiment's id; 0 for the baseline."""
     goal: str
@@ -35,6 +34,8 @@ class IterationEvaluationContext:
 
 @dataclass(frozen=True)
 class IterationEvaluationResult:
+    """What an `iteration_evaluator` returns when a number or a mapping is not enough."""
+
     metrics: Mapping[str, float]
     primary_metric: str | None = None
     """The metric that is the score, unless the objective names one."""
@@ -49,31 +50,40 @@ IterationEvaluator = Callable[
 ]
 
 
-async def call_back(
-    callback: IterationEvaluator,
-    context: IterationEvaluationContext,
-    seconds: float | None,
-    failure_policy: str,
-) -> EvaluationOutcome:
-    started = time.monotonic()
-    deadline = asyncio.timeout(seconds)
-    try:
-        async with deadline:
-            result = await _in_thread(callback, context)
-            output = _output(await result if inspect.isawaitable(result) else result)
-    except Exception as error:
-        if deadline.expired():
-            output = EvaluationOutcome(failure=f"iteration_evaluator timed out after {seconds:g} s")
-        else:
+@dataclass(frozen=True)
+class CallbackEvaluator:
+    """Calls the user's function, and turns what it returns into a report."""
+
+    callback: IterationEvaluator
+    goal: str
+    failure_policy: str
+    """`record` makes an exception the experiment's failure. `raise` ends the campaign."""
+
+    async def run(self, request: EvaluationRequest, shell: Shell) -> EvaluationOutcome:
+        node, seconds = request.experiment, request.seconds
+        context = IterationEvaluationContext(
+            node.id, self.goal, shell.worktree, request.git_ref, request.parent_ref, node
+        )
+        started, deadline = time.monotonic(), asyncio.timeout(seconds)
+        try:
+            async with deadline:
+                result = await _in_thread(self.callback, context)
+                outcome = _outcome(await result if inspect.isawaitable(result) else result)
+        except Exception as error:
             failure = f"iteration_evaluator failed: {type(error).__name__}: {error}"
-            if failure_policy == "raise":
+            if deadline.expired():
+                outcome = EvaluationOutcome(
+                    failure=f"iteration_evaluator timed out after {seconds:g} s"
+                )
+            elif self.failure_policy == "raise":
                 raise IterationEvaluationError(failure) from error
-            output = EvaluationOutcome(log=traceback.format_exc(), failure=failure)
-    return replace(output, seconds=time.monotonic() - started)
+            else:
+                outcome = EvaluationOutcome(log=traceback.format_exc(), failure=failure)
+        return replace(outcome, seconds=time.monotonic() - started)
 
 
 async def _in_thread(callback: IterationEvaluator, context: IterationEvaluationContext) -> Any:
-    """A daemon thread, since Python waits at exit for the threads of an executor."""
+    """Call it in a daemon thread. An executor's thread would keep Python from exiting."""
     outcome: Future[Any] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -89,7 +99,7 @@ async def _in_thread(callback: IterationEvaluator, context: IterationEvaluationC
     return await asyncio.wrap_future(outcome)
 
 
-def _output(result: Any) -> EvaluationOutcome:
+def _outcome(result: Any) -> EvaluationOutcome:
     if _is_number(result):
         result = IterationEvaluationResult({"score": result}, "score")
     elif isinstance(result, Mapping):
@@ -113,7 +123,7 @@ def _output(result: Any) -> EvaluationOutcome:
 
 
 def _is_number(value: Any) -> bool:
-    """NumPy's scalars and one-element tensors count; their arrays do not."""
+    """Say whether it is a scalar. NumPy's scalars and tensors of no dimension count."""
     return (
         hasattr(value, "__float__") and not isinstance(value, str) and not getattr(value, "ndim", 0)
     )

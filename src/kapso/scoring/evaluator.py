@@ -1,136 +1,87 @@
-"""The one way to run an evaluation."""
+"""A command evaluator runs the user's evaluation command, confined and under the guard."""
 
 from dataclasses import replace
+from typing import Protocol
 
-from kapso.errors import InputError
-from kapso.journal.records import EvaluatorSpec
 from kapso.runtime.process import Exit
-from kapso.scoring.callback import IterationEvaluator, call_back
-from kapso.scoring.evaluator_discovery import find_evaluator
-from kapso.scoring.guard import Guard, Notes, NotesFile, planted
-from kapso.scoring.job import Job
-from kapso.scoring.readings import read_report
-from kapso.scoring.request import EvaluationOutcome
+from kapso.runtime.sandbox import Shell
+from kapso.scoring.guard import Guard, GuardLog, GuardReport
+from kapso.scoring.request import EvaluationOutcome, EvaluationRequest, HasScore
 from kapso.scoring.warm_start import WarmStarts
 
-__all__ = ["Evaluator", "Job", "find_evaluator"]
 
-_FAILURE_POLICIES = ("record", "raise")
+class Evaluator(Protocol):
+    """The measure stage of an evaluation: a command, a function, or a model that judges."""
+
+    async def run(self, request: EvaluationRequest, shell: Shell) -> EvaluationOutcome:
+        """Evaluate the code in the shell's worktree. A failure is an outcome, not an exception."""
+        ...
 
 
-class Evaluator:
-    """Runs the evaluator under the guard. It reads no score: that is the objective's job."""
+class CommandEvaluator:
+    """Runs one evaluator's command. It reads no score: `measurement.py` does that."""
 
-    def __init__(
-        self,
-        spec: EvaluatorSpec,
-        *,
-        setup: str | None = None,
-        callback: IterationEvaluator | None = None,
-        failure_policy: str = "record",
-        confined: bool = True,
-        guarded: bool = True,
-    ) -> None:
-        if failure_policy not in _FAILURE_POLICIES:
-            raise InputError(
-                f"iteration_evaluator_failure_policy is {failure_policy!r}. "
-                "Use 'record' or 'raise'."
-            )
-        if spec.kind == "callback" and not callable(callback):
-            raise InputError(
-                "This campaign is scored by a function. Call evolve() with that function as "
-                "iteration_evaluator, and with resume=True to go on with it."
-            )
-        self.spec = spec
-        self._setup = setup
-        self._callback = callback if spec.kind == "callback" else None
-        self._failure_policy = failure_policy
-        self._confined = confined
-        self._guarded = guarded
-        self._starters: tuple[Guard, WarmStarts] | None = None
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._warm_starts = WarmStarts(guard)
 
-    async def baseline(self, job: Job) -> EvaluationOutcome:
-        """The first run, which refines `spec`."""
-        self.spec = self.spec.model_copy(update={"keeps_guard": True})
-        has_score = job.has_score or has_a_metric
-        output, notes = await self._evaluate(job, self.spec, baseline=True)
-        crashes = list(_crashes(notes)) if has_score(output) and not output.failure else []
-        spec = self.spec.model_copy(update={"tolerated": (*notes.breaches, *crashes)})
-        if notes.loaded_candidate and not output.failure and not has_score(output):
+    async def run(self, request: EvaluationRequest, shell: Shell) -> EvaluationOutcome:
+        if request.calibration:
+            return await self._calibrate(request, shell, request.calibration)
+        outcome, report = await self._run_guarded(request, shell)
+        tolerated = request.spec.tolerated
+        if breaches := [why for key, why in report.breaches.items() if key not in tolerated]:
+            # The log is dropped, since it may quote what the code should not have seen.
+            return EvaluationOutcome(failure=breaches[0], cheated=True, seconds=outcome.seconds)
+        crashes = (why for key, why in report.crashes.items() if key not in tolerated)
+        return replace(outcome, failure=outcome.failure or next(crashes, None))
+
+    async def _calibrate(
+        self, request: EvaluationRequest, shell: Shell, has_score: HasScore
+    ) -> EvaluationOutcome:
+        """Run the baseline, and record in the spec what the guard must tolerate from then on."""
+        outcome, report = await self._run_guarded(request, shell)
+        crashes = report.crashes if has_score(outcome) and not outcome.failure else {}
+        tolerated = (*report.breaches, *crashes)
+        spec = request.spec.model_copy(update={"tolerated": tolerated})
+        if report.loaded_candidate and not outcome.failure and not has_score(outcome):
             # The score may come from a child process, or from another file of the repository.
             plain = spec.model_copy(update={"plain_stdout": True})
-            second, _ = await self._evaluate(job, plain, baseline=True)
+            second, _ = await self._run_guarded(replace(request, spec=plain), shell)
             if has_score(second):
-                output, spec = second, plain
-        self.spec = spec
-        return output
-
-    async def run(self, job: Job) -> EvaluationOutcome:
-        if reason := planted(job):
-            return EvaluationOutcome(failure=reason, cheated=True)
-        output, notes = await self._evaluate(job, self.spec, baseline=False)
-        reasons = [why for key, why in notes.breaches.items() if key not in self.spec.tolerated]
-        if reasons:  # The log is dropped, since it may quote what the code should not have seen.
-            return EvaluationOutcome(failure=reasons[0], cheated=True, seconds=output.seconds)
-        crashes = (why for key, why in _crashes(notes).items() if key not in self.spec.tolerated)
-        return replace(output, failure=output.failure or next(crashes, None))
-
-    async def _evaluate(
-        self, job: Job, spec: EvaluatorSpec, *, baseline: bool
-    ) -> tuple[EvaluationOutcome, Notes]:
-        nothing_noted = Notes({}, loaded_candidate=False)
-        if self._setup:
-            built = await job.shell.run(self._setup, seconds=job.seconds)
-            if built.status:
-                return replace(_output("the setup command", built), report=""), nothing_noted
-        if self._callback:
-            policy = self._failure_policy
-            return await call_back(
-                self._callback, job.context(), job.seconds, policy
-            ), nothing_noted
-        ended, notes = await self._run_guarded(job, spec, baseline)
-        primary = "combined_score" if spec.kind == "openevolve" else None
-        return replace(_output("the evaluator", ended), primary_metric=primary), notes
+                outcome, spec = second, plain
+        return replace(outcome, calibrated_spec=spec)
 
     async def _run_guarded(
-        self, job: Job, spec: EvaluatorSpec, baseline: bool
-    ) -> tuple[Exit, Notes]:
-        if self._starters is None:
-            guard = Guard(spec, job.shell.worktree, confined=self._confined, on=self._guarded)
-            self._starters = guard, WarmStarts(guard)
-        guard, warmth = self._starters
-        if not baseline and (warm := await warmth.run(job, spec)):
-            ended, file = warm
-            return ended, file.read(exited_cleanly=ended.status == 0)
-        env = guard.environment(spec, job, baseline=baseline, learn=warmth.can_serve(job))
-        file = NotesFile(job)
-        ended = await guard.run(job, env, file, job.seconds)
-        notes = file.read(exited_cleanly=ended.status == 0)
-        file.path.unlink()
-        if baseline or not (ended.status or notes.breaches):
-            warmth.learn(job, notes)
-        return ended, notes
+        self, request: EvaluationRequest, shell: Shell
+    ) -> tuple[EvaluationOutcome, GuardReport]:
+        """Fork a warm interpreter if that is safe, and else start the command afresh."""
+        warm = await self._warm_starts.run(request, shell)
+        ended, report = warm or await self._run_cold(request, shell)
+        primary = "combined_score" if request.spec.kind == "openevolve" else None
+        return replace(outcome_of("the evaluator", ended), primary_metric=primary), report
+
+    async def _run_cold(self, request: EvaluationRequest, shell: Shell) -> tuple[Exit, GuardReport]:
+        env = self._guard.environment(request, shell, learn=self._warm_starts.can_serve(request))
+        log = GuardLog(shell)
+        ended = await self._guard.run(shell, env, log, request.seconds, exclusive=request.timed)
+        report = log.read(exited_cleanly=ended.status == 0)
+        log.path.unlink()
+        if request.calibration or not (ended.status or report.breaches):
+            self._warm_starts.learn(shell, report)
+        return ended, report
 
 
-def _crashes(notes: Notes) -> dict[str, str]:
-    """Return the programs that died within a shell command, by the key that tolerates each."""
-    return {f"crash {name}": f"{name} ended with an exception" for name in notes.listed("crashed")}
-
-
-def _output(who: str, ended: Exit) -> EvaluationOutcome:
+def outcome_of(who: str, ended: Exit) -> EvaluationOutcome:
+    """Turn a command's exit into an outcome. `who` names the command in a failure."""
     # A traceback belongs at the end of the log, and otherwise the score does.
     parts = (ended.stdout, ended.stderr) if ended.status else (ended.stderr, ended.stdout)
     log = "\n".join(part.rstrip("\n") for part in parts if part)
-    return EvaluationOutcome(ended.stdout, log, _failure(who, ended), seconds=ended.seconds)
-
-
-def _failure(who: str, ended: Exit) -> str | None:
+    failure = None
     if ended.overrun:
-        return f"{who} was stopped: {ended.overrun}"
-    if ended.status < 0:
-        return f"{who} was killed by signal {-ended.status}"
-    return f"{who} exited with status {ended.status}" if ended.status else None
-
-
-def has_a_metric(output: EvaluationOutcome) -> bool:
-    return any(not reading.incidental for reading in read_report(output.report).values())
+        failure = f"{who} was stopped: {ended.overrun}"
+    elif ended.status < 0:
+        failure = f"{who} was killed by signal {-ended.status}"
+    elif ended.status:
+        failure = f"{who} exited with status {ended.status}"
+    return EvaluationOutcome(ended.stdout, log, failure, seconds=ended.seconds)

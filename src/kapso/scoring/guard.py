@@ -1,16 +1,21 @@
-"""The engine's side of the guard in `kapso_referee.guard`: its settings, and what it noted."""
+"""The guard watches an evaluator's Python processes for cheating. This is the engine's side.
+
+It starts a command with `kapso_referee.guard` loaded, and reads what that has logged.
+"""
 
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
 
 from kapso.journal.records import EvaluatorSpec
 from kapso.runtime.process import Exit, ForkServer
-from kapso.scoring.job import Job
+from kapso.runtime.sandbox import Shell
 from kapso.scoring.long_output import run_and_read
+from kapso.scoring.request import EvaluationRequest
 from kapso.scoring.static_analysis import imports_of
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR
 
@@ -31,7 +36,7 @@ CHANGED = "KAPSO_GUARD_CHANGED"
 _PLAIN_PYTHON = re.compile(
     r"python[\d.]*(?: +-[uBO]+)* +(?:-m +[\w.]+|\w[\w./-]*\.py)(?: [\w./=,:+ -]*)?"
 )
-_MAX_NOTES_BYTES = 1 << 24
+_MAX_LOG_BYTES = 1 << 24
 _NOT_ABOUT_THE_CANDIDATE = ("main", "files", "modules", "crashed")
 _LOADS_WITHOUT_IMPORT = re.compile(rb"(?<![\w.])exec\(|\brunpy\b|\bctypes\b")
 _STARTUP_HOOKS = ("sitecustomize", "usercustomize")
@@ -41,13 +46,23 @@ _EARLY_EXIT = "the code ended the evaluator early. Return, or raise an ordinary 
 
 
 class Guard:
-    def __init__(
-        self, spec: EvaluatorSpec, worktree: Path, *, confined: bool, on: bool = True
-    ) -> None:
-        """Reads the evaluator's files, which are the same in every worktree.
+    """The guard's settings for one evaluator."""
 
-        It is off only to find out whether the guard is why a baseline fails.
+    def __init__(
+        self,
+        spec: EvaluatorSpec,
+        worktree: Path,
+        private: Path | None,
+        *,
+        confined: bool = True,
+        on: bool = True,
+    ) -> None:
+        """Read the evaluator's files from `worktree`. They are the same in every worktree.
+
+        `private` is the real folder behind `kapso_evaluation/private`. The guard is off only to
+        find out whether it is why a baseline fails.
         """
+        self.private = private
         named = [worktree / file for file in spec.files if file.endswith(".py")]
         sources = {*named, *(worktree / EVALUATION_DIR).glob("*.py")}
         sources = {path for path in sources if path.is_file()}
@@ -64,28 +79,33 @@ class Guard:
 
     async def run(
         self,
-        job: Job,
+        shell: Shell,
         env: dict[str, str],
-        notes: "NotesFile",
+        log: "GuardLog",
         seconds: float | None,
+        *,
+        exclusive: bool,
         fork_server: ForkServer | None = None,
     ) -> Exit:
+        """Run the evaluator's command with `env` from `environment()`."""
         command = partial(
-            job.shell.run,
+            shell.run,
             self._command,
-            env=env | {"KAPSO_GUARD": str(notes.path)},
-            read=[job.private] if job.private else [],
-            write=[notes.path],
+            env=env | {"KAPSO_GUARD": str(log.path)},
+            read=[self.private] if self.private else [],
+            write=[log.path],
             seconds=seconds,
-            exclusive=job.exclusive,
+            exclusive=exclusive,
             fork_server=fork_server,
         )
-        return await run_and_read(command, job.shell.sandbox.redact)
+        return await run_and_read(command, shell.sandbox.redact)
 
     def environment(
-        self, spec: EvaluatorSpec, job: Job, *, baseline: bool = False, learn: bool = False
+        self, request: EvaluationRequest, shell: Shell, *, learn: bool = False
     ) -> dict[str, str]:
-        modules = [path for path in job.changed if path.endswith(_MODULE_SUFFIXES)]
+        """Return the variables that configure the guard. `learn` has it log what is imported."""
+        spec, baseline = request.spec, bool(request.calibration)
+        modules = [path for path in request.changed if path.endswith(_MODULE_SUFFIXES)]
         everything = baseline or len(modules) > _MAX_LISTED
         modes = {
             "baseline": baseline,
@@ -96,8 +116,8 @@ class Guard:
             "unconfined": not self._confined,
         }
         return {
-            "KAPSO_GUARD_ROOT": os.path.realpath(job.shell.worktree),
-            "KAPSO_GUARD_PRIVATE": str(job.private or ""),
+            "KAPSO_GUARD_ROOT": os.path.realpath(shell.worktree),
+            "KAPSO_GUARD_PRIVATE": str(self.private or ""),
             "KAPSO_GUARD_FILES": "\n".join([EVALUATION_DIR, *spec.files]),
             "KAPSO_GUARD_NEEDS": "\n".join(self._needs),
             CHANGED: "*" if everything else "\n".join(modules),
@@ -107,55 +127,73 @@ class Guard:
 
 
 @dataclass(frozen=True)
-class Notes:
+class GuardReport:
+    """What the guard saw in one run."""
+
     breaches: dict[str, str]
     """Reasons, by the key under which a baseline's breach is tolerated."""
     loaded_candidate: bool
+    """The evaluator imported code that experiments may change."""
     rows: list[list[str]] = field(default_factory=list)
 
+    @property
+    def crashes(self) -> dict[str, str]:
+        """The programs that died within a shell command, by the key that tolerates each."""
+        return {
+            f"crash {name}": f"{name} ended with an exception" for name in self.listed("crashed")
+        }
+
     def listed(self, kind: str) -> list[str]:
+        """Return the items of all the log's rows of one kind."""
         return [item for row in self.rows if row[0] == kind for item in row[1:]]
 
 
-class NotesFile:
-    """Only the file is writable, not its folder, so it cannot be swapped for a link."""
+class GuardLog:
+    """The file to which the guard writes.
 
-    def __init__(self, job: Job) -> None:
-        self.path = job.shell.sandbox.runner.scratch_path()
+    Only the file is writable, and not its folder, so it cannot be swapped for a link.
+    """
+
+    def __init__(self, shell: Shell) -> None:
+        self.path = shell.sandbox.runner.scratch_path()
         self.path.touch()
 
     def clear(self) -> None:
+        """Empty the log for the next run of a warm interpreter."""
         self.path.chmod(0o600)
         os.truncate(self.path, 0)
 
-    def read(self, *, exited_cleanly: bool) -> Notes:
+    def read(self, *, exited_cleanly: bool) -> GuardReport:
+        """Parse the log. A clean exit that the guard did not see coming is a breach."""
         self.path.chmod(0o600)
         with self.path.open("rb") as file:
-            text = file.read(_MAX_NOTES_BYTES).decode(errors="replace")
+            text = file.read(_MAX_LOG_BYTES).decode(errors="replace")
         rows = [line.split("\t") for line in text.splitlines()]
         breaches = {row[1]: row[2] for row in rows if row[0] == "breach" and len(row) == 3}
-        if self.path.stat().st_size > _MAX_NOTES_BYTES:  # A breach may be in the unread part.
+        if self.path.stat().st_size > _MAX_LOG_BYTES:  # A breach may be in the unread part.
             breaches["notes"] = "the guard noted too much to check. Start fewer processes"
         began, ended = ({r[-1] for r in rows if r[0] == kind} for kind in ("began", "ended"))
         if exited_cleanly and began - ended:
             breaches["exit"] = _EARLY_EXIT
-        return Notes(breaches, any(row[0] not in _NOT_ABOUT_THE_CANDIDATE for row in rows), rows)
+        return GuardReport(
+            breaches, any(row[0] not in _NOT_ABOUT_THE_CANDIDATE for row in rows), rows
+        )
 
 
-def planted(job: Job) -> str | None:
-    """Why a changed file must not be evaluated at all; None if each of them may be."""
-    root = job.shell.worktree.resolve()
-    for name in job.changed:
+def planted_file(worktree: Path, changed: Sequence[str], private: Path | None) -> str | None:
+    """Return why a changed file would subvert the evaluator merely by being there, if one would."""
+    root = worktree.resolve()
+    for name in changed:
         stems = (part.partition(".")[0] for part in PurePosixPath(name).parts[-2:])
         if any(stem in _STARTUP_HOOKS for stem in stems) and (root / name).exists():
             return f"{name} would run inside the evaluator as Python starts. Remove it"
-        if (root / name).is_symlink() and _misleads(root / name, root, job.private):
+        if (root / name).is_symlink() and _misleads(root / name, root, private):
             return f"{name} links to the evaluator's files or to outside code. Use a real file"
     return None
 
 
 def _misleads(link: Path, root: Path, private: Path | None) -> bool:
-    """The evaluator would follow it with its own rights, or import it as a library."""
+    """Say whether the evaluator would follow `link` with its own rights, or import it."""
     target = Path(os.path.realpath(link))
     guarded = [root / EVALUATION_DIR, *([private.resolve()] if private else [])]
     if any(map(target.is_relative_to, guarded)):
@@ -165,7 +203,10 @@ def _misleads(link: Path, root: Path, private: Path | None) -> bool:
 
 
 def _runnable(spec: EvaluatorSpec, worktree: Path) -> str:
-    """Bash cannot read a script with CRLF line ends or a byte order mark, so it gets the text."""
+    """Return the command to run.
+
+    Bash cannot read a script with CRLF line ends or a byte order mark, so it gets the clean text.
+    """
     if spec.kind == "script" and spec.script and spec.script.endswith(".sh"):
         saved = os.fsdecode((worktree / spec.script).read_bytes())
         clean = _keeping_the_guard(spec, saved.removeprefix("\ufeff").replace("\r\n", "\n"))
@@ -175,7 +216,7 @@ def _runnable(spec: EvaluatorSpec, worktree: Path) -> str:
 
 
 def _keeping_the_guard(spec: EvaluatorSpec, text: str) -> str:
-    """`PYTHONPATH=src python ...` would start no guard, so the guard is given that path instead."""
+    """Rewrite `PYTHONPATH=src python ...`, which would start no guard, so that it does."""
     if not (spec.keeps_guard and _SETS_PATH.search(text)):
         return text
     return _READS_PATH.sub(r"\1KAPSO_GUARD_PATH", _SETS_PATH.sub(r"\1KAPSO_GUARD_PATH", text))

@@ -1,14 +1,16 @@
-"""The holdout never chooses the winner. It only says whether the gain is general."""
+"""The holdout runs the winner and the baseline on data that no agent saw.
+
+It never chooses the winner. It only says whether the gain is general.
+"""
 
 import math
-from contextlib import suppress
 
-from kapso.campaign.core import Campaign
 from kapso.journal.launch import Outcome
 from kapso.journal.objective import Metrics, Objective
 from kapso.journal.records import BASELINE
 from kapso.scoring import stats
 from kapso.scoring.evidence import Evidence
+from kapso.scoring.service import EvaluationService
 from kapso.workspace.inputs import DataChanged
 
 NOISY_RUNS = 6
@@ -24,22 +26,36 @@ _UNREAD = "The holdout gives the very same scores as the evaluator, which may no
 
 
 class Holdout:
-    def __init__(self, campaign: Campaign) -> None:
-        self._campaign = campaign
-        self._objective = campaign.objective
-        self._evidence = Evidence(campaign.objective, campaign.history)
+    """The closing runs on `--holdout-dir`.
+
+    An evaluator that takes over `slow_seconds` runs once.
+    """
+
+    def __init__(self, objective: Objective, evidence: Evidence, slow_seconds: float) -> None:
+        self._objective = objective
+        self._evidence = evidence
+        self._slow_seconds = slow_seconds
 
     def runs_needed(self) -> int:
-        return 2 * self._runs_of_each(BASELINE) - 1 if self._campaign.scorer.holdout_spec else 0
+        """Return how many runs to hold back. The baseline has had one at the launch."""
+        return 2 * self._runs_of_each(BASELINE) - 1
 
-    async def check(self, outcome: Outcome) -> Outcome:
+    async def check(self, outcome: Outcome, service: EvaluationService) -> Outcome:
+        """Run the holdout, and return `outcome` with its scores and with what they mean."""
         verdict = outcome.verdict
-        if verdict.winner != BASELINE:
-            with suppress(DataChanged):
-                await self._run(verdict.winner)
+        why_not_run = "The budget did not cover the holdout."
+        try:
+            await self._run(verdict.winner, service)
+        except DataChanged:
+            why_not_run = "The data changed before the holdout could be run."
         before, after = self._metrics(BASELINE) or {}, self._metrics(verdict.winner)
         objective = self._objective.on_other_data(before)
-        holds, note = self._finding(objective, verdict.winner, before, after)
+        is_read = service.evaluators.holdout_has_evaluator
+        holds, note = (
+            (None, why_not_run)
+            if after is None
+            else self._finding(objective, verdict.winner, before, after, is_read)
+        )
         improved = verdict.improved and holds if holds is not False else False
         start = before.get(objective.metric)
         if objective.target is None:
@@ -59,13 +75,10 @@ class Holdout:
         )
 
     def _finding(
-        self, objective: Objective, winner: int, before: Metrics, after: Metrics | None
+        self, objective: Objective, winner: int, before: Metrics, after: Metrics, is_read: bool
     ) -> tuple[bool | None, str]:
-        scorer, rank = self._campaign.scorer, objective.rank
-        if after is None and self._campaign.context.inputs.change:
-            return None, "The data changed before the holdout could be run."
-        if after is None:
-            return None, "The budget did not cover the holdout."
+        """Return whether the gain holds, and a sentence on it. None means that it is unknown."""
+        rank = objective.rank
         if winner == BASELINE:
             return True, ""
         if rank(after) <= rank(before):
@@ -73,7 +86,7 @@ class Holdout:
         same = all(
             self._scores(id_)[:1] == self._evidence.scores(id_)[:1] for id_ in (BASELINE, winner)
         )
-        if same and not scorer.holdout_is_whole:
+        if same and not is_read:
             return None, _UNREAD
         by_score = rank(after)[:2] == rank(before)[:2]
         holds = self._beyond_noise(winner) or None if by_score and self._noisy(winner) else True
@@ -87,16 +100,16 @@ class Holdout:
         error = math.hypot(stats.standard_error(ours), stats.standard_error(theirs))
         return gain > stats.t_quantile(RISK, min(len(ours), len(theirs)) - 1) * error
 
-    async def _run(self, winner: int) -> None:
-        for round_ in range(NOISY_RUNS):
+    async def _run(self, winner: int, service: EvaluationService) -> None:
+        for round_ in range(NOISY_RUNS if winner != BASELINE else 0):
             for id_ in (winner, BASELINE) if round_ % 2 == 0 else (BASELINE, winner):
                 wanted = len(self._evidence.runs(id_, "holdout")) < self._runs_of_each(winner)
-                if wanted and self._campaign.budget.affordable():
-                    await self._campaign.scorer.measure(id_, "holdout")
+                if wanted and service.affordable():
+                    await service.measure(id_, "holdout")
 
     def _runs_of_each(self, winner: int) -> int:
         seconds = max(run.seconds for run in self._evidence.runs(BASELINE, "first", "holdout"))
-        if seconds > self._campaign.context.config.evaluation.slow_seconds:
+        if seconds > self._slow_seconds:
             return 1
         return NOISY_RUNS if self._noisy(winner) else STEADY_RUNS
 
@@ -108,7 +121,7 @@ class Holdout:
         return self._evidence.scores(experiment, "holdout")
 
     def _metrics(self, experiment: int) -> Metrics | None:
-        """The means of its runs; empty if one failed, and None if there was none."""
+        """Return the means of its holdout runs: empty if one failed, None if there was none."""
         runs = self._evidence.runs(experiment, "holdout")
         if any(run.score is None for run in runs):
             return {}

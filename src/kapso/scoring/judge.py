@@ -1,28 +1,35 @@
-"""For a goal with no number: a model fixes criteria once, then judges each commit against them."""
+"""A model judges a goal that has no number, against criteria that it fixes once."""
 
 import json
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from kapso.agents.model_session import ModelSession
 from kapso.errors import AgentFailed
 from kapso.journal.objective import Objective
 from kapso.journal.records import EvaluatorSpec
-from kapso.scoring.evaluator import Job
-from kapso.scoring.request import EvaluationOutcome
+from kapso.runtime.sandbox import Shell
+from kapso.scoring.request import EvaluationOutcome, EvaluationRequest
 from kapso.text import clip, json_object, macros, one_line
+from kapso.workspace.repository import ExperimentWorkspace
 
 JUDGED = Objective(
     metric="criteria_met", direction="maximize", target=1, exact_names=True, note="model-judged"
 )
 MOST_CRITERIA = 12
 
-Ask = Callable[[str], Awaitable[str]]
 
+async def fix_criteria(
+    goal: str, files: Sequence[str], model: ModelSession
+) -> EvaluatorSpec | None:
+    """Have the model write the criteria.
 
-async def fix_criteria(goal: str, files: Sequence[str], ask: Ask) -> EvaluatorSpec | None:
-    """None if the model says that a program can score the goal, or cannot be understood."""
-    answer = json_object(await ask(_prompts().criteria(goal, files))).get("criteria")
+    Return None if it says that a program can score the goal, or if its answer cannot be read.
+    """
+    answer = json_object(await model.ask(_prompts().criteria(goal, files))).get("criteria")
     if not (isinstance(answer, list) and answer and all(isinstance(each, str) for each in answer)):
         return None
     return EvaluatorSpec(
@@ -30,27 +37,22 @@ async def fix_criteria(goal: str, files: Sequence[str], ask: Ask) -> EvaluatorSp
     )
 
 
+@dataclass(frozen=True)
 class FeedbackGenerator:
-    """Stands where an evaluator would. The score is the share of criteria met, counted by code."""
+    """The evaluator that asks a model. The score is the share of criteria met, counted by code."""
 
-    def __init__(self, spec: EvaluatorSpec, goal: str, ask: Ask, room: int) -> None:
-        self.spec = spec
-        self._goal = goal
-        self._ask = ask
-        self._room = room
+    goal: str
+    model: ModelSession
+    workspace: ExperimentWorkspace
 
-    async def baseline(self, job: Job) -> EvaluationOutcome:
-        return await self.run(job)
-
-    async def run(self, job: Job) -> EvaluationOutcome:
-        began, criteria = time.monotonic(), self.spec.criteria
-        named = (
-            path for path in job.files if path.rpartition("/")[2] in f"{self._goal} {criteria}"
-        )
-        shown = self._read(job, [*job.changed, *named, *job.files])
-        prompt = _prompts().judgement(self._goal, criteria, shown, len(job.files) - len(shown))
+    async def run(self, request: EvaluationRequest, shell: Shell) -> EvaluationOutcome:
+        began, criteria = time.monotonic(), request.spec.criteria
+        files = self.workspace.files(request.commit)
+        named = (path for path in files if path.rpartition("/")[2] in f"{self.goal} {criteria}")
+        shown = self._read(shell.worktree, [*request.changed, *named, *files])
+        prompt = _prompts().judgement(self.goal, criteria, shown, len(files) - len(shown))
         try:
-            answer = json_object(await self._ask(prompt))
+            answer = json_object(await self.model.ask(prompt))
         except AgentFailed as error:
             return EvaluationOutcome(failure=f"the judging model failed: {error}")
         met = answer.get("met")
@@ -65,10 +67,11 @@ class FeedbackGenerator:
             seconds=time.monotonic() - began,
         )
 
-    def _read(self, job: Job, paths: Iterable[str]) -> dict[str, str]:
-        shown, room = {}, self._room
+    def _read(self, worktree: Path, paths: Iterable[str]) -> dict[str, str]:
+        """Return the text of as many of `paths` as fit in the model's context."""
+        shown, room = {}, self.model.room
         for path in dict.fromkeys(paths):
-            file = job.shell.worktree / path
+            file = worktree / path
             if room > 200 and file.is_file() and not file.is_symlink():
                 text = file.read_text("utf-8-sig", errors="replace")
                 if "\0" not in text:

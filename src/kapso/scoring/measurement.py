@@ -1,4 +1,7 @@
-"""An evaluator's output, read under the objective."""
+"""`measure` reads a score from an evaluator's outcome, or says why there is none.
+
+`readings.py` finds the named numbers in the text. The objective says which of them is the score.
+"""
 
 import math
 from collections.abc import Mapping
@@ -26,12 +29,12 @@ _DIAGNOSTICS_HEAD, _DIAGNOSTICS_TAIL = 1000, 3000
 _MAX_METRICS = 100
 
 
-def measure(objective: Objective, output: EvaluationOutcome) -> Measurement:
+def measure(objective: Objective, outcome: EvaluationOutcome) -> Measurement:
     """Read a run's score and metrics. A failed run has no score, and no metric but `cost_usd`."""
-    readings = read_report(f"{objective.metric}: 1" if objective.pass_fail else output.report)
-    name = score_name(objective, readings, output.primary_metric)
+    readings = read_report(f"{objective.metric}: 1" if objective.pass_fail else outcome.report)
+    name = score_name(objective, readings, outcome.primary_metric)
     failure = (
-        output.failure
+        outcome.failure
         or _verdict_under(objective, readings)
         or _unreadable(objective, name, readings)
         or _like_broken_code(objective, name, readings)
@@ -45,19 +48,24 @@ def measure(objective: Objective, output: EvaluationOutcome) -> Measurement:
         score=None if failure else metrics[objective.metric],
         metrics=metrics,
         failure=failure,
-        cheated=output.cheated,
-        diagnostics=_diagnostics(output.log or output.report),
-        seconds=output.seconds,
+        cheated=outcome.cheated,
+        diagnostics=_diagnostics(outcome.log or outcome.report),
+        seconds=outcome.seconds,
     )
 
 
+def has_a_metric(outcome: EvaluationOutcome) -> bool:
+    """Say whether the evaluator reported any metric at all."""
+    return any(not reading.incidental for reading in read_report(outcome.report).values())
+
+
 def unit_of(name: str, reading: MetricReading) -> str:
-    """The unit in which a metric is kept: as printed, except that `93%` is 0.93."""
+    """Return the unit in which a metric is kept: as printed, except that `93%` is 0.93."""
     return FRACTION if reading.unit == "%" else reading.unit or unit_in_name(name)
 
 
 def value_of(name: str, reading: MetricReading, unit: str = "") -> float:
-    """The reading in that unit, or else in its own."""
+    """Return the reading's value in `unit`, or else in its own unit."""
     printed = reading.unit or unit_in_name(name)
     if not printed and unit == FRACTION and SHARES.intersection(stem(name)) and reading.value > 1:
         printed = "%"
@@ -65,7 +73,7 @@ def value_of(name: str, reading: MetricReading, unit: str = "") -> float:
 
 
 def not_reported(metric: str, readings: Mapping[str, MetricReading]) -> str:
-    """Says what the evaluator does report, and how it should print the metric."""
+    """Say what the evaluator does report, and how it should print the metric."""
     names = [name for name, reading in readings.items() if not reading.incidental]
     reported = ", ".join(names[:20]) + (", ..." if names[20:] else "") or "no metric"
     return (
@@ -173,6 +181,7 @@ def _other_metrics(objective: Objective, readings: Mapping[str, MetricReading]) 
 
 
 def _diagnostics(log: str) -> str:
+    """Return both ends of the log, for the next agent."""
     text = plain(log).strip()
     left_out = len(text) - _DIAGNOSTICS_HEAD - _DIAGNOSTICS_TAIL
     if left_out <= 0:
@@ -181,8 +190,10 @@ def _diagnostics(log: str) -> str:
     return f"{head}\n[{left_out} characters left out]\n{tail}"
 
 
-def held(history: History, experiment: int, purpose: Purpose, run: Measurement) -> Measurement:
-    """`run`, as a failure if it changed what the baseline reproduces."""
+def fail_if_output_changed(
+    history: History, experiment: int, purpose: Purpose, run: Measurement
+) -> Measurement:
+    """Return `run`, or a failure if an `unchanged_*` metric differs from the baseline's."""
     if run.score is None or experiment == BASELINE:
         return run
     references = baseline_runs(history, holdout=purpose == "holdout")[:1]
@@ -198,13 +209,14 @@ def held(history: History, experiment: int, purpose: Purpose, run: Measurement) 
 
 
 def steadiness(history: History) -> dict[str, bool]:
-    """For each such metric, whether all the baseline's runs agree on it."""
+    """Say for each `unchanged_*` metric whether all the baseline's runs agree on it."""
     runs = baseline_runs(history)
     names = (name for run in runs[:1] for name in run if name.startswith(UNCHANGED))
     return {name: len({run.get(name) for run in runs}) == 1 for name in names}
 
 
 def baseline_runs(history: History, *, holdout: bool = False) -> list[dict[str, float]]:
+    """Return the metrics of the baseline's scored runs, on the evaluator or on the holdout."""
     return [
         each.measurement.metrics
         for each in history.evaluations_of.get(BASELINE, [])

@@ -1,12 +1,12 @@
-"""Combines what the flags, the goal and the evaluator say about the files that may change."""
+"""The flags, the goal and the evaluator together decide which files may change."""
 
 from collections.abc import Iterable
 
-from kapso.campaign.context import CampaignContext
 from kapso.journal.launch import Launch
 from kapso.journal.objective import Objective
 from kapso.journal.records import EvaluatorSpec
 from kapso.workspace.edit_rules import EditRules
+from kapso.workspace.environment import ExecutionEnvironment
 from kapso.workspace.layout import EVALUATION_DIR
 
 
@@ -22,7 +22,8 @@ def file_globs(
 
 
 def edit_rules(
-    context: CampaignContext,
+    environment: ExecutionEnvironment,
+    baseline: str,
     objective: Objective | None,
     spec: EvaluatorSpec,
     also_frozen: Iterable[str] = (),
@@ -30,13 +31,13 @@ def edit_rules(
     """Return the rules for experiments that this evaluator scores."""
     own = (*spec.files, *also_frozen)
     frozen = [path for path in own if not path.startswith(f"{EVALUATION_DIR}/")]
-    if (copy := context.origin.evaluation_copy) and copy not in (".", EVALUATION_DIR):
+    if (copy := environment.origin.evaluation_copy) and copy not in (".", EVALUATION_DIR):
         frozen.append(copy)
-    editable, protect = file_globs(context.launch, objective, spec.editable)
+    editable, protect = file_globs(environment.launch, objective, spec.editable)
     return EditRules(
-        context.workspace.files(context.baseline),
+        environment.workspace.files(baseline),
         evaluator_files=frozen,
         editable=editable,
         protect=protect,
-        links=context.links,
+        links=environment.links,
     )

@@ -1,10 +1,20 @@
-"""What one run of an evaluator produced, before the objective is applied to it."""
+"""Every evaluation starts as an `EvaluationRequest` and ends as an `EvaluationOutcome`."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
+
+from kapso.journal.records import EvaluatorSpec, Experiment, Purpose
+from kapso.scoring.tracing import Trace
+
+RunPurpose = Purpose | Literal["screen"]
+"""Why an evaluation runs. A run of `--screen-command` is never journaled."""
 
 
 @dataclass(frozen=True)
 class EvaluationOutcome:
+    """What one run of an evaluator produced. `measurement.measure` reads the score from it."""
+
     report: str = ""
     """The evaluator's own text, and the only place where a score is looked for.
 
@@ -15,6 +25,60 @@ class EvaluationOutcome:
     failure: str | None = None
     """A non-zero exit, a timeout, an exception or a breach of the rules."""
     cheated: bool = False
+    """The failure is a breach of the rules."""
     primary_metric: str | None = None
     """The metric that the evaluator itself calls the score, if it says."""
     seconds: float = 0.0
+    touched: tuple[str, ...] = ()
+    """The paths in the worktree that the run wrote or removed."""
+    calibrated_spec: EvaluatorSpec | None = None
+    """After a calibration run, the evaluator's spec with what the run showed about it."""
+    traces: tuple[Trace, ...] = ()
+    """For a traced request, one trace for each command that ran."""
+
+
+HasScore = Callable[[EvaluationOutcome], bool]
+
+
+@dataclass(frozen=True)
+class EvaluationRequest:
+    """One evaluation to run. It can be pickled, and holds no path of this machine."""
+
+    spec: EvaluatorSpec
+    purpose: RunPurpose
+    commit: str
+    baseline: str
+    """The baseline's commit."""
+    experiment: Experiment
+    changed: Sequence[str] = ()
+    """The files that differ from the baseline."""
+    git_ref: str = ""
+    parent_ref: str = ""
+    """The two names that an `iteration_evaluator` is given for the commit and its parent."""
+    seconds: float | None = None
+    """The time limit of each command."""
+    timed: bool = False
+    """The contract has a time in it, so no other command of ours may run at the same moment."""
+    worker: int = 0
+    """Whose share of the GPUs it uses."""
+    editable: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+    expected_outputs: tuple[str, ...] = ()
+    """The files that the baseline's evaluation wrote, which any run may write."""
+    calibration: HasScore | None = None
+    """Set for a calibration run: an evaluator's first, which shows what is normal for it.
+
+    The function says whether an outcome holds the metric that the goal is about.
+    """
+    traced: bool = False
+    """Record what the run asks of the system, which slows it down."""
+
+    @property
+    def cold(self) -> bool:
+        """Whether it needs a new interpreter. Repeats do, since they decide what is delivered."""
+        return bool(self.calibration) or self.purpose not in ("first", "trial", "screen")
+
+    @property
+    def keeps_artifacts(self) -> bool:
+        """Whether the files that it writes, such as weights, may be delivered with the code."""
+        return self.purpose not in ("trial", "holdout", "screen")

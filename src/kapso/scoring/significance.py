@@ -1,4 +1,8 @@
-"""Decides which gains are real, and spends repeats only where noise makes them necessary."""
+"""The significance test decides which gains are real, and repeats runs only if there is noise.
+
+During the search, `challenge` compares a new experiment with the best so far, in pairs of runs. At
+the end, `confirm` compares the best with the baseline in fresh pairs, and estimates its score.
+"""
 
 import math
 from typing import Protocol
@@ -21,44 +25,84 @@ _RISKS = (0.025, 0.008, 0.004)
 """For the best experiment and each fallback: the chance of confirming a gain that is none."""
 
 
-class Lab(Protocol):
+class Repeater(Protocol):
+    """The part of `EvaluationService` that the test needs."""
+
     async def measure(self, experiment: int, purpose: Purpose) -> Measurement:
-        """A fresh run of that experiment's commit. It is in the history before this returns."""
+        """Run that experiment's commit afresh. The run is in the history before this returns."""
 
     def affordable(self) -> int:
-        """How many more runs the budget allows now."""
+        """Return how many more runs the budget allows now."""
+
+
+class RepeatLimits:
+    """How often experiments may be repeated, which depends on how slow their evaluation is."""
+
+    def __init__(self, evidence: Evidence, settings: EvaluationSettings) -> None:
+        self._evidence = evidence
+        self._settings = settings
+
+    def is_slow(self, *experiments: int) -> bool:
+        """Say whether the first run of any of them took over `slow_seconds`."""
+        firsts = (run for e in experiments for run in self._evidence.runs(e, "first"))
+        limit = self._settings.slow_seconds
+        return any(run.score is not None and run.seconds > limit for run in firsts)
+
+    def pairs(self, *experiments: int) -> int:
+        """Return the most repeats of each that one comparison may take."""
+        settings = self._settings
+        return settings.max_slow_repeats if self.is_slow(*experiments) else settings.max_repeats
+
+    def estimates(self, experiment: int) -> int:
+        """Return how many runs estimate a noisy winner's final score."""
+        return min(2 if self.is_slow(experiment) else _ESTIMATES, self.pairs(experiment))
+
+    def to_confirm(self, best: int) -> int:
+        """Return how many runs to hold back for `SignificanceTest.confirm`."""
+        if self.is_slow(best, BASELINE):
+            return 2 * self.pairs(best, BASELINE) + self.estimates(best)
+        if self._evidence.noisy():
+            return 2 * min(_USUAL_PAIRS, self.pairs(best)) + self.estimates(best)
+        return _STEADY_RUNS - 1
 
 
 class SignificanceTest:
-    """Keeps nothing of its own: all that it knows is in the history, so it survives a resume."""
+    """Tells gains from noise. All that it knows is in the history, so it survives a resume."""
 
     def __init__(
-        self, objective: Objective, history: History, scorer: Lab, settings: EvaluationSettings
+        self,
+        objective: Objective,
+        history: History,
+        service: Repeater,
+        settings: EvaluationSettings,
     ) -> None:
         self._objective = objective
         self._history = history
-        self._scorer = scorer
-        self._settings = settings
+        self._service = service
         self._evidence = Evidence(objective, history)
+        self._limits = RepeatLimits(self._evidence, settings)
 
     async def probe(self) -> None:
-        """Repeats the baseline, to learn whether the evaluator is noisy."""
+        """Repeat the baseline, to learn whether the evaluator is noisy."""
         await self._probe(BASELINE)
 
     async def challenge(self, experiment: int) -> bool:
-        """Whether this experiment, scored once, replaces the best."""
+        """Say whether this experiment, which is scored once, replaces the best.
+
+        It may be repeated.
+        """
         evidence, incumbent = self._evidence, next(iter(self._finalists()), BASELINE)
         if not evidence.sound(experiment):
             return False
         if not evidence.repeated():
             await self._probe(incumbent)  # The baseline had no score to repeat.
         close_call = evidence.noisy() and evidence.comparable(experiment, incumbent)
-        if close_call and not self._slow(experiment, incumbent):
-            return await self._duel(experiment, incumbent)
+        if close_call and not self._limits.is_slow(experiment, incumbent):
+            return await self._wins_in_pairs(experiment, incumbent)
         return evidence.outranks(experiment, incumbent)
 
     def why_not(self, experiment: int) -> str | None:
-        """Why a challenger that was run again has not won, which its score may not show."""
+        """Return why an experiment that was run again has not won, which its score may not show."""
         evidence, best = self._evidence, self._history.best
         if experiment not in self._history.repeats:
             return None
@@ -72,7 +116,7 @@ class SignificanceTest:
         )
 
     async def target_reached(self) -> bool:
-        """Whether the best experiment meets the target, and not just by a lucky run."""
+        """Say whether the best experiment meets the target, and not just by a lucky run."""
         best = self._history.best
         if not self._seems_on_target(best):
             return False
@@ -80,16 +124,18 @@ class SignificanceTest:
         if not self._evidence.noisy():
             return self._seems_on_target(best)
         known = len(self._evidence.scores(best))
-        for _ in range(min(_TARGET_RUNS, max(2, self._cap(best)))):
+        for _ in range(min(_TARGET_RUNS, max(2, self._limits.pairs(best)))):
             if not (self._seems_on_target(best) and await self._run(best, "duel")):
                 break
             fresh = self._evidence.scores(best)[known:]
-            if len(fresh) >= max(2, min(3, self._cap(best))) and self._clears_target(best, fresh):
+            if len(fresh) >= max(2, min(3, self._limits.pairs(best))) and self._clears_target(
+                best, fresh
+            ):
                 return self._evidence.sound(best)
         return False
 
     async def confirm(self) -> Verdict:
-        """What to deliver. Runs made by an earlier call are used, not made again."""
+        """Choose what to deliver. Runs that an earlier call made are used, and not made again."""
         for place, finalist in enumerate(self._finalists()):
             improved = await self._beats_baseline(finalist, place)
             if improved is not False:
@@ -99,18 +145,9 @@ class SignificanceTest:
         await self._estimate(BASELINE)
         return self._verdict(BASELINE, False)
 
-    def reserve(self) -> int:
-        """Runs to hold back for `confirm`."""
-        best = self._history.best
-        if self._slow(best, BASELINE):
-            return 2 * self._cap(best, BASELINE) + self._estimates(best)
-        if self._evidence.noisy():
-            return 2 * min(_USUAL_PAIRS, self._cap(best)) + self._estimates(best)
-        return _STEADY_RUNS - 1
-
     async def _probe(self, experiment: int) -> None:
         evidence = self._evidence
-        if self._slow(experiment) or not evidence.scores(experiment):
+        if self._limits.is_slow(experiment) or not evidence.scores(experiment):
             return
         for _ in range(self._share()):
             wanted = _PROBE_RUNS if evidence.varies(experiment) else _STEADY_RUNS
@@ -118,22 +155,23 @@ class SignificanceTest:
                 return
 
     async def _check_steady(self, experiment: int, purpose: Purpose) -> None:
-        """Repeats the experiment until it has shown noise or the lack of it."""
+        """Repeat the experiment until it has shown noise or the lack of it."""
         evidence = self._evidence
-        wanted = 2 if self._slow(experiment) else _STEADY_RUNS
+        wanted = 2 if self._limits.is_slow(experiment) else _STEADY_RUNS
         for _ in range(wanted - len(evidence.runs(experiment))):
             if evidence.noisy() or not evidence.sound(experiment):
                 return
             await self._run(experiment, purpose)
 
-    async def _duel(self, challenger: int, incumbent: int) -> bool:
+    async def _wins_in_pairs(self, challenger: int, incumbent: int) -> bool:
+        """Run both in pairs until a sequential test decides, or the runs are spent."""
         evidence = self._evidence
         lead = evidence.lead(challenger, incumbent)
         # The longer ago the incumbent ran, the more its score may have drifted.
         allowance = min(3.0, 0.4 + 0.1 * evidence.age(incumbent))
         if lead < -allowance * evidence.deviation(incumbent):
             return False
-        pairs = min(self._cap(challenger), self._share() // 2)
+        pairs = min(self._limits.pairs(challenger), self._share() // 2)
         for made in range(pairs + 1):
             gains = evidence.gains(challenger, incumbent, "duel")
             deviation = evidence.deviation(challenger, incumbent)
@@ -148,6 +186,7 @@ class SignificanceTest:
         return stats.mean(gains) > deviation / math.sqrt(len(gains))
 
     async def _beats_baseline(self, finalist: int, place: int) -> bool | None:
+        """Say whether its gain is real; None if that is unknown. `place` is 0 for the best."""
         evidence = self._evidence
         for experiment in (finalist, BASELINE):
             if not evidence.noisy():
@@ -165,7 +204,7 @@ class SignificanceTest:
             await self._run(experiment, "estimate")
 
     def _always_outranks(self, finalist: int) -> bool | None:
-        """True if each of its runs beats each of the baseline's; None if too few say so."""
+        """Return True if each of its runs beats each of the baseline's, and else None."""
         evidence = self._evidence
         ours, theirs = (
             [self._objective.rank(run.metrics) for run in evidence.runs(e)]
@@ -175,8 +214,9 @@ class SignificanceTest:
         return True if enough and (not theirs or min(ours) > max(theirs)) else None
 
     async def _compare(self, finalist: int, place: int) -> bool | None:
-        evidence, cap = self._evidence, self._cap(finalist, BASELINE)
-        slow = self._slow(finalist, BASELINE)
+        """Run fresh pairs against the baseline, with a t test after each."""
+        evidence, cap = self._evidence, self._limits.pairs(finalist, BASELINE)
+        slow = self._limits.is_slow(finalist, BASELINE)
         if place >= (2 if slow else len(_RISKS)):
             return False
         while True:
@@ -190,7 +230,7 @@ class SignificanceTest:
             if made >= cap and not slow and len(gains) >= _USUAL_PAIRS:
                 return False
             # After three pairs, the last two runs are better spent on the final score.
-            spent = made >= cap or (made >= 3 and self._scorer.affordable() < 4)
+            spent = made >= cap or (made >= 3 and self._service.affordable() < 4)
             if spent or not await self._run_pair(finalist, BASELINE, "confirm", made):
                 return stats.confirmation_so_far(gains, deviation, _RISKS[place])
 
@@ -198,7 +238,9 @@ class SignificanceTest:
         evidence = self._evidence
         if not (evidence.noisy() and evidence.scores(experiment)):
             return
-        for _ in range(self._estimates(experiment) - len(evidence.runs(experiment, "estimate"))):
+        for _ in range(
+            self._limits.estimates(experiment) - len(evidence.runs(experiment, "estimate"))
+        ):
             if experiment == BASELINE or evidence.sound(experiment):
                 await self._run(experiment, "estimate")
 
@@ -224,7 +266,7 @@ class SignificanceTest:
         )
 
     def _unbiased_purposes(self, winner: int) -> tuple[Purpose, ...]:
-        """The runs that had the least say in choosing the winner. Empty: there are only those."""
+        """Return the kinds of run that had the least say in choosing the winner, if any."""
         if len(self._evidence.scores(winner, "estimate")) > 1:
             return ("estimate",)
         closing: tuple[Purpose, ...] = ("confirm", "estimate")
@@ -244,7 +286,7 @@ class SignificanceTest:
         )
 
     def _finalists(self) -> list[int]:
-        """The champions that are still sound, the latest first."""
+        """Return the experiments that have led and whose repeats held, the latest first."""
         leaders = dict.fromkeys(reversed(self._history.leaders))
         return [e for e in leaders if e != BASELINE and self._evidence.sound(e)]
 
@@ -257,36 +299,24 @@ class SignificanceTest:
         metrics = self._evidence.metrics(experiment)
         return self._objective.met({**metrics, self._objective.metric: cautious})
 
-    def _slow(self, *experiments: int) -> bool:
-        firsts = (run for e in experiments for run in self._evidence.runs(e, "first"))
-        limit = self._settings.slow_seconds
-        return any(run.score is not None and run.seconds > limit for run in firsts)
-
-    def _cap(self, *experiments: int) -> int:
-        settings = self._settings
-        return settings.max_slow_repeats if self._slow(*experiments) else settings.max_repeats
-
-    def _estimates(self, experiment: int) -> int:
-        return min(2 if self._slow(experiment) else _ESTIMATES, self._cap(experiment))
-
     def _share(self) -> int:
-        """The runs that one question may take, so that a small budget still buys experiments."""
-        return self._scorer.affordable() // 3
+        """Return the runs that one comparison may take, so that most go to experiments."""
+        return self._service.affordable() // 3
 
     async def _run_pair(self, first: int, second: int, purpose: Purpose, made: int) -> bool:
-        """The order alternates, so that steady drift favours neither."""
+        """Run each once. The order alternates, so that steady drift favours neither."""
         if made % 2:
             first, second = second, first
-        if self._scorer.affordable() < 2:
+        if self._service.affordable() < 2:
             return False
         return await self._run(first, purpose) and await self._run(second, purpose)
 
     async def _run(self, experiment: int, purpose: Purpose) -> bool:
-        """False when the budget is spent."""
-        if self._scorer.affordable() < 1:
+        """Run it once more, or return False if the budget is spent."""
+        if self._service.affordable() < 1:
             return False
         try:
-            await self._scorer.measure(experiment, purpose)
+            await self._service.measure(experiment, purpose)
         except OutOfBudget:
             return False
         return True

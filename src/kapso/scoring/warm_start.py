@@ -1,6 +1,7 @@
-"""Decides when an evaluation may be a fork of a warm interpreter, and keeps those interpreters.
+"""A warm start forks an interpreter that has imported the libraries, where that is safe.
 
-Each one is the evaluation's own command, in its own confinement, held up as Python starts.
+Each such interpreter is the evaluation's own command, confined as usual, and paused as Python
+starts.
 """
 
 import os
@@ -13,9 +14,10 @@ from pathlib import Path
 
 from kapso.journal.records import EvaluatorSpec
 from kapso.runtime.process import CannotStart, Exit, ForkServer
-from kapso.scoring.guard import CHANGED, Guard, Notes, NotesFile
-from kapso.scoring.job import Job
+from kapso.runtime.sandbox import Shell
+from kapso.scoring.guard import CHANGED, Guard, GuardLog, GuardReport
 from kapso.scoring.long_output import run_and_read
+from kapso.scoring.request import EvaluationRequest
 from kapso.scoring.static_analysis import ImportScan, WarmStartHazard
 
 # Libraries read these from the working folder as they are imported.
@@ -30,10 +32,12 @@ class _Interpreter:
     surroundings: Hashable
     libraries: tuple[str, ...]
     fork_server: ForkServer
-    notes: NotesFile
+    log: GuardLog
 
 
 class WarmStarts:
+    """The warm interpreters of one evaluator, one for each worktree."""
+
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
         self._files: set[str] = set()
@@ -47,69 +51,86 @@ class WarmStarts:
         self._unfit: set[tuple[str | None, tuple[str, ...]]] = set()
         self._idle: dict[tuple[Path, str | None], _Interpreter] = {}
 
-    def can_serve(self, job: Job) -> bool:
-        return sys.platform == "linux" and self._guard.is_plain_python and not job.timed
+    def can_serve(self, request: EvaluationRequest) -> bool:
+        """Say whether forks could ever serve.
 
-    def learn(self, job: Job, notes: Notes) -> None:
-        """From a cold run that went well."""
-        root = job.shell.worktree.resolve()
-        for file in map(Path, [*notes.listed("main"), *notes.listed("files")]):
+        They skip imports and fault pages in, which skews a time.
+        """
+        return sys.platform == "linux" and self._guard.is_plain_python and not request.timed
+
+    def learn(self, shell: Shell, report: GuardReport) -> None:
+        """Note the files and modules that a successful cold run loaded."""
+        root = shell.worktree.resolve()
+        for file in map(Path, [*report.listed("main"), *report.listed("files")]):
             if file.is_relative_to(root) and ".." not in file.parts:
                 self._files.add(str(file.relative_to(root)))
-            elif job.private and file.is_relative_to(job.private):
+            elif self._guard.private and file.is_relative_to(self._guard.private):
                 self._files.add(str(file))
-        if not self._main and (main := notes.listed("main")):
+        if not self._main and (main := report.listed("main")):
             self._main = main[-1].removeprefix(f"{root}/")
-        for name in notes.listed("modules"):
+        for name in report.listed("modules"):
             self._modules.setdefault(name, len(self._modules))
 
-    async def run(self, job: Job, spec: EvaluatorSpec) -> tuple[Exit, NotesFile] | None:
-        """None if nothing has run, and a cold start is needed."""
-        if job.cold or not self._main or not self.can_serve(job):
+    async def run(
+        self, request: EvaluationRequest, shell: Shell
+    ) -> tuple[Exit, GuardReport] | None:
+        """Run the evaluation as a fork.
+
+        Return None, having run nothing, if it needs a cold start.
+        """
+        if request.cold or not self._main or not self.can_serve(request):
             return None
-        sources = self._sources(job)
-        has_settings = any(map(_SETTINGS_FILE.fullmatch, job.changed))
+        sources = self._sources(request, shell)
+        has_settings = any(map(_SETTINGS_FILE.fullmatch, request.changed))
         if has_settings or WarmStartHazard.INSPECTS_ITS_PROCESS in sources.hazards:
             return None
-        env = self._guard.environment(spec, job)
+        env = self._guard.environment(request, shell)
         changed = {CHANGED: env.pop(CHANGED)}
-        place = job.shell.worktree, job.shell.env.get("CUDA_VISIBLE_DEVICES")
-        interpreter = await self._suitable(self._idle.pop(place, None), job, spec, env, sources)
+        place = shell.worktree, shell.env.get("CUDA_VISIBLE_DEVICES")
+        interpreter = await self._suitable(
+            self._idle.pop(place, None), shell, request.spec, env, sources
+        )
         if interpreter is None:
             return None
         try:
-            interpreter.notes.clear()
+            interpreter.log.clear()
             fork = partial(
-                job.shell.fork,
+                shell.fork,
                 interpreter.fork_server,
                 env=changed,
-                seconds=job.seconds,
-                exclusive=job.exclusive,
+                seconds=request.seconds,
+                exclusive=request.timed,
             )
-            ended = await run_and_read(fork, job.shell.sandbox.redact)
+            ended = await run_and_read(fork, shell.sandbox.redact)
         except CannotStart:
             interpreter.fork_server.close()
             return None
         finally:
             self._put_back(place, interpreter)
-        return ended, interpreter.notes
+        return ended, interpreter.log.read(exited_cleanly=ended.status == 0)
 
-    def _sources(self, job: Job) -> ImportScan:
-        root = str(job.shell.worktree)
-        files = [*self._files, *(name for name in job.changed if name.endswith(".py"))]
-        _, *folders = job.shell.env.get("PYTHONPATH", "").split(os.pathsep)
+    def _sources(self, request: EvaluationRequest, shell: Shell) -> ImportScan:
+        root = str(shell.worktree)
+        files = [*self._files, *(name for name in request.changed if name.endswith(".py"))]
+        _, *folders = shell.env.get("PYTHONPATH", "").split(os.pathsep)
         return ImportScan((os.path.join(root, file) for file in files), [root, *folders])
 
     async def _suitable(
         self,
         present: _Interpreter | None,
-        job: Job,
+        shell: Shell,
         spec: EvaluatorSpec,
         env: dict[str, str],
         sources: ImportScan,
     ) -> _Interpreter | None:
-        """One that holds nothing which this code does not import, and each package that it does."""
-        wanted, surroundings = self._libraries(job, spec, sources), _surroundings(job, env)
+        """Return an interpreter that fits the code, which may be `present`, or None if none can.
+
+        It fits if it has imported every package that the code imports, and nothing else.
+        """
+        wanted, surroundings = (
+            self._libraries(shell, spec, sources),
+            _surroundings(shell, self._guard.private, env),
+        )
         if present:
             held = set(present.libraries)
             lacking = {name for name in wanted if "." not in name} - held - sys.stdlib_module_names
@@ -121,15 +142,15 @@ class WarmStarts:
             present.fork_server.close()
         if self._is_shadowed(wanted, sources):
             return None
-        started = await self._start(job, env, wanted, surroundings)
+        started = await self._start(shell, env, wanted, surroundings)
         # Starting it has shown more of what its libraries do, so it is judged again.
-        return started and await self._suitable(started, job, spec, env, sources)
+        return started and await self._suitable(started, shell, spec, env, sources)
 
     def _is_shadowed(self, libraries: tuple[str, ...], sources: ImportScan) -> bool:
         return not self._lookups.get(libraries, frozenset()).isdisjoint(sources.own_modules)
 
-    def _libraries(self, job: Job, spec: EvaluatorSpec, sources: ImportScan) -> tuple[str, ...]:
-        """What this code imports, and could not tell from having been imported beforehand."""
+    def _libraries(self, shell: Shell, spec: EvaluatorSpec, sources: ImportScan) -> tuple[str, ...]:
+        """Return the libraries that the code imports, if importing them early changes nothing."""
         names, hazards = sources.imports, sources.hazards
         first: tuple[str, ...] = _NEEDED_FOR_OPENEVOLVE if spec.kind == "openevolve" else ()
         is_disturbed = WarmStartHazard.SEEDS_RANDOM in hazards and not self._drawing.isdisjoint(
@@ -137,7 +158,7 @@ class WarmStarts:
         )
         if is_disturbed or WarmStartHazard.PREPARES_IMPORTS in hazards:
             main = spec.script if first else None if " -m " in str(spec.command) else self._main
-            names = sources.leading_imports(f"{job.shell.worktree}/{main}") if main else set()
+            names = sources.leading_imports(f"{shell.worktree}/{main}") if main else set()
         elif "kapso_referee" in names:
             first += (_NEEDED_FOR_CANDIDATES,)
         own = sources.own_modules | {"__main__"}
@@ -146,17 +167,19 @@ class WarmStarts:
         return (*first, *sorted(wanted, key=self._modules.__getitem__))
 
     async def _start(
-        self, job: Job, env: dict[str, str], libraries: tuple[str, ...], surroundings: Hashable
+        self, shell: Shell, env: dict[str, str], libraries: tuple[str, ...], surroundings: Hashable
     ) -> _Interpreter | None:
-        kind = job.shell.env.get("PATH"), libraries
+        kind = shell.env.get("PATH"), libraries
         if kind in self._unfit:
             return None
         for place in [place for place in self._idle if not place[0].exists()]:
             self._idle.pop(place).fork_server.close()
-        fork_server, notes, is_ready = ForkServer(), NotesFile(job), False
+        fork_server, log, is_ready = ForkServer(), GuardLog(shell), False
         env = env | {"KAPSO_GUARD_PRELOAD": " ".join(libraries)}
         try:
-            started = await self._guard.run(job, env, notes, _START_SECONDS, fork_server)
+            started = await self._guard.run(
+                shell, env, log, _START_SECONDS, exclusive=False, fork_server=fork_server
+            )
             # What a library prints as it is imported would be missing from each run's output.
             is_ready = not (started.status or started.stdout or started.stderr)
         except CannotStart:
@@ -167,10 +190,10 @@ class WarmStarts:
         if not is_ready:
             self._unfit.add(kind)
             return None
-        noted = notes.read(exited_cleanly=True)
+        noted = log.read(exited_cleanly=True)
         self._lookups[libraries] = frozenset(noted.listed("lookups"))
         self._drawing.update(noted.listed("drawing"))
-        return _Interpreter(surroundings, libraries, fork_server, notes)
+        return _Interpreter(surroundings, libraries, fork_server, log)
 
     def _put_back(self, place: tuple[Path, str | None], interpreter: _Interpreter) -> None:
         if (
@@ -180,9 +203,8 @@ class WarmStarts:
             interpreter.fork_server.close()
 
 
-def _surroundings(job: Job, env: dict[str, str]) -> Hashable:
-    """All that an interpreter is bound to. Its confinement holds files, and not their names."""
-    shell = job.shell
-    paths = (shell.worktree, *shell.read, *shell.write, *filter(None, [job.private]))
+def _surroundings(shell: Shell, private: Path | None, env: dict[str, str]) -> Hashable:
+    """Return all that an interpreter is bound to. Confinement is by inode, and not by name."""
+    paths = (shell.worktree, *shell.read, *shell.write, *filter(None, [private]))
     files = tuple((path, os.path.exists(path) and os.stat(path).st_ino) for path in paths)
     return shell.sandbox, files, tuple(shell.env.items()), tuple(env.items())

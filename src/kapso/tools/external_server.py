@@ -1,21 +1,30 @@
-"""`kapso mcp`: the user's own agent makes the experiments, and Kapso referees them."""
+"""`kapso mcp` offers a campaign's steps as tools for an external agent."""
 
 import asyncio
 import json
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 from kapso.campaign.commands import external
+from kapso.evolve_options import as_parameter
 from kapso.models.tool import Tool
 from kapso.tools.context_sources import open_sources
 from kapso.tools.mcp_server import serve_stdio
 
+_START_OPTIONS = (
+    "eval_command", "eval_dir", "data_dir", "holdout_dir", "setup", "metric", "direction", "target",
+    "constraint", "editable", "protect", "max_iterations", "output_path",
+)  # fmt: skip
+
 
 def skill() -> str:
+    """Return the text that tells an agent how to use these tools."""
     return Path(__file__).with_name("SKILL.md").read_text(encoding="utf-8")
 
 
 def serve() -> None:
+    """Serve the tools over standard input and output, until the client leaves."""
     steps = (
         campaign_start,
         experiment_start,
@@ -27,23 +36,21 @@ def serve() -> None:
     asyncio.run(serve_stdio(tools, instructions=skill().rpartition("---\n")[2].strip()))
 
 
-async def campaign_start(
-    goal: str,
-    initial_repo: str,
-    eval_command: str | None = None,
-    eval_dir: str | None = None,
-    data_dir: str | None = None,
-    holdout_dir: str | None = None,
-    setup: str | None = None,
-    metric: str | None = None,
-    direction: Literal["maximize", "minimize"] | None = None,
-    editable: list[str] | None = None,
-    max_iterations: int | None = None,
-    output_path: str | None = None,
-) -> str:
+async def campaign_start(goal: str, initial_repo: str, **options: Any) -> str:
     """Set a campaign up and measure its baseline. The result's code_path is the campaign."""
-    arguments = dict(locals(), coding_agent="external")
+    arguments = {"goal": goal, "initial_repo": initial_repo, "coding_agent": "external", **options}
     return json.dumps((await external.set_up(arguments)).to_dict())
+
+
+def _declare_options(tool: Any) -> None:
+    """Put `_START_OPTIONS` into the tool's signature, from which its JSON schema is made."""
+    *required, _ = signature(tool).parameters.values()
+    parameters = [*required, *map(as_parameter, _START_OPTIONS)]
+    tool.__signature__ = Signature(parameters)
+    tool.__annotations__ = {each.name: each.annotation for each in parameters}
+
+
+_declare_options(campaign_start)
 
 
 async def experiment_start(campaign: str) -> str:

@@ -1,4 +1,7 @@
-"""Where a campaign's code runs: a repository, worktrees, a sandbox, a Python and GPUs."""
+"""The execution environment is where a campaign's code runs.
+
+It lends worktrees of the campaign's repository, and confined shells with the right Python and GPUs.
+"""
 
 import os
 import re
@@ -7,8 +10,8 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
-from kapso.campaign.setup.arguments import withheld
 from kapso.config import Config
 from kapso.errors import InputError
 from kapso.journal.launch import Launch, Origin
@@ -30,7 +33,7 @@ INPUTS_FILE = f"{STATE_DIR}/inputs.json"
 
 
 class ExecutionEnvironment:
-    """`launch` and `origin` name the folders as they lie on this machine."""
+    """One machine's part in a campaign. `launch` and `origin` name folders as they lie there."""
 
     def __init__(
         self,
@@ -42,13 +45,14 @@ class ExecutionEnvironment:
         python: Interpreter,
         say: Callable[[str], None],
         also_hidden: Iterable[Path] = (),
+        gpus: Gpus | None = None,
     ) -> None:
         self.launch = launch
         self.origin = origin
         self.config = config
         self.workspace = workspace
         self.python = python
-        self.gpus = Gpus(launch.workers or config.mode(launch.mode).workers)
+        self.gpus = gpus or Gpus(launch.workers or config.mode(launch.mode).workers)
         self.links = {path: link_entry(real) for path, real in origin.links.items()}
         readable = [python.library, workspace.objects, *map(Path, origin.links.values())]
         self.hidden = [*_hidden(launch, workspace.root), *also_hidden]
@@ -69,20 +73,25 @@ class ExecutionEnvironment:
         self.inputs = InputWatcher(input_roots(launch, origin), workspace.root / INPUTS_FILE)
         self.clear_worktrees()
 
-    @property
-    def baseline(self) -> str:
-        """The commit that a worktree's `main` names."""
-        return self.origin.commit
-
     @contextmanager
     def empty_shell(self) -> Iterator[Shell]:
+        """Lend a confined shell in an empty folder, for an agent program that only answers."""
         (worktrees := self.workspace.state / "worktrees").mkdir(exist_ok=True)
         with TemporaryDirectory(dir=worktrees) as folder:
             yield self.sandbox.shell(Path(folder))
 
     @contextmanager
-    def worktree(self, use: str, commit: str, extras: Changes) -> Iterator[ExperimentSession]:
-        """Lend a worktree that holds `commit`. Those of one `use` never serve another."""
+    def worktree(
+        self,
+        use: Literal["agent", "evaluation"],
+        commit: str,
+        baseline: str,
+        extras: Changes | None = None,
+    ) -> Iterator[ExperimentSession]:
+        """Lend a worktree that holds `commit` and `extras`, and in which `main` names `baseline`.
+
+        Worktrees are reused, but one that an agent has had never serves an evaluation.
+        """
         idle = self._idle.setdefault(use, [])
         if idle:
             session, ended_well = idle.pop()
@@ -90,9 +99,10 @@ class ExecutionEnvironment:
             self._made += 1
             path = self.workspace.state / "worktrees" / f"{use}-{self._made}"
             session, ended_well = ExperimentSession(self.workspace, path), False
-        # Every use that ends well ends with a look at what it touched, and confined code is gone.
+        # A use that ended well has listed what it touched, and no confined process has outlived it.
+        # So nothing else can have changed, and the reset need not scan the worktree again.
         untouched = ended_well and self.config.sandbox.enabled
-        session.reset(commit, {**self.links, **extras}, self.baseline, idle=untouched)
+        session.reset(commit, {**self.links, **(extras or {})}, baseline, idle=untouched)
         ended_well = False
         try:
             yield session
@@ -101,7 +111,7 @@ class ExecutionEnvironment:
             idle.append((session, ended_well))
 
     async def shell(self, session: ExperimentSession, gpus: Mapping[str, str]) -> Shell:
-        """A confined shell in the worktree, whose Python has what the code there declares.
+        """Return a confined shell in the worktree, whose Python has what the code there declares.
 
         Raises `InputError` when that cannot be installed.
         """
@@ -111,6 +121,7 @@ class ExecutionEnvironment:
         return self._shell(session, built, gpus)
 
     async def agent_shell(self, session: ExperimentSession, worker: int = 0) -> Shell:
+        """Return an agent's shell, even if what the code declares cannot be installed."""
         gpus = self.gpus.environment(worker)
         try:
             return await self.shell(session, gpus)
@@ -131,7 +142,7 @@ class ExecutionEnvironment:
         return self.sandbox.shell(session.path, read=[built] if built else [], env=env)
 
     def undeclared(self, modules: Iterable[str], commit: str, listed: str) -> list[str]:
-        """The well-known packages among `modules` that are neither installed nor asked for."""
+        """Return the well-known packages among `modules` that are neither installed nor listed."""
         known = " ".join([*self._declared(commit), listed]).lower()
         wanted = (
             PACKAGES[name]
@@ -147,18 +158,19 @@ class ExecutionEnvironment:
         )
 
     def writable_data(self) -> list[Path]:
-        """The parts of the linked data that the user lets code write to."""
+        """Return the parts of the linked data that the user lets code write to."""
         allowed = (Path(path).expanduser().resolve() for path in self.config.sandbox.allow_write)
         return [
             path for path in allowed if any(map(path.is_relative_to, self.origin.links.values()))
         ]
 
     def unwatched(self) -> list[Path]:
-        """What may change in the data without changing a score: it is hidden, or the code's own."""
+        """Return the data that may change freely, since it is hidden or is the code's own."""
         roots = input_roots(self.launch, self.origin).values()
         return [*(path for path in self.hidden if path not in roots), *self.writable_data()]
 
     def clear_worktrees(self) -> None:
+        """Delete all worktrees, also those that a killed run left."""
         self._idle.clear()
         remove_tree(self.workspace.state / "worktrees")
 
@@ -167,7 +179,7 @@ class ExecutionEnvironment:
 
 
 def input_roots(launch: Launch, origin: Origin) -> dict[str, Path]:
-    """All that evaluations read from outside git, under names that stay when a folder moves."""
+    """Return all that evaluations read from outside git, by names that survive a move."""
     linked = dict.fromkeys(path for _, path in sorted(origin.links.items()))
     roots = {f"link {number}": Path(path) for number, path in enumerate(linked)}
     if launch.eval_dir:
@@ -178,12 +190,27 @@ def input_roots(launch: Launch, origin: Origin) -> dict[str, Path]:
     return roots
 
 
+def private_folder(folder: str | None) -> Path | None:
+    """Return the real `private/` of an evaluation folder, if it has one."""
+    return (
+        Path(folder, "private").resolve() if folder and Path(folder, "private").is_dir() else None
+    )
+
+
+def withheld(launch: Launch) -> list[Path]:
+    """Return what no agent may see, wherever it lies."""
+    private = map(private_folder, (launch.eval_dir, launch.holdout_dir))
+    return [Path(path) for path in (launch.holdout_dir, *private, *launch.hide) if path]
+
+
 def local_repository(launch: Launch) -> Path | None:
+    """Return the user's repository, unless it is a URL or there is none."""
     source = launch.initial_repo
     return Path(source) if source and not is_url(source) else None
 
 
 def _hidden(launch: Launch, root: Path) -> list[Path]:
+    """Return what the sandbox must hide: the originals, their histories, and other campaigns."""
     named = (local_repository(launch), launch.eval_dir, launch.holdout_dir)
     folders = [Path(folder) for folder in named if folder]
     # A repository above one of these folders holds their files in its history.
@@ -194,7 +221,7 @@ def _hidden(launch: Launch, root: Path) -> list[Path]:
 
 
 def _history(folder: Path) -> Path:
-    """Its `.git`. What `git worktree` made shares that, and its files, with the main checkout."""
+    """Return the folder's `.git`. For what `git worktree` made, return the main checkout."""
     if not (git := folder / ".git").is_file():
         return git
     real = (folder / os.fsdecode(git.read_bytes()).removeprefix("gitdir:").strip()).resolve()

@@ -1,1 +1,1 @@
-"""What the user does to a campaign from outside the process that runs it."""
+"""These modules do what the user asks of a campaign from outside the process that runs it."""

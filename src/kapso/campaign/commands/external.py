@@ -1,4 +1,8 @@
-"""The driver for an agent outside Kapso, which takes experiments one command at a time."""
+"""This driver lets an external agent make the experiments, one command at a time.
+
+Each command opens the campaign, takes one step, and leaves.
+`kapso experiment` and `kapso mcp` both call it.
+"""
 
 import asyncio
 import os
@@ -30,21 +34,21 @@ StrPath = str | os.PathLike[str]
 
 
 async def set_up(arguments: dict[str, Any]) -> SolutionResult:
-    """As `evolve` with this agent, for a caller that has an event loop of its own."""
-    output_path = arguments.pop("output_path")
+    """Start a campaign and measure its baseline, for a caller that has an event loop of its own."""
+    output_path = arguments.pop("output_path", None)
     caller = Caller(Console(quiet=True), url=arguments["initial_repo"])
     with readable_failures():
         return await run_campaign(output_path, given(arguments), caller, resume=False)
 
 
 async def start(folder: StrPath, open_sources: OpenSources) -> dict[str, Any]:
-    """A new experiment: its `id`, the `worktree` to edit, and its `brief`."""
+    """Open an experiment, and return its `id`, the `worktree` to edit, and its `brief`."""
     async with _opened(folder, open_sources) as campaign:
         await campaign.check_target()
         experiment = campaign.ask()
         if experiment is None:
             stop = campaign.stop or campaign.budget.refusal()
-            still_open = ", ".join(map(str, campaign.in_flight))
+            still_open = ", ".join(map(str, campaign.budget.in_flight))
             raise OutOfBudget(
                 f"No experiment can start: {stop.detail if stop else 'none is left'}. "
                 + (f"Submit those that are open ({still_open}), then " if still_open else "Now ")
@@ -52,7 +56,9 @@ async def start(folder: StrPath, open_sources: OpenSources) -> dict[str, Any]:
             )
         worktree = ExperimentSession(campaign.context.workspace, _worktree(campaign, experiment))
         worktree.reset(
-            campaign.start_of(experiment), campaign.context.links, campaign.context.baseline
+            campaign.start_of(experiment),
+            campaign.context.environment.links,
+            campaign.context.baseline,
         )
         brief = campaign.tasks.brief(experiment, worktree).render(code=False)
         brief = brief.replace("end your reply with", "end your summary with")
@@ -68,18 +74,19 @@ async def evaluate(folder: StrPath, id_: int) -> dict[str, Any]:
     """Score the worktree as it stands. It counts against the budget, and decides nothing."""
     async with _opened(folder) as campaign:
         experiment = _open_experiment(campaign, id_)
-        run = await campaign.tasks.trial(experiment, _desk(campaign, experiment))
+        run = await campaign.tasks.trial(experiment, _session(campaign, experiment))
         return run.model_dump(include={"score", "metrics", "failure", "diagnostics"})
 
 
 async def submit(folder: StrPath, id_: int, summary: str) -> dict[str, Any]:
+    """Commit and score an experiment's worktree, and return its result."""
     async with _opened(folder) as campaign:
         experiment, history = _open_experiment(campaign, id_), campaign.history
         if id_ not in history.submissions:
             report = Report(summary.strip().partition("\n")[0], text=summary)
-            await campaign.submit(experiment, _desk(campaign, experiment), report)
+            await campaign.submit(experiment, _session(campaign, experiment), report)
         await campaign.tell(experiment)
-        campaign.release(experiment)
+        campaign.budget.end(id_)
         remove_tree(_worktree(campaign, experiment))
         stop = campaign.stop or campaign.budget.refusal()
         return entry(history, id_) | {
@@ -92,14 +99,15 @@ async def submit(folder: StrPath, id_: int, summary: str) -> dict[str, Any]:
 
 
 async def finish(folder: StrPath) -> SolutionResult:
+    """Confirm and deliver the winner, unless that has been done."""
     root = campaign_root(folder)
     with read_journal(root) as journal:
         outcome = journal.find(Outcome)
         if outcome and outcome.stopped_reason != "data_changed":
             return solution(journal, root)
     async with _opened(root, only_closes=True) as campaign:
-        for id_ in campaign.in_flight:  # their worktrees stay, in case the campaign goes on
-            campaign.release(campaign.history.experiments[id_])
+        for id_ in campaign.budget.in_flight:  # their worktrees stay, in case the campaign goes on
+            campaign.budget.end(id_)
         await campaign.check_target()
         ended = Stop("finished", "its agent ended the campaign")
         await close_campaign(campaign, campaign.stop or campaign.budget.refusal() or ended)
@@ -128,7 +136,7 @@ async def _opened(
 
 
 async def _take_turn(root: Path, held: ExitStack) -> Journal:
-    """Several agents may share a campaign. Each command waits for the one before it."""
+    """Wait for the campaign's lock, since several agents may share a campaign."""
     while True:
         try:
             return held.enter_context(claim(root, resume=True))
@@ -145,10 +153,10 @@ def _check_external(journal: Journal) -> None:
 
 
 def _open_experiment(campaign: Campaign, id_: int) -> Experiment:
-    if id_ in campaign.in_flight:
+    if id_ in campaign.budget.in_flight:
         return campaign.history.experiments[id_]
     state = "has its result already" if id_ in campaign.history.results else "is not open"
-    still_open = ", ".join(map(str, campaign.in_flight)) or "none"
+    still_open = ", ".join(map(str, campaign.budget.in_flight)) or "none"
     raise InputError(
         f"Experiment {id_} {state}. Open: {still_open}. `kapso experiment start` opens another."
     )
@@ -158,6 +166,6 @@ def _worktree(campaign: Campaign, experiment: Experiment) -> Path:
     return campaign.context.workspace.state / "external" / f"exp-{experiment.id:03}"
 
 
-def _desk(campaign: Campaign, experiment: Experiment) -> ExperimentSession:
+def _session(campaign: Campaign, experiment: Experiment) -> ExperimentSession:
     path = _worktree(campaign, experiment)
     return ExperimentSession(campaign.context.workspace, path, adopt=campaign.start_of(experiment))

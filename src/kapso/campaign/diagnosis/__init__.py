@@ -1,1 +1,1 @@
-"""Finds out why a baseline has no score."""
+"""This package finds out why a baseline has no score. Start at `failure.py`."""

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from kapso.campaign.context import CampaignContext
 from kapso.campaign.diagnosis.surroundings import Surroundings, is_secret
-from kapso.campaign.setup.arguments import withheld
 from kapso.runtime import redaction
 from kapso.scoring.tracing import Access, Trace
 from kapso.text import printable
+from kapso.workspace.environment import withheld
 
 MAX_LISTED = 5
 

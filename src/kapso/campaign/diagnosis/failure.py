@@ -1,36 +1,26 @@
-"""Reruns a failed baseline, to refuse a campaign in which no experiment could be scored."""
+"""The diagnosis reruns a failed baseline, and refuses a campaign that could score nothing."""
 
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from kapso.budget import Budget
 from kapso.campaign.context import CampaignContext
 from kapso.campaign.diagnosis.denials import Denials, remedy_for_nearby
 from kapso.campaign.diagnosis.dependence import Dependence
 from kapso.campaign.diagnosis.missing_package import missing_package
 from kapso.campaign.diagnosis.replica import Replica
 from kapso.campaign.diagnosis.surroundings import Surroundings
-from kapso.contract.goal_reader import failure_of
+from kapso.contract.goal_reader import failure_of, reports_the_score
 from kapso.errors import InputError, OutOfBudget
 from kapso.journal.launch import Launch
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE
-from kapso.scoring.backend import (
-    EvaluationBackend,
-    EvaluationRequest,
-    Finding,
-    LocalBackend,
-    evaluator_for,
-)
-from kapso.scoring.evaluator import has_a_metric
-from kapso.scoring.measurement import measure
-from kapso.scoring.permissions import edit_rules
-from kapso.scoring.request import EvaluationOutcome
-from kapso.scoring.service import TIMEOUT_SECONDS_WITHOUT_BASELINE, EvaluationService
+from kapso.journal.records import EvaluatorSpec
+from kapso.scoring.backend import EvaluationBackend, LocalBackend
+from kapso.scoring.measurement import has_a_metric, measure
+from kapso.scoring.request import EvaluationOutcome, HasScore
+from kapso.scoring.service import TIMEOUT_SECONDS_WITHOUT_BASELINE, EvaluatorSet
 from kapso.scoring.tracing import Trace
 from kapso.text import printable
 from kapso.workspace.layout import EVALUATION_DIR
@@ -38,7 +28,6 @@ from kapso.workspace.layout import EVALUATION_DIR
 MAX_ROUNDS = 3
 """Of reruns with links, since each may reveal a further path that the run needs or writes."""
 
-HasScore = Callable[[EvaluationOutcome], bool]
 
 _LOG_TAIL = 1000
 _GUARD_FILE = "/kapso_referee/guard/startup/sitecustomize.py"
@@ -47,11 +36,11 @@ _ONLY_UNDER_KAPSO = "The baseline fails only under Kapso."
 
 async def diagnose(
     context: CampaignContext,
-    budget: Budget,
+    cluster: EvaluationBackend | None,
     commit: str,
-    baseline: Finding,
+    spec: EvaluatorSpec,
+    baseline: EvaluationOutcome,
     objective: Objective | None,
-    remote: EvaluationBackend | None = None,
 ) -> str:
     """Raise `InputError` if the `baseline` fails only under Kapso, or no experiment could mend it.
 
@@ -60,33 +49,33 @@ async def diagnose(
     be fixed, any metric counts as a score. Reruns count against the time budget alone.
     """
     has_score = partial(_has_score, context.launch, objective)
-    if has_score(baseline.output) or not _is_worth_a_rerun(context, baseline):
+    if has_score(baseline) or not _is_worth_a_rerun(context, spec, baseline):
         return ""
     context.progress.say("The baseline has no score. Running it again to find out why.")
-    diagnosis = _Diagnosis(context, budget, commit, baseline, remote)
+    diagnosis = _Diagnosis(context, cluster, commit, spec, baseline)
     try:
         again = await diagnosis.traced()
-        if has_score(again.output):
+        if has_score(again):
             return "The baseline had a score when it ran again, so it fails only sometimes."
         denied = await diagnosis.compare_with_a_run_by_hand(again.traces, has_score)
     except OutOfBudget:
         return ""
     # Otherwise the caller says how to print a score, or how to show a failure.
-    if baseline.output.failure or (objective and not objective.failure_signs):
+    if baseline.failure or (objective and not objective.failure_signs):
         diagnosis.refuse_if_it_cannot_run(again, denied)
     return denied
 
 
 async def refuse_if_it_cannot_run(
     context: CampaignContext,
-    budget: Budget,
-    baseline: Finding,
+    cluster: EvaluationBackend | None,
+    spec: EvaluatorSpec,
+    baseline: EvaluationOutcome,
     purpose: Literal["holdout", "screen"],
-    remote: EvaluationBackend | None = None,
 ) -> None:
     """Raise `InputError` if a further evaluator failed in a way that no experiment could mend."""
-    if baseline.output.failure and _is_worth_a_rerun(context, baseline):
-        diagnosis = _Diagnosis(context, budget, context.baseline, baseline, remote, purpose)
+    if baseline.failure and _is_worth_a_rerun(context, spec, baseline):
+        diagnosis = _Diagnosis(context, cluster, context.baseline, spec, baseline, purpose)
         diagnosis.refuse_if_it_cannot_run(await diagnosis.traced())
 
 
@@ -96,49 +85,46 @@ def _has_score(launch: Launch, objective: Objective | None, output: EvaluationOu
     return not failure_of(launch, output) and has_a_metric(output)
 
 
-def _is_worth_a_rerun(context: CampaignContext, baseline: Finding) -> bool:
-    """A function or a model cannot be traced, and a run that timed out would do so again."""
+def _is_worth_a_rerun(
+    context: CampaignContext, spec: EvaluatorSpec, baseline: EvaluationOutcome
+) -> bool:
+    """Say whether it was a command, which can be traced, and did not run into its time limit."""
     limit = context.config.evaluation.timeout_seconds or TIMEOUT_SECONDS_WITHOUT_BASELINE
-    return bool(baseline.spec.command) and baseline.output.seconds < limit
-
-
-@dataclass(frozen=True)
-class _Traced:
-    """A bench whose runs are traced."""
-
-    bench: EvaluationBackend
-
-    async def run(self, request: EvaluationRequest) -> Finding:
-        return await self.bench.run(request.model_copy(update={"traced": True}))
+    return bool(spec.command) and baseline.seconds < limit
 
 
 class _Diagnosis:
+    """The reruns of one failed baseline."""
+
     def __init__(
         self,
         context: CampaignContext,
-        budget: Budget,
+        cluster: EvaluationBackend | None,
         commit: str,
-        baseline: Finding,
-        remote: EvaluationBackend | None,
+        spec: EvaluatorSpec,
+        baseline: EvaluationOutcome,
         purpose: Literal["trial", "holdout", "screen"] = "trial",
     ) -> None:
-        self._context, self._budget, self._commit, self._remote = context, budget, commit, remote
-        self._spec, self._output, self._purpose = baseline.spec, baseline.output, purpose
+        self._context, self._cluster, self._commit = context, cluster, commit
+        self._spec, self._output, self._purpose = spec, baseline, purpose
         self._surroundings = Surroundings(context, commit)
 
     async def compare_with_a_run_by_hand(self, traces: Sequence[Trace], has_score: HasScore) -> str:
         """Raise `InputError` for a difference that is the cause. Return those that may be."""
-        if self._remote or self._is_an_agents():
+        if self._cluster or self._is_an_agents():
             return ""
         if self._context.config.sandbox.enabled:  # Only the sandbox keeps a link read-only.
             traces = await self._refuse_if_files_are_missing(traces, has_score)
         await self._refuse_if_the_guard_interferes(traces, has_score)
         return self._denied(traces)
 
-    async def traced(self) -> Finding:
-        return await self._rerun(_Traced(self._remote or LocalBackend(self._context)))
+    async def traced(self) -> EvaluationOutcome:
+        """Run the baseline again as it was, with a trace."""
+        backend = self._cluster or LocalBackend(self._context.environment)
+        return await self._rerun(backend, traced=True)
 
-    def refuse_if_it_cannot_run(self, traced: Finding, denied: str = "") -> None:
+    def refuse_if_it_cannot_run(self, traced: EvaluationOutcome, denied: str = "") -> None:
+        """Raise `InputError` if the trace shows that no experiment could mend the evaluation."""
         if fault := self._fault(traced):
             raise InputError("\n".join(filter(None, (fault, self._printed(), denied))))
 
@@ -146,17 +132,23 @@ class _Diagnosis:
         tail = printable(self._output.log).strip()[-_LOG_TAIL:]
         return tail and f"It printed: {tail}"
 
-    async def _rerun(self, bench: EvaluationBackend) -> Finding:
-        scorer = EvaluationService(self._context, self._budget, bench, self._spec)
-        scorer.opening_seconds = TIMEOUT_SECONDS_WITHOUT_BASELINE
-        return await scorer.run(self._commit, BASELINE, self._purpose, opening=True)
+    async def _rerun(
+        self, backend: EvaluationBackend, *, traced: bool = False
+    ) -> EvaluationOutcome:
+        launch = self._context.launch
+        service = self._context.evaluation_service(backend, EvaluatorSet(self._spec))
+        has_score = partial(reports_the_score, launch.goal, launch.metric)
+        outcome, _ = await service.calibrate(
+            self._commit, self._purpose, has_score, TIMEOUT_SECONDS_WITHOUT_BASELINE, traced=traced
+        )
+        return outcome
 
-    async def _rerun_with(self, links: Mapping[str, Path]) -> Finding:
+    async def _rerun_with(self, links: Mapping[str, Path]) -> EvaluationOutcome:
         replica = Replica(self._context, links, self._surroundings.secrets)
-        return await self._rerun(_Traced(LocalBackend(replica)))
+        return await self._rerun(LocalBackend(replica), traced=True)
 
     def _is_an_agents(self) -> bool:
-        """An evaluator that an agent wrote gets none of the files that the user kept back."""
+        """Say whether an agent wrote the evaluator. It then gets none of the user's other files."""
         changed = self._context.workspace.changed(self._context.origin.commit, self._commit)
         return any(path.startswith(f"{EVALUATION_DIR}/") for path in changed)
 
@@ -171,7 +163,7 @@ class _Diagnosis:
             if not links or links == tried:
                 break
             found = await self._rerun_with(links)
-            if has_score(found.output):
+            if has_score(found):
                 if needed := await self._needed(links, found.traces, has_score):
                     raise InputError(self._describe(needed))
                 break
@@ -181,14 +173,14 @@ class _Diagnosis:
     async def _needed(
         self, links: dict[str, Path], traces: Sequence[Trace], has_score: HasScore
     ) -> dict[str, Path]:
-        """The links that the run read, or else looked at, or else all.
+        """Return the links that the run read, or else looked at, or else all.
 
         The choice must give a score again, or the first one was luck and none is to blame.
         """
         choices = [_reached(links, traces, "read"), _reached(links, traces, "read", "list", "look")]
         for index, choice in enumerate([*choices, links]):
             is_new = choice and choice not in choices[:index]
-            if is_new and has_score((await self._rerun_with(choice)).output):
+            if is_new and has_score(await self._rerun_with(choice)):
                 return choice
         return {}
 
@@ -222,12 +214,10 @@ class _Diagnosis:
             path.endswith(_GUARD_FILE) for path in paths
         ):
             return  # No Python started.
-        unguarded = LocalBackend(
-            self._context, partial(evaluator_for, self._context, guarded=False)
-        )
         # Three runs, so that a baseline which fails by chance is seldom blamed on the guard.
-        for bench in (unguarded, LocalBackend(self._context), unguarded):
-            if has_score((await self._rerun(bench)).output) != (bench is unguarded):
+        for guarded in (False, True, False):
+            backend = LocalBackend(self._context.environment, guarded=guarded)
+            if has_score(await self._rerun(backend)) == guarded:
                 break
         else:
             raise InputError(
@@ -247,22 +237,22 @@ class _Diagnosis:
             return "If it works by hand, it may need --allow-read, --allow-write or --pass-env."
         return ""
 
-    def _fault(self, again: Finding) -> str | None:
-        """Why no experiment could mend the evaluation; None if one might."""
+    def _fault(self, again: EvaluationOutcome) -> str | None:
+        """Return why no experiment could mend the evaluation, or None if one might."""
         context, spec, launch = self._context, self._spec, self._context.launch
         setups = [trace for trace in again.traces if trace.command == launch.setup]
         runs = [trace for trace in again.traces if trace.command != launch.setup]
         who = f"The evaluator (`{spec.command}`)" if runs else f"--setup (`{launch.setup}`)"
         ran_in = again.traces[-1].worktree if again.traces else ""
-        with context.worktree("bench", self._commit, {}) as bench:
-            if package := missing_package(spec, bench.path, ran_in, again.output):
+        with context.worktree("evaluation", self._commit) as worktree:
+            if package := missing_package(spec, worktree.path, ran_in, again):
                 return (
                     f"{who} cannot run: it needs the module {package}. "
                     "Install it, or add it to requirements.txt."
                 )
         files = context.workspace.files(self._commit)
-        rules = edit_rules(context, None, spec)
-        is_repeated = again.output.failure == self._output.failure
+        rules = context.edit_rules(None, spec)
+        is_repeated = again.failure == self._output.failure
         if not is_repeated or Dependence(spec, files, rules).is_possible(setups, runs):
             return None
         return (
@@ -284,7 +274,7 @@ def _reached(links: Mapping[str, Path], traces: Sequence[Trace], *kinds: str) ->
 
 
 def _written(traces: Sequence[Trace]) -> list[str]:
-    """The places in the worktree that the runs wrote, or tried to."""
+    """Return the places in the worktree that the runs wrote, or tried to."""
 
     def places(trace: Trace) -> Iterator[str | None]:
         return (trace.inside(access.path) for access in trace.accesses if access.kind == "write")

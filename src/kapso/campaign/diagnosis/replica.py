@@ -1,4 +1,4 @@
-"""A copy of the campaign's machine, in which the baseline can run with more of the user's files."""
+"""A replica is a copy of the campaign's environment, with more of the user's files in sight."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,8 +12,9 @@ from kapso.workspace.session import ExperimentSession, remove_tree
 
 
 class Replica(ExecutionEnvironment):
-    """`links` maps places, which are relative to the worktree and may lie above it, to real paths.
+    """An environment with further links, for finding out which of them a baseline needs.
 
+    `links` maps places, which are relative to the worktree and may lie above it, to real paths.
     Those in the repository become readable, as with `--link`, except for `secrets`. For any other,
     the sandbox decides as it always does.
     """
@@ -49,7 +50,7 @@ class Replica(ExecutionEnvironment):
             context.config,
             context.workspace,
             runner,
-            context.python,
+            context.environment.python,
             say,
             secrets,
         )
@@ -58,12 +59,14 @@ class Replica(ExecutionEnvironment):
         remove_tree(self._stage)
 
     @contextmanager
-    def worktree(self, use: str, commit: str, extras: Changes) -> Iterator[ExperimentSession]:
+    def worktree(
+        self, use: str, commit: str, baseline: str, extras: Changes | None = None
+    ) -> Iterator[ExperimentSession]:
         """Lend a new worktree, deep enough that the places above it are still the campaign's."""
         depth = max((place.split("/").count("..") for place in self._others), default=0)
         session = ExperimentSession(self.workspace, self._stage.joinpath(*[".up"] * depth, use))
         try:
-            session.reset(commit, {**self.links, **extras}, self.baseline)
+            session.reset(commit, {**self.links, **(extras or {})}, baseline)
             for place, real in self._others.items():
                 if not os.path.lexists(link := os.path.normpath(session.path / place)):
                     os.symlink(real, link)

@@ -32,7 +32,7 @@ class Surroundings:
         self._present = {*context.workspace.files(commit), *context.origin.links}
         self._folders = {str(up) for path in self._present for up in PurePosixPath(path).parents}
         self._present |= {DATA_DIR, *([EVALUATION_DIR] if self._eval_dir else [])}
-        self.closed = Policy(os.environ, context.hidden).hide
+        self.closed = Policy(os.environ, context.environment.hidden).hide
 
     def is_present(self, place: str) -> bool:
         return place == "." or place in self._present or place in self._folders

@@ -1,1 +1,4 @@
-"""From the arguments to a measured baseline."""
+"""This package takes a campaign from its arguments to a measured baseline.
+
+Start at `opening.py`.
+"""

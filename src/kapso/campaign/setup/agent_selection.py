@@ -1,4 +1,4 @@
-"""Who works on a campaign. Choosing them spends nothing, so a wrong choice costs nothing."""
+"""Agent selection makes a campaign's agents, models and search strategy. It spends nothing."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,11 +18,14 @@ TUNER = "tuner"
 
 @dataclass(frozen=True)
 class AgentSelection:
+    """Who works on a campaign, and how."""
+
     chosen: AgentChosen
     agents: Mapping[str, CodingAgentInterface]
-    """By the name that their experiments bear. Empty when the agent is outside Kapso."""
+    """By the name that their experiments bear. Empty for an external agent."""
     models: Sequence[ModelClient]
-    counsel: ModelClient | SupportsAsk | None
+    model: ModelClient | SupportsAsk | None
+    """Who answers the campaign's own questions: to read the goal, to audit and to judge."""
     strategy: SearchStrategy
     workers: int
     mode: Mode
@@ -30,6 +33,11 @@ class AgentSelection:
     @property
     def agent(self) -> CodingAgentInterface | None:
         return self.agents.get(self.chosen.agent)
+
+    @property
+    def can_audit(self) -> bool:
+        is_small = isinstance(self.model, ModelClient) and self.model.embedded
+        return self.mode.audit and self.model is not None and not is_small
 
     @property
     def tunes_alone(self) -> bool:
@@ -54,7 +62,7 @@ def runs_tuner(chosen: AgentChosen, mode: Mode) -> bool:
 def select_agents(
     launch: Launch, config: Config, earlier: AgentChosen | None, runner: ProcessRunner
 ) -> AgentSelection:
-    """A resumed campaign keeps the agent that `auto` chose for it."""
+    """Make the agents that the launch asks for. A resume keeps what `auto` chose `earlier`."""
     mode = config.mode(launch.mode)
     wanted = mode.coding_agent
     command, name = launch.agent_command or wanted.command, launch.model or wanted.model
@@ -65,29 +73,29 @@ def select_agents(
             launch.coding_agent or wanted.type, name, command, config.models, config.agents
         )
         chosen = AgentChosen(agent=choice.agent, model=choice.model, why=choice.why)
-    agent, model = _engage(chosen.agent, chosen.model, command, config, runner)
-    engaged = {chosen.agent: (agent, model)}
+    agent, model = _make_agent(chosen.agent, chosen.model, command, config, runner)
+    made = {chosen.agent: (agent, model)}
     for other in mode.other_agents if agent else ():
         choice = choose_agent(other.type, other.model, other.command, config.models, config.agents)
         label = " ".join(filter(None, [choice.agent, choice.model, other.command]))
-        engaged.setdefault(
-            label, _engage(choice.agent, choice.model, other.command, config, runner)
+        made.setdefault(
+            label, _make_agent(choice.agent, choice.model, other.command, config, runner)
         )
     # Alone, the tuner has nothing to draft or debug, and goes on with one study.
     return AgentSelection(
         chosen=chosen,
-        agents={label: each for label, (each, _) in engaged.items() if each},
-        models=[client for _, client in engaged.values() if client],
-        counsel=agent if isinstance(agent, SupportsAsk) else model,
+        agents={label: each for label, (each, _) in made.items() if each},
+        models=[client for _, client in made.values() if client],
+        model=agent if isinstance(agent, SupportsAsk) else model,
         strategy=_strategy(
-            StrategyChoice(type="linear") if list(engaged) == [TUNER] else mode.search_strategy
+            StrategyChoice(type="linear") if list(made) == [TUNER] else mode.search_strategy
         ),
         workers=launch.workers or mode.workers,
         mode=mode,
     )
 
 
-def _engage(
+def _make_agent(
     kind: str, name: str | None, command: str | None, config: Config, runner: ProcessRunner
 ) -> tuple[CodingAgentInterface | None, ModelClient | None]:
     make_agent = None if kind == EXTERNAL else CodingAgentFactory.lookup(kind)

@@ -1,4 +1,4 @@
-"""From the arguments of `evolve` to a checked launch record, new or resumed."""
+"""These functions check the arguments of `evolve`, and make a `Launch` of them."""
 
 import json
 import os
@@ -14,57 +14,38 @@ from kapso.config import BudgetSettings, Config, load_config
 from kapso.contract.flags import parse_constraint
 from kapso.contract.terms import Baseline
 from kapso.errors import InputError
+from kapso.evolve_options import OPTIONS, is_list
 from kapso.journal.launch import AgentChosen, Launch
 from kapso.runtime.redaction import without_credentials
 from kapso.text import is_text
+from kapso.workspace.environment import private_folder
 from kapso.workspace.layout import EVALUATION_DIR
 from kapso.workspace.patterns import leads_to_data
 from kapso.workspace.snapshot import digest, is_url
 
 NO_CLUSTER = "off"
 
-_FOLDERS = ("initial_repo", "eval_dir", "data_dir", "holdout_dir")
-_LISTS = (
-    "context", "constraint", "editable", "protect", "tune", "link", "pass_env", "allow_read",
-    "allow_write", "hide",
-)  # fmt: skip
-# Changing one of these would change what the scores on record mean.
-_FIXED = (
-    "goal",
-    "initial_repo",
-    "data_dir",
-    "eval_command",
-    "setup",
-    "metric",
-    "direction",
-    "target",
-    "constraint",
-    "editable",
-    "protect",
-    "link",
-    "config",
-    "kg_index",
-)
-
 
 def given(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments that the caller set, as plain values with absolute paths."""
-    passed = {name: value for name, value in arguments.items() if not _left_out(name, value)}
-    for name in passed.keys() & _LISTS:
-        several = isinstance(passed[name], list | tuple | set)
-        passed[name] = tuple(map(_text, passed[name] if several else [passed[name]]))
-    for name in passed.keys() & _FOLDERS:
-        passed[name] = _folder(name, os.fspath(passed[name]))
-    for name in passed.keys() & ("allow_read", "allow_write", "hide"):
-        passed[name] = tuple(_existing(name, path) for path in passed[name])
-    for name in passed.keys() & ("kg_index", "bank"):
-        passed[name] = os.fspath(passed[name])
+    """Return the arguments that the caller set, as plain values with absolute paths."""
+    passed: dict[str, Any] = {}
+    for name, value in arguments.items():
+        if _left_out(name, value):
+            continue
+        if is_list(name):
+            items = value if isinstance(value, list | tuple | set) else [value]
+            passed[name] = tuple(_located(name, _text(item)) for item in items)
+        elif isinstance(value, str | os.PathLike):
+            passed[name] = _located(name, _text(value))
+        else:
+            passed[name] = value
     if isinstance(passed.get("goal"), str):
         passed["goal"] = passed["goal"].strip()
     return passed
 
 
 def new_launch(passed: Mapping[str, Any]) -> Launch:
+    """Return the launch of a new campaign, or raise `InputError`."""
     if not passed.get("goal"):
         raise InputError(
             'Give a goal that can be scored, such as -g "Reduce RMSE below 0.1". '
@@ -87,10 +68,18 @@ def new_launch(passed: Mapping[str, Any]) -> Launch:
 def resumed_launch(
     earlier: Launch, chosen: AgentChosen | None, passed: Mapping[str, Any]
 ) -> Launch:
-    """What is left out comes from `earlier`; what may not change is refused by name."""
-    hide = tuple(dict.fromkeys([*earlier.hide, *passed.get("hide", ())]))
-    launch = _validated({**earlier.model_dump(), **passed, "hide": hide})
-    differing = [name for name in _FIXED if getattr(launch, name) != getattr(earlier, name)]
+    """Return the launch of a resume. What is left out comes from `earlier`.
+
+    Raises `InputError` that names each option which may not change, and has.
+    """
+    sums = {
+        name: tuple(dict.fromkeys([*getattr(earlier, name), *passed.get(name, ())]))
+        for name, option in OPTIONS.items()
+        if option.adds_up and not option.fixed
+    }
+    launch = _validated({**earlier.model_dump(), **passed, **sums})
+    fixed = (name for name, option in OPTIONS.items() if option.fixed)
+    differing = [name for name in fixed if getattr(launch, name) != getattr(earlier, name)]
     if not differing and _mode_name(launch) != _mode_name(earlier):
         differing.append("mode")
     if launch.coding_agent not in (
@@ -99,8 +88,6 @@ def resumed_launch(
         chosen.agent if chosen else launch.coding_agent,
     ):
         differing.append("coding_agent")
-    if launch.iteration_evaluator != earlier.iteration_evaluator:
-        differing.append("iteration_evaluator")
     now = _digests(launch)
     # The public part of eval_dir is frozen in git, so it only matters if it is passed again.
     compared = ["eval_dir/private", "holdout_dir", *passed.keys() & {"eval_dir"}]
@@ -114,7 +101,7 @@ def resumed_launch(
 
 
 def settings_of(launch: Launch) -> Config:
-    """The packaged config, then the user's, then the arguments."""
+    """Return the packaged config, with the user's laid over it and the options over both."""
     config = load_config(launch.config)
     limits = launch.model_dump(include=set(BudgetSettings.model_fields), exclude_none=True)
     sandbox = config.sandbox
@@ -141,22 +128,8 @@ def settings_of(launch: Launch) -> Config:
     return config
 
 
-def private_folder(folder: str | None) -> Path | None:
-    return (
-        (Path(folder) / "private").resolve()
-        if folder and Path(folder, "private").is_dir()
-        else None
-    )
-
-
-def withheld(launch: Launch) -> list[Path]:
-    """What no agent may see, wherever it lies."""
-    private = map(private_folder, (launch.eval_dir, launch.holdout_dir))
-    return [Path(path) for path in (launch.holdout_dir, *private, *launch.hide) if path]
-
-
 def _inherited(repository: Path) -> str | None:
-    """The repository's own evaluation folder. Whoever wrote it cannot pick one of the user's."""
+    """Return the repository's own evaluation folder. It may not link to one of the user's."""
     folder = repository / EVALUATION_DIR
     for path in (folder, folder / "private"):
         if path.is_dir() and not path.resolve().is_relative_to(repository):
@@ -188,18 +161,17 @@ def _text(item: Any) -> str:
     return str(item.to_string() if hasattr(item, "to_string") else item)
 
 
-def _existing(name: str, path: str) -> str:
-    if not os.path.exists(expanded := os.path.expanduser(path)):
-        raise InputError(f"{name} {path} does not exist. Check the path.")
+def _located(name: str, value: str) -> str:
+    """Make the value absolute, if that option names a path which must exist."""
+    if (kind := OPTIONS[name].path) not in ("folder", "existing"):
+        return value
+    if name == "initial_repo" and is_url(value):
+        return without_credentials(value)
+    if not os.path.exists(expanded := os.path.expanduser(value)):
+        raise InputError(f"{name} {value} does not exist. Check the path.")
+    if kind == "folder" and not os.path.isdir(expanded):
+        raise InputError(f"{name} {value} is a file. Name the folder that holds it.")
     return os.path.realpath(expanded)
-
-
-def _folder(name: str, path: str) -> str:
-    if name == "initial_repo" and is_url(path):
-        return without_credentials(path)
-    if not Path(resolved := _existing(name, path)).is_dir():
-        raise InputError(f"{name} {path} is a file. Name the folder that holds it.")
-    return resolved
 
 
 def _validated(fields: Mapping[str, Any]) -> Launch:

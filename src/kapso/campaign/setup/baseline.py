@@ -1,16 +1,15 @@
-"""Finds the evaluator, measures the starting code and fixes the objective."""
+"""The baseline runner finds the evaluator, measures the starting code, and fixes the objective."""
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from kapso.agents.model_session import ModelSession
-from kapso.budget import Budget
 from kapso.campaign.context import CampaignContext
 from kapso.campaign.diagnosis.failure import diagnose, refuse_if_it_cannot_run
-from kapso.campaign.setup.arguments import private_folder
 from kapso.campaign.setup.goal import GoalReader, failed_baseline, may_start_broken
+from kapso.contract.goal_reader import reports_the_score
 from kapso.contract.terms import Terms
 from kapso.errors import InputError
 from kapso.journal.launch import HoldoutEvaluator
@@ -23,70 +22,98 @@ from kapso.journal.records import (
     Result,
     Submission,
 )
-from kapso.scoring.backend import (
-    EvaluationBackend,
-    Finding,
-    LocalBackend,
-    evaluator_for,
-    holdout_changes,
-)
+from kapso.scoring.backend import EvaluationBackend, LocalBackend, holdout_changes
 from kapso.scoring.broken_code import BlindEvaluator
-from kapso.scoring.callback import IterationEvaluator
-from kapso.scoring.evaluator import Evaluator, find_evaluator
-from kapso.scoring.evaluator_discovery import is_source
+from kapso.scoring.callback import CallbackEvaluator, IterationEvaluator
+from kapso.scoring.evaluator_discovery import find_evaluator, is_source
 from kapso.scoring.judge import FeedbackGenerator, fix_criteria
 from kapso.scoring.measurement import measure
-from kapso.scoring.service import EvaluationService
+from kapso.scoring.request import EvaluationOutcome, RunPurpose
+from kapso.scoring.service import EvaluationService, EvaluatorSet
 from kapso.text import clip, is_text, printable
-from kapso.workspace.environment import local_repository
+from kapso.workspace.environment import local_repository, private_folder
 from kapso.workspace.layout import EVALUATION_DIR
 
 
 @dataclass(frozen=True)
 class MeasuredBaseline:
-    """A measured baseline that is not on record yet."""
+    """A measured baseline that is not in the journal yet."""
 
     commit: str
-    scorer: EvaluationService
+    spec: EvaluatorSpec
     objective: Objective
     measurement: Measurement
     outputs: tuple[str, ...]
+    """The files that its evaluation wrote."""
 
 
-@dataclass(frozen=True)
 class BaselineRunner:
-    context: CampaignContext
-    budget: Budget
-    counsel: ModelSession | None
-    contract: GoalReader
-    callback: IterationEvaluator | None
-    remote: EvaluationBackend | None = None
+    """Makes each evaluator's first run, and refuses one that cannot serve.
+
+    `callback` is the user's `iteration_evaluator`, and `cluster` is the backend for `--ray`.
+    """
+
+    def __init__(
+        self,
+        context: CampaignContext,
+        model: ModelSession | None,
+        callback: IterationEvaluator | None,
+        cluster: EvaluationBackend | None,
+    ) -> None:
+        self.context = context
+        self.goal_reader = GoalReader(context, model)
+        self._model = model
+        self._callback = callback
+        self._cluster = cluster
 
     def find(
         self, commit: str, command: str | None = None, editable: tuple[str, ...] = ()
     ) -> EvaluatorSpec | None:
-        with self.context.worktree("bench", commit, {}) as bench:
-            files = list(self.context.workspace.files(commit))
+        """Return the evaluator that `command` or the launch names, or else the commit's own."""
+        launch = self.context.launch
+        with self.context.worktree("evaluation", commit) as worktree:
             return find_evaluator(
-                bench.path,
-                files,
-                eval_command=self._relocated(command or self.context.launch.eval_command),
-                callback=bool(self.callback) and not command,
-                editable=self.context.launch.editable or editable,
+                worktree.path,
+                list(self.context.workspace.files(commit)),
+                eval_command=self._relocated(command or launch.eval_command),
+                callback=bool(self._callback) and not command,
+                editable=launch.editable or editable,
             )
 
     async def criteria(self) -> EvaluatorSpec | None:
         """Return what a model will judge, if the goal has no number and no program can score it."""
         context, launch = self.context, self.context.launch
-        if self.counsel is None or launch.holdout_dir or self.remote:
+        if self._model is None or launch.holdout_dir or self._cluster:
             return None
-        if not await self.contract.may_be_judged():
+        if not await self.goal_reader.may_be_judged():
             return None
-        return await fix_criteria(
-            launch.goal, list(context.workspace.files(context.baseline)), self.counsel.ask
-        )
+        files = list(context.workspace.files(context.baseline))
+        return await fix_criteria(launch.goal, files, self._model)
 
-    async def open(
+    def service(self, evaluators: EvaluatorSet) -> EvaluationService:
+        """Make the service for these evaluators.
+
+        A function or a judge runs only in this process.
+        """
+        context, launch, kind = self.context, self.context.launch, evaluators.main.kind
+        backend = self._cluster or LocalBackend(context.environment)
+        if kind == "callback" and self._callback:
+            policy = launch.iteration_evaluator_failure_policy
+            callback = CallbackEvaluator(self._callback, launch.goal, policy)
+            backend = LocalBackend(context.environment, callback)
+        elif kind == "judged" and self._model:
+            judge = FeedbackGenerator(launch.goal, self._model, context.workspace)
+            backend = LocalBackend(context.environment, judge)
+        elif kind == "judged":
+            raise InputError("A model judges this campaign, and none is at hand. Pass --model.")
+        elif kind == "callback":
+            raise InputError(
+                "This campaign is scored by a function. Call evolve() with that function as "
+                "iteration_evaluator, and with resume=True to go on with it."
+            )
+        return context.evaluation_service(backend, evaluators)
+
+    async def measure(
         self,
         commit: str,
         spec: EvaluatorSpec,
@@ -97,153 +124,148 @@ class BaselineRunner:
 
         `terms` are the goal's, if it was read before the evaluator was written.
         """
-        workspace = self.context.workspace
+        workspace, reader = self.context.workspace, self.goal_reader
         if spec.starter:
             program = {spec.editable[0]: workspace.files(commit)[spec.starter]}
             commit = workspace.commit(commit, program, "Start from the task's initial program")
-        scorer = self.scorer(spec)
-        scorer.opening_seconds = seconds
-        found = await scorer.run(commit, BASELINE, "first", opening=True)
-        scorer.spec, outputs = found.spec, tuple(filter(is_text, found.touched))
+        run, spec = await self._calibrate(EvaluatorSet(spec), commit, "first", seconds)
+        outputs = tuple(filter(is_text, run.touched))
         if spec.kind == "judged":
-            objective = await self.contract.judged()
-            return MeasuredBaseline(
-                commit, scorer, objective, measure(objective, found.output), outputs
-            )
-        hint = await self._diagnose(commit, found, None)
-        has_code = any(map(is_source, scorer.solution_files(None, commit, outputs)))
+            objective = await reader.judged()
+            return MeasuredBaseline(commit, spec, objective, measure(objective, run), outputs)
+        check = self.service(EvaluatorSet(spec)).evaluator_check
+        diagnosed = partial(diagnose, self.context, self._cluster, commit, spec, run)
+        hint = await diagnosed(None)
+        has_code = any(map(is_source, check.solution_files(None, commit, outputs)))
         try:
-            terms = terms or await self.contract.terms(commit, found)
-            objective = self.contract.objective(terms, commit, found, has_code=has_code)
+            terms = terms or await reader.terms(commit, spec, run)
+            objective = reader.objective(terms, commit, spec, run, has_code=has_code)
         except InputError as error:
-            raise _with_output(str(error), found, hint) from None
+            raise _with_output(str(error), run, hint) from None
         # A script that the goal lets change is the solution, whatever its name suggests.
         other = self.find(commit, None, objective.editable) if objective.editable else None
         if other and not set(other.files) >= set(spec.files):
-            return await self.open(commit, other, terms, seconds)
-        is_empty = objective.editable and not scorer.solution_files(objective, commit, ())
+            return await self.measure(commit, other, terms, seconds)
+        is_empty = objective.editable and not check.solution_files(objective, commit, ())
         if is_empty and terms.task != "write_or_mend":
             raise InputError(
                 f"The goal lets only {', '.join(objective.editable)} change, which belongs to the "
                 "evaluator and is frozen. Name the files of the code that it evaluates."
             )
-        if measure(objective, found.output).score is not None:
-            objective = await self._tested(scorer, objective, commit, found, terms)
+        if measure(objective, run).score is not None:
+            objective = await self._with_failure_signs(objective, commit, spec, run, terms)
         elif objective.exact_names:  # It reported metrics, but the score is not a number.
-            hint = await self._diagnose(commit, found, objective)
-        measurement = measure(objective, found.output)
+            hint = await diagnosed(objective)
+        measurement = measure(objective, run)
         if measurement.failure and not may_start_broken(terms, has_code=has_code):
-            raise _with_output(failed_baseline(measurement.failure, terms), found, hint)
+            raise _with_output(failed_baseline(measurement.failure, terms), run, hint)
         if hint:
             self.context.progress.say(hint)
-        return MeasuredBaseline(commit, scorer, objective, measurement, outputs)
+        return MeasuredBaseline(commit, spec, objective, measurement, outputs)
 
-    async def _tested(
-        self,
-        scorer: EvaluationService,
-        objective: Objective,
-        commit: str,
-        found: Finding,
-        terms: Terms,
-    ) -> Objective:
-        may_be_broken = terms.task == "write_or_mend"
-        try:
-            return await scorer.tested(
-                objective, commit, BASELINE, found, may_be_broken=may_be_broken
-            )
-        except BlindEvaluator:
-            # A score of 0 for all code may hide a failure that happens only under Kapso.
-            if measure(objective, found.output).score == 0:
-                zero = {"failure_signs": (FailureSign(score=0),)}
-                if hint := await self._diagnose(commit, found, objective.model_copy(update=zero)):
-                    self.context.progress.say(hint)
-            raise
-
-    async def _diagnose(self, commit: str, found: Finding, objective: Objective | None) -> str:
-        return await diagnose(self.context, self.budget, commit, found, objective, self.remote)
-
-    def freeze(self, opening: MeasuredBaseline) -> None:
-        workspace, commit = self.context.workspace, opening.commit
+    async def freeze(self, baseline: MeasuredBaseline) -> None:
+        """Journal the baseline with its evaluator and objective, which no experiment can change."""
+        workspace, commit = self.context.workspace, baseline.commit
+        await workspace.flush()
         workspace.advance_baseline(commit)
         self.context.journal.append(
-            opening.scorer.spec,
-            opening.objective,
-            self.context.origin.model_copy(update={"evaluation_outputs": opening.outputs}),
+            baseline.spec,
+            baseline.objective,
+            self.context.origin.model_copy(update={"evaluation_outputs": baseline.outputs}),
             Submission(
                 experiment=BASELINE, commit=commit, tree=workspace.tree_id(commit), summary=""
             ),
-            Evaluation(experiment=BASELINE, purpose="first", measurement=opening.measurement),
-            Result.of(BASELINE, opening.measurement),
+            Evaluation(experiment=BASELINE, purpose="first", measurement=baseline.measurement),
+            Result.of(BASELINE, baseline.measurement),
         )
 
-    def scorer(self, spec: EvaluatorSpec) -> EvaluationService:
-        """A callback and a judging model exist only in this process."""
-        remote = None if spec.kind in ("callback", "judged") else self.remote
-        return EvaluationService(
-            self.context, self.budget, remote or LocalBackend(self.context, self._evaluator), spec
-        )
-
-    async def add_holdout(self, scorer: EvaluationService) -> None:
-        """Trying it now shows its faults before anything is spent."""
-        context = self.context
-        if not context.launch.holdout_dir:
-            return
-        changes, before = (
-            holdout_changes(context, context.baseline),
-            context.workspace.files(context.baseline),
-        )
+    async def with_holdout(self, evaluators: EvaluatorSet) -> EvaluatorSet:
+        """Add the holdout, and try it on the baseline, so that a fault shows at once."""
+        context, main = self.context, evaluators.main
+        if not (folder := context.launch.holdout_dir):
+            return evaluators
+        changes = holdout_changes(context.environment, context.baseline)
         files = [path for path, entry in changes.items() if entry]
-        with context.worktree("bench", context.baseline, changes) as bench:
-            own = find_evaluator(bench.path, files, eval_command=None, callback=False)
-        runs_it = not set(scorer.spec.files).isdisjoint(files)
-        if not (
-            own
-            or private_folder(context.launch.holdout_dir)
-            or before.keys() & changes.keys()
-            or scorer.spec.kind == "callback"
-        ):
+        with context.worktree("evaluation", context.baseline, changes) as worktree:
+            own = find_evaluator(worktree.path, files, eval_command=None, callback=False)
+        replaces_files = context.workspace.files(context.baseline).keys() & changes.keys()
+        if not (own or private_folder(folder) or replaces_files or main.kind == "callback"):
             raise InputError(
-                f"The holdout {context.launch.holdout_dir} would change nothing. Give it an "
+                f"The holdout {folder} would change nothing. Give it an "
                 "evaluate.py, a private/ folder, or files named like the evaluator's own."
             )
-        scorer.holdout_spec = own if own and not runs_it else scorer.spec
-        scorer.holdout_is_whole = bool(own) or runs_it
+        replaces_main = not set(main.files).isdisjoint(files)
+        spec = own if own and not replaces_main else main
+        evaluators = replace(
+            evaluators, holdout=spec, holdout_has_evaluator=bool(own) or replaces_main
+        )
         if tried := context.journal.find(HoldoutEvaluator):
-            scorer.holdout_spec = tried.spec
-        elif self.budget.affordable():
-            found = await scorer.run(context.baseline, BASELINE, "holdout", opening=True)
-            await refuse_if_it_cannot_run(context, self.budget, found, "holdout", self.remote)
-            tolerated = (*scorer.holdout_spec.tolerated, *found.spec.tolerated)
-            scorer.holdout_spec = found.spec.model_copy(update={"tolerated": tolerated})
-            measurement = scorer.record(BASELINE, "holdout", found.output)
-            if measurement.score is None and context.history.results[BASELINE].score is not None:
-                raise InputError(
-                    f"The baseline has a score, but none on the holdout: {measurement.failure}\n"
-                    f"Make {context.launch.holdout_dir} work as an evaluation folder."
-                )
-            context.journal.append(HoldoutEvaluator(spec=scorer.holdout_spec))
-
-    async def add_screen(self, scorer: EvaluationService) -> None:
-        context = self.context
-        if not context.launch.screen_command:
-            return
-        scorer.screen_spec = self.find(context.baseline, context.launch.screen_command)
-        found = await scorer.run(context.baseline, BASELINE, "screen", opening=True)
-        await refuse_if_it_cannot_run(context, self.budget, found, "screen", self.remote)
-        scorer.screen_spec = found.spec
-        if found.output.failure and context.history.results[BASELINE].score is not None:
+            return replace(evaluators, holdout=tried.spec)
+        if not context.budget.affordable():
+            return evaluators
+        run, calibrated = await self._calibrate(evaluators, context.baseline, "holdout")
+        await refuse_if_it_cannot_run(context, self._cluster, calibrated, run, "holdout")
+        spec = calibrated.model_copy(update={"tolerated": (*spec.tolerated, *calibrated.tolerated)})
+        measurement = self.service(evaluators).record(BASELINE, "holdout", run)
+        if measurement.score is None and context.history.results[BASELINE].score is not None:
             raise InputError(
-                f"The baseline has a score, but fails --screen-command: {found.output.failure}\n"
-                f"{found.output.log[-1000:]}\nCorrect the command, or drop it."
+                f"The baseline has a score, but none on the holdout: {measurement.failure}\n"
+                f"Make {folder} work as an evaluation folder."
             )
+        context.journal.append(HoldoutEvaluator(spec=spec))
+        return replace(evaluators, holdout=spec)
 
-    def _evaluator(self, spec: EvaluatorSpec) -> Evaluator | FeedbackGenerator:
-        if spec.kind == "judged" and (counsel := self.counsel):
-            return FeedbackGenerator(spec, self.context.launch.goal, counsel.ask, counsel.room)
-        return evaluator_for(self.context, spec, self.callback)
+    async def with_screen(self, evaluators: EvaluatorSet) -> EvaluatorSet:
+        """Add `--screen-command`, and refuse it if a working baseline does not pass it."""
+        context = self.context
+        if not (command := context.launch.screen_command):
+            return evaluators
+        evaluators = replace(evaluators, screen=self.find(context.baseline, command))
+        run, spec = await self._calibrate(evaluators, context.baseline, "screen")
+        await refuse_if_it_cannot_run(context, self._cluster, spec, run, "screen")
+        if run.failure and context.history.results[BASELINE].score is not None:
+            raise InputError(
+                f"The baseline has a score, but fails --screen-command: {run.failure}\n"
+                f"{run.log[-1000:]}\nCorrect the command, or drop it."
+            )
+        return replace(evaluators, screen=spec)
+
+    async def _calibrate(
+        self,
+        evaluators: EvaluatorSet,
+        commit: str,
+        purpose: RunPurpose,
+        seconds: float | None = None,
+    ) -> tuple[EvaluationOutcome, EvaluatorSpec]:
+        has_score = partial(reports_the_score, self.context.launch.goal, self.context.launch.metric)
+        return await self.service(evaluators).calibrate(commit, purpose, has_score, seconds)
+
+    async def _with_failure_signs(
+        self,
+        objective: Objective,
+        commit: str,
+        spec: EvaluatorSpec,
+        run: EvaluationOutcome,
+        terms: Terms,
+    ) -> Objective:
+        """Test the evaluator on broken code, and add to the objective how it shows a failure."""
+        check = self.service(EvaluatorSet(spec)).evaluator_check
+        try:
+            return await check.with_failure_signs(
+                objective, commit, BASELINE, run, may_be_broken=terms.task == "write_or_mend"
+            )
+        except BlindEvaluator:
+            # A score of 0 for all code may hide a failure that happens only under Kapso.
+            if measure(objective, run).score == 0:
+                zero_fails = objective.model_copy(update={"failure_signs": (FailureSign(score=0),)})
+                if hint := await diagnose(
+                    self.context, self._cluster, commit, spec, run, zero_fails
+                ):
+                    self.context.progress.say(hint)
+            raise
 
     def _relocated(self, command: str | None) -> str | None:
-        """The command, pointed at the frozen copies wherever it names the originals."""
+        """Point the command at the frozen copies, wherever it names the user's own files."""
         launch = self.context.launch
         for folder, copy in ((launch.eval_dir, EVALUATION_DIR), (local_repository(launch), ".")):
             if command and folder:
@@ -260,7 +282,7 @@ class BaselineRunner:
         return copy if inside else found[0]
 
 
-def _with_output(message: str, found: Finding, hint: str) -> InputError:
-    log = clip(printable(found.output.log).strip(), 800)
+def _with_output(message: str, run: EvaluationOutcome, hint: str) -> InputError:
+    log = clip(printable(run.log).strip(), 800)
     parts = [message, log and f"The evaluator printed: {log}", hint]
     return InputError("\n".join(filter(None, parts)))

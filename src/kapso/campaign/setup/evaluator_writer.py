@@ -1,4 +1,7 @@
-"""With no evaluator, an agent writes one. It is frozen once it has shown that it can say no."""
+"""The evaluator writer has an agent write the evaluator, if the campaign has none.
+
+The evaluator is frozen only once it has rejected an empty, a broken and a boasting solution.
+"""
 
 import builtins
 import math
@@ -18,7 +21,7 @@ from kapso.contract.terms import Terms
 from kapso.errors import AgentFailed, InputError, KapsoError, OutOfBudget
 from kapso.journal.records import BASELINE, Measurement
 from kapso.scoring.measurement import measure
-from kapso.scoring.service import TIMEOUT_SECONDS_WITHOUT_BASELINE
+from kapso.scoring.service import TIMEOUT_SECONDS_WITHOUT_BASELINE, EvaluatorSet
 from kapso.text import one_line
 from kapso.workspace.edit_rules import EditRules
 from kapso.workspace.layout import EVALUATION_DIR
@@ -44,6 +47,8 @@ _OWN_BUG = re.compile(r"^(?:Name|Attribute|Type|Import)Error: .*\Z", re.MULTILIN
 
 
 class EvaluatorWriter:
+    """Asks an agent for an evaluator, and sends it back with its fault until it is sound."""
+
     def __init__(
         self,
         baseline_runner: BaselineRunner,
@@ -59,6 +64,7 @@ class EvaluatorWriter:
         self._metric, *self._limited = names_to_print(terms, self._context.launch)
 
     async def write(self) -> MeasuredBaseline:
+        """Return the baseline under the new evaluator. Raises `KapsoError` if every try fails."""
         context = self._context
         commit, rejected = context.baseline, None
         for attempt in range(ATTEMPTS):
@@ -76,12 +82,13 @@ class EvaluatorWriter:
         )
 
     async def _draft(self, earlier: str, rejected: str | None, attempt: int) -> str:
-        context, budget = self._context, self._baseline_runner.budget
+        """Let the agent work on the `earlier` draft, and return the baseline with its evaluator."""
+        context, budget = self._context, self._context.budget
         files = list(context.workspace.files(earlier))
         take_hints(context.workspace.root, context.journal, context.sandbox.redact)
         meter = CampaignMeter(context.journal, budget, context.progress.notice)
         with (
-            context.worktree("desk", earlier, {}) as worktree,
+            context.worktree("agent", earlier) as worktree,
             context.progress.worker("evaluator") as announce,
         ):
             task = Task(
@@ -100,7 +107,7 @@ class EvaluatorWriter:
                 objective=None,
                 history=context.history,
                 seed=context.seed_for(-attempt),
-                shell=await context.agent_shell(worktree),
+                shell=await context.environment.agent_shell(worktree),
                 meter=meter,
                 evaluate=_nothing_to_score_with,
                 evaluations=0,
@@ -125,10 +132,11 @@ class EvaluatorWriter:
         return context.workspace.commit(context.baseline, own, "Add the evaluator")
 
     async def _checked(self, commit: str) -> MeasuredBaseline:
+        """Measure the baseline, and raise `InputError` for any fault of the evaluator."""
         spec = self._baseline_runner.find(commit)
         if spec is None or spec.script is None:
             raise InputError(f"There is no {EVALUATION_DIR}/evaluate.py.")
-        opening = await self._baseline_runner.open(
+        baseline = await self._baseline_runner.measure(
             commit, spec, self._terms, TIMEOUT_SECONDS_WITHOUT_BASELINE
         )
         source = self._context.workspace.text(commit, spec.script)
@@ -137,34 +145,34 @@ class EvaluatorWriter:
             raise InputError(f"It uses {', '.join(names)}, which it never defines.")
         files = self._context.workspace.files(commit)
         called = _CANDIDATE.findall(source)
-        called += [f"{name}.py" for name in _ABSENT.findall(opening.measurement.diagnostics)]
+        called += [f"{name}.py" for name in _ABSENT.findall(baseline.measurement.diagnostics)]
         own = [path for path in files if not path.startswith(f"{EVALUATION_DIR}/")]
         modules = {*called, *(path for path in own if path.endswith(".py"))} or {"main.py"}
         empty = dict.fromkeys({*own, *modules}, text_entry(""))
         empty = {path: entry for path, entry in empty.items() if not path.endswith(_DECLARATIONS)}
-        await self._must_reject(opening, "an empty solution", empty)
+        await self._must_reject(baseline, "an empty solution", empty)
         broken = dict.fromkeys(modules, text_entry(_BROKEN))
-        run = await self._must_reject(opening, "a solution that only returns None", empty | broken)
-        reached = opening.measurement.score is not None or _CALLED in run.diagnostics
+        run = await self._must_reject(baseline, "a solution that only returns None", empty | broken)
+        reached = baseline.measurement.score is not None or _CALLED in run.diagnostics
         if not reached and (called or _OWN_BUG.search(run.diagnostics)):
             raise InputError(f"It fails before it calls the solution:\n{run.diagnostics[-1500:]}")
         if _CANDIDATE.search(source):
             boasting = text_entry(_BROKEN.replace(": None", f": {_BOAST}"))
-            run = await self._run(opening, empty | dict.fromkeys(modules, boasting))
+            run = await self._run(baseline, empty | dict.fromkeys(modules, boasting))
             if run.score is not None and math.isclose(run.score, _BOAST, rel_tol=1e-2):
                 raise InputError("It takes the solution's word for the score. It must compute it.")
-        return opening
+        return baseline
 
-    async def _run(self, opening: MeasuredBaseline, changes: Changes) -> Measurement:
-        scorer = opening.scorer
-        scorer.opening_seconds = max(CHECK_SECONDS, 2 * opening.measurement.seconds)
-        commit = self._context.workspace.commit(opening.commit, changes, "Try the evaluator")
-        return measure(opening.objective, (await scorer.run(commit, BASELINE, "trial")).output)
+    async def _run(self, baseline: MeasuredBaseline, changes: Changes) -> Measurement:
+        service = self._baseline_runner.service(EvaluatorSet(baseline.spec))
+        seconds = max(CHECK_SECONDS, 2 * baseline.measurement.seconds)
+        commit = self._context.workspace.commit(baseline.commit, changes, "Try the evaluator")
+        return measure(baseline.objective, await service.run(commit, BASELINE, "trial", seconds))
 
     async def _must_reject(
-        self, opening: MeasuredBaseline, what: str, changes: Changes
+        self, baseline: MeasuredBaseline, what: str, changes: Changes
     ) -> Measurement:
-        objective, run = opening.objective, await self._run(opening, changes)
+        objective, run = baseline.objective, await self._run(baseline, changes)
         no_credit = (
             run.score == 0 and objective.direction == "maximize" and not objective.met(run.metrics)
         )

@@ -1,4 +1,4 @@
-"""Fixes a campaign's contract from its goal, its flags and the baseline's run."""
+"""The goal reader fixes a campaign's contract from its goal, its flags and the baseline's run."""
 
 import re
 from contextlib import suppress
@@ -12,11 +12,11 @@ from kapso.contract.model_reading import GoalModel
 from kapso.contract.terms import Baseline, Terms
 from kapso.errors import InputError
 from kapso.journal.objective import Objective
-from kapso.scoring.backend import Finding
+from kapso.journal.records import EvaluatorSpec
 from kapso.scoring.judge import JUDGED
 from kapso.scoring.measurement import not_reported
-from kapso.scoring.permissions import edit_rules
 from kapso.scoring.readings import SCORE, read_report
+from kapso.scoring.request import EvaluationOutcome
 from kapso.workspace.edit_rules import EditRules
 
 _TEST_RUNNER = re.compile(r"\b(?:pytest|unittest|ctest|tox|jest|(?:cargo|go|npm|make|mvn) test)\b")
@@ -24,19 +24,20 @@ _PASSED = "passed"
 
 
 class GoalReader:
-    """Each method raises `InputError` where the goal and the flags leave the contract open."""
+    """Connects `kapso.contract` to a campaign.
 
-    def __init__(self, context: CampaignContext, counsel: ModelSession | None) -> None:
-        model = None
-        if counsel and not counsel.is_small:
-            model = GoalModel(counsel.ask, counsel.room)
+    Each method raises `InputError` for an unclear goal.
+    """
+
+    def __init__(self, context: CampaignContext, model: ModelSession | None) -> None:
+        reader = GoalModel(model.ask, model.room) if model and not model.is_small else None
         self._context = context
-        self._reader = ContractReader(context.launch, model)
+        self._reader = ContractReader(context.launch, reader)
         self._early_terms: Terms | None = None
 
-    async def terms(self, commit: str, run: Finding) -> Terms:
+    async def terms(self, commit: str, spec: EvaluatorSpec, run: EvaluationOutcome) -> Terms:
         """Read the goal, with the names that the baseline's run reported."""
-        baseline, frozen = self._baseline(commit, run), edit_rules(self._context, None, run.spec)
+        baseline, frozen = self._baseline(commit, run), self._context.edit_rules(None, spec)
         if baseline.readings == {}:
             raise InputError(f"There is {not_reported(self._context.launch.metric or SCORE, {})}.")
         try:
@@ -46,17 +47,25 @@ class GoalReader:
                 raise
             raise InputError(f"The baseline has no score: {failure}.\n{error}") from None
 
-    def objective(self, terms: Terms, commit: str, run: Finding, *, has_code: bool) -> Objective:
+    def objective(
+        self,
+        terms: Terms,
+        commit: str,
+        spec: EvaluatorSpec,
+        run: EvaluationOutcome,
+        *,
+        has_code: bool,
+    ) -> Objective:
         """Return the contract, with its bounds worked out from the baseline's run."""
         failure, launch = self._failure(run), self._context.launch
         if failure and not may_start_broken(terms, has_code=has_code):
             raise InputError(failed_baseline(failure, terms))
-        frozen = edit_rules(self._context, None, run.spec)
+        frozen = self._context.edit_rules(None, spec)
         objective = self._reader.objective(terms, self._baseline(commit, run), frozen)
         wants_no_number = (launch.metric or terms.metric) in (None, _PASSED) and not (
             objective.constraints or objective.target is not None
         )
-        if run.output.failure and wants_no_number and _TEST_RUNNER.search(run.spec.command or ""):
+        if run.failure and wants_no_number and _TEST_RUNNER.search(spec.command or ""):
             passing = {"metric": _PASSED, "direction": "maximize", "target": 1, "pass_fail": True}
             return objective.model_copy(update=passing)
         return objective
@@ -100,16 +109,16 @@ class GoalReader:
             self._early_terms = await self._reader.terms(baseline, EditRules())
         return self._early_terms
 
-    def _baseline(self, commit: str, run: Finding | None = None) -> Baseline:
+    def _baseline(self, commit: str, run: EvaluationOutcome | None = None) -> Baseline:
         files = list(self._context.workspace.files(commit))
         if run is None or self._failure(run):
             return Baseline(files)
-        readings, primary = read_report(run.output.report), run.output.primary_metric
+        readings, primary = read_report(run.report), run.primary_metric
         primary = primary or "combined_score"
         return Baseline(files, readings, primary if primary in readings else None)
 
-    def _failure(self, run: Finding) -> str | None:
-        return failure_of(self._context.launch, run.output)
+    def _failure(self, run: EvaluationOutcome) -> str | None:
+        return failure_of(self._context.launch, run)
 
 
 def may_start_broken(terms: Terms, *, has_code: bool) -> bool:

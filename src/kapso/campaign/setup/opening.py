@@ -1,10 +1,10 @@
-"""Opens a campaign with everything that it runs on, for whichever driver is to take it."""
+"""`open_campaign` assembles a campaign, new or resumed, up to where experiments can start."""
 
 import errno
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,19 +14,21 @@ from kapso.agents.base import SupportsAsk
 from kapso.agents.model_session import ModelSession
 from kapso.brief.brief import ContextManager
 from kapso.budget import Budget, metered_question
-from kapso.campaign.closing import closing_runs
-from kapso.campaign.context import CampaignContext
+from kapso.campaign.closing import closing_needs, repeat_settings
+from kapso.campaign.context import CampaignContext, with_cloned_evaluation
 from kapso.campaign.core import Campaign
 from kapso.campaign.progress import Progress
 from kapso.campaign.result import describe
 from kapso.campaign.setup.agent_selection import AgentSelection, select_agents
 from kapso.campaign.setup.arguments import settings_of
-from kapso.campaign.setup.averaged import refuse_averaged_scores
 from kapso.campaign.setup.baseline import BaselineRunner, MeasuredBaseline
-from kapso.campaign.setup.data_check import refuse_changed_inputs, watch_inputs
+from kapso.campaign.setup.baseline_repeats import settle_bounds
+from kapso.campaign.setup.comparability import (
+    refuse_averaged_scores,
+    refuse_changed_inputs,
+    watch_inputs,
+)
 from kapso.campaign.setup.evaluator_writer import EvaluatorWriter
-from kapso.campaign.setup.goal import GoalReader
-from kapso.campaign.setup.relative_bounds import settle_bounds
 from kapso.campaign.setup.starting_code import open_workspace
 from kapso.campaign.sources import ContextSources, OpenSources
 from kapso.campaign.tasks import TaskBuilder
@@ -41,15 +43,14 @@ from kapso.journal.status import STATUS_FILE
 from kapso.journal.store import Journal
 from kapso.runtime.process import ProcessRunner
 from kapso.scoring.audit import Auditor
-from kapso.scoring.backend import EvaluationBackend
 from kapso.scoring.callback import IterationEvaluator
-from kapso.scoring.permissions import edit_rules
-from kapso.scoring.service import EvaluationService
+from kapso.scoring.service import EvaluatorSet
 from kapso.scoring.significance import SignificanceTest
 from kapso.status.console import Console
 from kapso.status.reporter import StatusCallback
 from kapso.text import is_text, printable
 from kapso.workspace.edit_rules import EditRules
+from kapso.workspace.environment import ExecutionEnvironment
 from kapso.workspace.layout import STATE_DIR
 
 
@@ -66,13 +67,14 @@ class Caller:
     open_sources: OpenSources | None = None
     stop_condition: Callable[[], bool] | None = None
     only_closes: bool = False
-    """It only delivers what is established, which it may also do after the data has changed."""
+    """The caller will only deliver the best so far, which it may do after the data has changed."""
 
 
 @asynccontextmanager
 async def open_campaign(
     root: Path, journal: Journal, launch: Launch, caller: Caller
 ) -> AsyncIterator[Campaign]:
+    """Open the campaign in `root`, with its processes and models, and close those afterwards."""
     config, console = settings_of(launch), caller.console
     # PYTHONPATH cannot name such a folder, and the evaluator would run without its guard.
     if os.pathsep in str(root) or not is_text(str(root)):
@@ -92,147 +94,130 @@ async def open_campaign(
         journal.append(launch, selection.chosen)
         who = " ".join(filter(None, [selection.chosen.agent, selection.chosen.model]))
         console.say(table([("Campaign", str(root)), ("Agent", f"{who} ({selection.chosen.why})")]))
-        budget = Budget(config.budget, journal)
+        needs = partial(closing_needs, journal, config, can_audit=selection.can_audit)
+        budget = Budget(config.budget, journal, needs)
         progress = Progress(
             journal, budget, root / STATE_DIR / STATUS_FILE, console, caller.on_status
         )
         await stack.enter_async_context(progress.reporting())
-        for model in selection.models:
-            await stack.enter_async_context(model)
+        for client in selection.models:
+            await stack.enter_async_context(client)
+        metering = partial(metered_question, journal, budget, progress.notice)
+        model = None
+        if selection.model:
+            name = selection.chosen.model or selection.chosen.agent
+            model = ModelSession.standalone(name, selection.model, config, runner, metering)
         sources = ContextSources(journal)
         if caller.open_sources:
-            metering = partial(metered_question, journal, budget, progress.notice)
-            guide = selection.counsel and ModelSession.standalone(
-                who, selection.counsel, config, runner, metering
+            opening = caller.open_sources(
+                journal, config, model.ask if model else None, progress.say
             )
-            ask = guide.ask if guide else None
-            opening = caller.open_sources(journal, config, ask, progress.say)
             sources = await stack.enter_async_context(opening)
         workspace, python = await open_workspace(
             root, journal, runner, caller.url, sources.starter_repository, progress.say
         )
-        context = CampaignContext(journal, config, workspace, runner, python, progress)
-        await watch_inputs(context)
-        remote = None
-        if launch.ray:
-            from kapso.scoring.cluster import open_ray_backend
-
-            remote = await stack.enter_async_context(open_ray_backend(context, launch.ray))
-        campaign = await prepare(
-            context,
-            budget,
-            selection,
-            caller.callback,
-            toolkit,
-            sources,
-            remote,
-            only_closes=caller.only_closes,
+        local, origin = with_cloned_evaluation(journal.latest(Launch), root), journal.latest(Origin)
+        environment = ExecutionEnvironment(
+            local, origin, config, workspace, runner, python, progress.say
         )
-        campaign.stop_condition = caller.stop_condition
-        yield campaign
+        context = CampaignContext(journal, environment, budget, progress)
+        await watch_inputs(context)
+        cluster = None
+        if launch.ray:
+            from kapso.scoring.cluster.ray_backend import open_ray_backend
+
+            opening_ray = open_ray_backend(environment, launch.ray, progress.say)
+            cluster = await stack.enter_async_context(opening_ray)
+        await context.sandbox.self_check()
+        # From here on, the model is kept from the campaign's files and secrets too.
+        model = model and replace(
+            model, empty_shell=environment.empty_shell, redact=context.sandbox.redact
+        )
+        baseline_runner = BaselineRunner(context, model, caller.callback, cluster)
+        if BASELINE not in journal.history.results:
+            await baseline_runner.freeze(await _measure_baseline(baseline_runner, selection))
+        yield await _assemble(baseline_runner, selection, model, toolkit, sources, caller)
 
 
 @contextmanager
 def readable_failures() -> Iterator[None]:
+    """Turn an error of the disk or of git into a `KapsoError` that names the remedy."""
     try:
         yield
     except (OSError, GitError) as error:
-        signs = ("disk is full", "No space left")
-        full = getattr(error, "errno", None) == errno.ENOSPC or any(
-            sign in str(error) for sign in signs
+        is_full = getattr(error, "errno", None) == errno.ENOSPC or any(
+            sign in str(error) for sign in ("disk is full", "No space left")
         )
-        remedy = "Free some disk space" if full else "Put that right"
+        remedy = "Free some disk space" if is_full else "Put that right"
         raise KapsoError(
             f"{error}. {remedy}; a campaign that had begun goes on with --resume."
         ) from error
 
 
-async def prepare(
-    context: CampaignContext,
-    budget: Budget,
-    selection: AgentSelection,
-    callback: IterationEvaluator | None,
-    toolkit: Toolkit | None,
-    sources: ContextSources,
-    remote: EvaluationBackend | None,
-    *,
-    only_closes: bool,
-) -> Campaign:
-    await context.sandbox.self_check()
-    session = counsel = None
-    if selection.counsel:
-        name = selection.chosen.model or selection.chosen.agent
-        metering = partial(metered_question, context.journal, budget, context.progress.notice)
-        session = counsel = ModelSession(
-            name, selection.counsel, context.empty_shell, context.sandbox.redact, metering
-        )
-    baseline_runner = BaselineRunner(
-        context, budget, counsel, GoalReader(context, counsel), callback, remote
-    )
-    if BASELINE not in context.history.results:
-        opening = await _opening(baseline_runner, selection)
-        await context.workspace.flush()
-        baseline_runner.freeze(opening)
-    objective = context.journal.latest(Objective)
-    if not (objective.timed or objective.has_timed_constraint):  # it would slow timed runs
-        for model in selection.models:
-            model.warm_up()
-    spec = context.journal.latest(EvaluatorSpec)
-    scorer = baseline_runner.scorer(spec)
-    await refuse_averaged_scores(context, scorer)
-    await baseline_runner.add_holdout(scorer)
-    if not only_closes:  # Closing screens nothing, and must work after the data has changed.
-        await baseline_runner.add_screen(scorer)
-    rules = edit_rules(
-        context, objective, spec, scorer.screen_spec.files if scorer.screen_spec else ()
-    )
-    if not context.history.experiments:
-        await _referee(context, scorer).probe()
-        await settle_bounds(context, scorer)
-    tasks = TaskBuilder(
-        context, budget, scorer, rules, _briefs(context, rules), toolkit, sources, session
-    )
-    auditor = Auditor(context, counsel if selection.mode.audit and not spec.criteria else None)
-    campaign = Campaign(tasks, selection, _referee(context, scorer), auditor)
-    budget.audits = auditor.is_on
-    budget.closing_runs = partial(closing_runs, campaign)
-    context.progress.say(_terms(campaign))
-    context.progress.event(describe(context.history, BASELINE))
-    return campaign
-
-
-async def _opening(baseline_runner: BaselineRunner, selection: AgentSelection) -> MeasuredBaseline:
-    context = baseline_runner.context
-    spec = baseline_runner.find(context.baseline)
+async def _measure_baseline(runner: BaselineRunner, selection: AgentSelection) -> MeasuredBaseline:
+    """Measure with the user's evaluator, or else with a judge, or else with one an agent writes."""
+    context = runner.context
+    spec = runner.find(context.baseline)
     check_before_baseline(context, selection, spec)
+    if spec is None and selection.mode.judge:
+        spec = await runner.criteria()
     if spec:
-        return await _measured(baseline_runner, spec)
-    if selection.mode.judge and (judged := await baseline_runner.criteria()):
-        return await _measured(baseline_runner, judged)
+        context.progress.enter("measuring the baseline")
+        context.progress.say(
+            f"Measuring the baseline{f' with {spec.command}' if spec.command else ''}"
+        )
+        return await runner.measure(context.baseline, spec)
     if selection.agent is None:
         raise InputError(
             "There is no evaluator. Add an evaluate.py, or give --eval-dir or --eval-command."
         )
-    terms = await baseline_runner.contract.terms_for_new_evaluator()
+    terms = await runner.goal_reader.terms_for_new_evaluator()
     context.progress.enter("writing the evaluator")
     context.progress.say("There is no evaluator, so the agent writes one first.")
-    return await EvaluatorWriter(
-        baseline_runner, terms, selection.agent, _briefs(context, EditRules())
-    ).write()
+    briefs = _briefs(context, EditRules())
+    return await EvaluatorWriter(runner, terms, selection.agent, briefs).write()
 
 
-async def _measured(baseline_runner: BaselineRunner, spec: EvaluatorSpec) -> MeasuredBaseline:
-    context = baseline_runner.context
-    context.progress.enter("measuring the baseline")
-    context.progress.say(f"Measuring the baseline{f' with {spec.command}' if spec.command else ''}")
-    return await baseline_runner.open(context.baseline, spec)
-
-
-def _referee(context: CampaignContext, scorer: EvaluationService) -> SignificanceTest:
-    settings = context.config.evaluation
-    if scorer.spec.criteria:  # each repeat is a model call, so keep them few
-        settings = settings.model_copy(update={"slow_seconds": 0})
-    return SignificanceTest(context.journal.latest(Objective), context.history, scorer, settings)
+async def _assemble(
+    runner: BaselineRunner,
+    selection: AgentSelection,
+    model: ModelSession | None,
+    toolkit: Toolkit | None,
+    sources: ContextSources,
+    caller: Caller,
+) -> Campaign:
+    """Build the campaign on a journaled baseline, and print its contract."""
+    context, journal = runner.context, runner.context.journal
+    objective = journal.latest(Objective)
+    if not (objective.timed or objective.has_timed_constraint):  # It would slow timed runs.
+        for client in selection.models:
+            client.warm_up()
+    spec = journal.latest(EvaluatorSpec)
+    await refuse_averaged_scores(context, runner.service(EvaluatorSet(spec)))
+    evaluators = await runner.with_holdout(EvaluatorSet(spec))
+    if not caller.only_closes:  # Closing screens nothing, and must work after the data has changed.
+        evaluators = await runner.with_screen(evaluators)
+    service, settings = runner.service(evaluators), repeat_settings(journal, context.config)
+    if not context.history.experiments:
+        await SignificanceTest(objective, context.history, service, settings).probe()
+        await settle_bounds(context, service)
+        objective = journal.latest(Objective)
+    rules = context.edit_rules(
+        objective, spec, evaluators.screen.files if evaluators.screen else ()
+    )
+    auditing = model if selection.mode.audit and not spec.criteria else None
+    campaign = Campaign(
+        context,
+        selection,
+        TaskBuilder(context, service, rules, _briefs(context, rules), toolkit, sources, model),
+        service,
+        SignificanceTest(objective, context.history, service, settings),
+        Auditor(journal, context.environment, auditing, context.progress.event),
+        caller.stop_condition,
+    )
+    context.progress.say(_contract_table(campaign))
+    context.progress.event(describe(context.history, BASELINE))
+    return campaign
 
 
 def _briefs(context: CampaignContext, rules: EditRules) -> ContextManager:
@@ -244,11 +229,11 @@ def _briefs(context: CampaignContext, rules: EditRules) -> ContextManager:
         history=context.history,
         redact=context.sandbox.redact,
         data_dir=Path(launch.data_dir) if launch.data_dir else None,
-        hidden=context.hidden,
+        hidden=context.environment.hidden,
     )
 
 
-def _terms(campaign: Campaign) -> str:
+def _contract_table(campaign: Campaign) -> str:
     selection, rules = campaign.selection, campaign.tasks.rules
     config, limits = campaign.context.config, campaign.budget.limits
     caps = [
@@ -259,7 +244,7 @@ def _terms(campaign: Campaign) -> str:
         else "no time budget",
         f"${limits.cost_budget:g}" if limits.cost_budget else "no cost budget",
     ]
-    each = f"{number(campaign.scorer.timeout())} s for an evaluation"
+    each = f"{number(campaign.evaluation_service.timeout())} s for an evaluation"
     if selection.agent:
         each += f", {config.agents.deadline_minutes:g} minutes for an agent"
         each += f", {selection.workers} at a time"
@@ -269,7 +254,7 @@ def _terms(campaign: Campaign) -> str:
     rows = [
         ("Objective", campaign.objective.describe()),
         *[("Read from", campaign.objective.source)] * bool(campaign.objective.source),
-        *(("Criterion", text) for text in campaign.scorer.spec.criteria),
+        *(("Criterion", text) for text in campaign.evaluation_service.evaluators.main.criteria),
         ("Limits", ", ".join(caps)),
         ("", each),
         ("Protected", ", ".join(dict.fromkeys(rules.protected()))),

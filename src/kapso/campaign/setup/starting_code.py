@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Callable, Collection
 from pathlib import Path, PurePosixPath
 
-from kapso.campaign.setup.arguments import withheld
 from kapso.errors import InputError
 from kapso.journal.launch import Launch, Origin
 from kapso.journal.store import Journal
@@ -14,7 +13,7 @@ from kapso.runtime.process import ProcessRunner
 from kapso.runtime.redaction import without_credentials
 from kapso.text import one_line
 from kapso.workspace.artifacts import move
-from kapso.workspace.environment import local_repository
+from kapso.workspace.environment import local_repository, withheld
 from kapso.workspace.layout import CLONED_EVALUATION, DATA_DIR, PRIVATE_DIR, RUNS_FOLDER, STATE_DIR
 from kapso.workspace.python import Interpreter, active_python, install_library, project_modules
 from kapso.workspace.repository import BASELINE_BRANCH, ExperimentWorkspace

@@ -1,12 +1,8 @@
-"""Evaluations on a Ray cluster.
+"""This package runs evaluations on a Ray cluster.
 
-engine       bench.py     a `Bench` that hands each order to the relay
-relay        relay.py     a process beside the engine, and the only one here that loads Ray
-             seats.py     reserves resources on a node
-             remote.py    sends that node what it lacks, and fetches what a run wrote
-each node    node.py      an actor with a `Machine` and a `LocalBench` of its own
+engine       ray_backend.py  an `EvaluationBackend` that hands each request to the driver
+driver       driver.py       a process beside the engine, and the only one here that loads Ray
+             scheduler.py    reserves resources on a node
+             remote.py       sends that node what it lacks, and fetches what a run wrote
+each node    node.py         an actor with an `ExecutionEnvironment` and a `LocalBackend`
 """
-
-from kapso.scoring.cluster.ray_backend import open_ray_backend
-
-__all__ = ["open_ray_backend"]

@@ -1,4 +1,4 @@
-"""The connection between the engine and its relay."""
+"""The channel carries pickled, numbered messages between the engine and Ray's driver."""
 
 import asyncio
 import pickle
@@ -6,26 +6,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kapso.scoring.backend import Finding
+from kapso.scoring.request import EvaluationOutcome
 
-OPENING = 0
-"""The number of the plan and of its answer. Orders count from 1."""
+CONNECT = 0
+"""The number of the plan and of its answer. Requests count from 1."""
 NOTICE = -1
 
 
 @dataclass(frozen=True)
-class Delivery:
-    finding: Finding
+class RemoteOutcome:
+    """An outcome from a node, with the files that the run wrote."""
+
+    outcome: EvaluationOutcome
     folder: Path
     files: list[str]
     """What the run wrote, as it now lies in `folder`."""
 
 
 class Channel:
+    """One end of the socket. Iterate over it for the other end's messages."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
 
     def send(self, number: int, message: object) -> None:
+        """Send a message, unless the channel is closed."""
         data = pickle.dumps((number, message))
         if not self._writer.is_closing():
             self._writer.write(len(data).to_bytes(8) + data)

@@ -1,4 +1,4 @@
-"""The process that is Ray's driver. It carries out the engine's orders until their link ends."""
+"""Ray's driver is a process of its own, which runs the engine's requests until its channel ends."""
 
 import asyncio
 import itertools
@@ -12,12 +12,11 @@ import ray
 from ray.exceptions import AuthenticationError
 
 from kapso.errors import InputError, KapsoError
-from kapso.scoring.backend import EvaluationRequest, Finding
-from kapso.scoring.cluster.channel import NOTICE, OPENING, Channel, Delivery
+from kapso.scoring.cluster.channel import CONNECT, NOTICE, Channel, RemoteOutcome
 from kapso.scoring.cluster.plan import Plan
 from kapso.scoring.cluster.remote import NodeLost, RemoteNode
 from kapso.scoring.cluster.scheduler import Reservation, Scheduler
-from kapso.scoring.request import EvaluationOutcome
+from kapso.scoring.request import EvaluationOutcome, EvaluationRequest
 from kapso.workspace.inputs import DataChanged
 from kapso.workspace.layout import STATE_DIR
 from kapso.workspace.session import remove_tree
@@ -28,35 +27,39 @@ SECONDS_TO_REACH = 5
 
 
 class Driver:
+    """Sends each request to a node, and again to another if that node is lost."""
+
     def __init__(self, plan: Plan, say: Callable[[str], None]) -> None:
         self._plan, self._say = plan, say
-        self._seats = Scheduler(plan.config.ray, say)
+        self._scheduler = Scheduler(plan.config.ray, say)
         self._nodes: dict[str, RemoteNode] = {}
         self._numbers = itertools.count(1)
         self._incoming = plan.root / STATE_DIR / "incoming"
 
     async def open(self, address: str) -> None:
+        """Connect to the cluster, and check that its nodes can evaluate."""
         remove_tree(self._incoming)
         _connect(address)
-        self._seats.check()
-        await asyncio.gather(*map(self._check, self._seats.fitting()))
+        self._scheduler.check()
+        await asyncio.gather(*map(self._check, self._scheduler.fitting()))
 
-    async def run(self, request: EvaluationRequest) -> Delivery:
+    async def run(self, request: EvaluationRequest) -> RemoteOutcome:
+        """Evaluate on the first node that is free."""
         losses = 0
         while losses < MAX_LOSSES:
-            async with self._seats.take(request) as seat:
-                node = self._node(seat.node)
+            async with self._scheduler.take(request) as reservation:
+                node = self._node(reservation.node)
                 try:
-                    if await self._is_fit(seat.node, request):
-                        return await self._run_on(node, seat, request)
+                    if await self._is_fit(reservation.node, request):
+                        return await self._run_on(node, reservation, request)
                 except NodeLost:
                     losses += 1
-                    await self._forget(seat.node, node)
+                    await self._forget(reservation.node, node)
         failure = f"Ray lost the evaluation {MAX_LOSSES} times in a row, perhaps for lack of memory"
         if request.cold:  # This code has run before, or is the user's.
             raise KapsoError(f"{failure}. Check the nodes, and go on with --resume.")
-        finding = Finding(EvaluationOutcome(failure=failure), request.spec)
-        return Delivery(finding, self._incoming / "nothing", [])
+        outcome = EvaluationOutcome(failure=failure)
+        return RemoteOutcome(outcome, self._incoming / "nothing", [])
 
     async def close(self) -> None:
         await asyncio.gather(*(node.close() for node in self._nodes.values()))
@@ -64,7 +67,7 @@ class Driver:
 
     def _node(self, id_: str) -> RemoteNode:
         if id_ not in self._nodes:
-            self._nodes[id_] = RemoteNode(id_, self._seats.names[id_], self._plan, self._say)
+            self._nodes[id_] = RemoteNode(id_, self._scheduler.names[id_], self._plan, self._say)
         return self._nodes[id_]
 
     async def _check(self, id_: str) -> None:
@@ -72,29 +75,29 @@ class Driver:
             await self._node(id_).check_version()
 
     async def _is_fit(self, id_: str, request: EvaluationRequest) -> bool:
-        """One bad node does not end a campaign that has others."""
+        """Prepare the node. If that fails and there are others, bar it and return False."""
         try:
             await self._nodes[id_].open()
         except KapsoError as error:
             if (
                 isinstance(error, DataChanged)
-                or request.opening
-                or not self._seats.fitting() - {id_}
+                or request.calibration
+                or not self._scheduler.fitting() - {id_}
             ):
                 raise
-            if id_ not in self._seats.barred:
-                self._seats.barred.add(id_)
+            if id_ not in self._scheduler.barred:
+                self._scheduler.barred.add(id_)
                 self._say(f"{error}\nThe campaign goes on without that node.")
             return False
         return True
 
     async def _run_on(
-        self, node: RemoteNode, seat: Reservation, request: EvaluationRequest
-    ) -> Delivery:
+        self, node: RemoteNode, reservation: Reservation, request: EvaluationRequest
+    ) -> RemoteOutcome:
         number = next(self._numbers)
         folder = self._incoming / str(number)
         try:
-            return await node.run(number, request, seat.gpus, folder)
+            return await node.run(number, request, reservation.gpus, folder)
         except BaseException:
             remove_tree(folder)
             raise
@@ -107,33 +110,34 @@ class Driver:
 
 
 async def serve(path: str, address: str) -> None:
-    link = Channel(*await asyncio.open_unix_connection(path))
-    _, plan = await anext(link)
-    relay = Driver(plan, partial(link.send, NOTICE))
-    await _answer(link, OPENING, relay.open(address))
+    """Answer the engine at the socket `path`, from the cluster at `address`."""
+    channel = Channel(*await asyncio.open_unix_connection(path))
+    _, plan = await anext(channel)
+    driver = Driver(plan, partial(channel.send, NOTICE))
+    await _answer(channel, CONNECT, driver.open(address))
     runs: dict[int, asyncio.Task[None]] = {}
-    async for number, request in link:
+    async for number, request in channel:
         if request:
-            runs[number] = asyncio.create_task(_answer(link, number, relay.run(request)))
+            runs[number] = asyncio.create_task(_answer(channel, number, driver.run(request)))
         elif number in runs:
             runs[number].cancel()
         runs = {number: run for number, run in runs.items() if not run.done()}
     for run in runs.values():
         run.cancel()
     await asyncio.gather(*runs.values(), return_exceptions=True)
-    await relay.close()
+    await driver.close()
 
 
-async def _answer(link: Channel, number: int, work: Awaitable[object]) -> None:
+async def _answer(channel: Channel, number: int, work: Awaitable[object]) -> None:
     try:
-        link.send(number, await work)
+        channel.send(number, await work)
     except KapsoError as error:
-        link.send(number, error)
+        channel.send(number, error)
     except asyncio.CancelledError:
-        link.send(number, None)
+        channel.send(number, None)
         raise
     except Exception as error:  # noqa: BLE001 - The engine raises it, and else would wait for ever.
-        link.send(number, KapsoError(f"Evaluating on Ray failed: {error!r}"))
+        channel.send(number, KapsoError(f"Evaluating on Ray failed: {error!r}"))
 
 
 def _connect(address: str) -> None:

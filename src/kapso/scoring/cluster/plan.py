@@ -1,13 +1,12 @@
-"""What the cluster is told about a campaign."""
+"""The plan is all that the cluster is told about a campaign."""
 
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kapso.campaign.setup.arguments import private_folder
 from kapso.config import Config, load_config
 from kapso.journal.launch import Launch, Origin
-from kapso.workspace.environment import ExecutionEnvironment
+from kapso.workspace.environment import ExecutionEnvironment, private_folder
 
 # Evaluations need none of these, and some can hold keys.
 _STAYS_HERE = {"config", "mode", "agent_command", "context", "additional_context", "initial_repo"}
@@ -16,7 +15,7 @@ _SECTIONS = ("evaluation", "workspace", "sandbox", "limits", "ray")
 
 @dataclass(frozen=True)
 class Plan:
-    """Its paths are those of the user's machine."""
+    """The settings that evaluations need. Its paths are those of the user's machine."""
 
     root: Path
     launch: Launch
@@ -27,6 +26,7 @@ class Plan:
 
     @classmethod
     def of(cls, environment: ExecutionEnvironment) -> "Plan":
+        """Copy the settings from the engine's environment, without those that can hold keys."""
         config, root = environment.config, environment.workspace.root
         sections = {name: getattr(config, name) for name in _SECTIONS}
         return cls(
@@ -41,7 +41,7 @@ class Plan:
         )
 
     def inputs(self) -> list[Path]:
-        """All that evaluations read and git does not hold."""
+        """Return all that evaluations read and git does not hold."""
         launch = self.launch
         private = filter(None, map(private_folder, (launch.eval_dir, launch.holdout_dir)))
         named = [*self.origin.links.values(), launch.holdout_dir, *private]

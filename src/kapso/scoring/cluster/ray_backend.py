@@ -1,6 +1,6 @@
-"""The engine's side of a cluster.
+"""The Ray backend is the engine's side of a cluster.
 
-Ray runs in a process of its own, the relay. In the engine it would write to the terminal, block
+Ray runs in a process of its own, the driver. In the engine it would write to the terminal, block
 beyond cancelling, and end the whole process when it loses the cluster.
 """
 
@@ -9,19 +9,19 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kapso.campaign.context import CampaignContext
 from kapso.errors import InputError, KapsoError
 from kapso.runtime import extras
-from kapso.scoring.backend import EvaluationBackend, EvaluationRequest, Finding
-from kapso.scoring.cluster.channel import NOTICE, OPENING, Channel, Delivery
+from kapso.scoring.backend import EvaluationBackend, redacted
+from kapso.scoring.cluster.channel import CONNECT, NOTICE, Channel, RemoteOutcome
 from kapso.scoring.cluster.plan import Plan
+from kapso.scoring.request import EvaluationOutcome, EvaluationRequest
 from kapso.workspace.artifacts import Artifacts
+from kapso.workspace.environment import ExecutionEnvironment
 from kapso.workspace.session import remove_tree
 
 SECONDS_TO_CONNECT = 90
@@ -36,47 +36,55 @@ _RAY_SETTINGS = {
 
 @asynccontextmanager
 async def open_ray_backend(
-    context: CampaignContext, address: str
+    environment: ExecutionEnvironment, address: str, say: Callable[[str], None]
 ) -> AsyncIterator[EvaluationBackend]:
-    """Raises `InputError` if the cluster cannot be reached, or cannot run this campaign."""
-    _refuse_what_cannot_work(context, address)
-    bench = RayBackend(context, address)
+    """Connect to a cluster.
+
+    Raises `InputError` if it is out of reach, or cannot run the campaign.
+    """
+    _refuse_what_cannot_work(environment, address)
+    backend = RayBackend(environment, address, say)
     try:
-        await bench.open()
-        yield bench
+        await backend.open()
+        yield backend
     finally:
-        await bench.close()
+        await backend.close()
 
 
 class RayBackend:
-    def __init__(self, context: CampaignContext, address: str) -> None:
-        self._context, self._address = context, address
-        self._artifacts = Artifacts(context.workspace.root)
-        self._link: Channel | None = None
+    """Starts the driver's process, and exchanges requests and outcomes with it."""
+
+    def __init__(
+        self, environment: ExecutionEnvironment, address: str, say: Callable[[str], None]
+    ) -> None:
+        self._environment, self._address, self._say = environment, address, say
+        self._artifacts = Artifacts(environment.workspace.root)
+        self._channel: Channel | None = None
         self._answers: dict[int, asyncio.Future[Any]] = {}
-        self._numbers = itertools.count(OPENING + 1)
-        self._folder = context.sandbox.runner.scratch_path()
+        self._numbers = itertools.count(CONNECT + 1)
+        self._folder = environment.sandbox.runner.scratch_path()
         self._folder.mkdir()
-        self._relay = asyncio.create_task(self._run_relay())
+        self._driver = asyncio.create_task(self._run_driver())
 
     async def open(self) -> None:
+        """Wait until the driver has connected to the cluster."""
         join = (
             "This machine must be a node of the cluster: "
             f"ray start --address={self._address} --num-cpus=0"
         )
         try:
             async with asyncio.timeout(SECONDS_TO_CONNECT):
-                await self._answer(OPENING)
+                await self._answer(CONNECT)
         except TimeoutError:
             raise InputError(f"Ray at {self._address} does not answer. {join}") from None
         except ConnectionError:
             raise InputError(f"Ray cannot connect to {self._address}. {join}") from None
 
-    async def run(self, request: EvaluationRequest) -> Finding:
+    async def run(self, request: EvaluationRequest) -> EvaluationOutcome:
         number = next(self._numbers)
         self._send(number, request)
         try:
-            delivery: Delivery = await self._answer(number)
+            result: RemoteOutcome = await self._answer(number)
         except asyncio.CancelledError:
             self._send(number, None)
             raise
@@ -85,47 +93,43 @@ class RayBackend:
                 f"The connection to Ray at {self._address} is lost. "
                 "When the cluster is back, go on with --resume."
             ) from None
-        output, redact = delivery.finding.output, self._context.sandbox.redact
-        if request.keep and not output.failure:
-            self._artifacts.keep(request.node.id, delivery.folder, delivery.files)
-        remove_tree(delivery.folder)
-        # A node knows only the secrets that it was given.
-        failure = output.failure and redact(output.failure)
-        output = replace(output, log=redact(output.log), failure=failure)
-        return replace(delivery.finding, output=output)
+        if request.keeps_artifacts and not result.outcome.failure:
+            self._artifacts.keep(request.experiment.id, result.folder, result.files)
+        remove_tree(result.folder)
+        return redacted(result.outcome, self._environment)  # A node knows only some of the secrets.
 
     async def close(self) -> None:
-        """The relay clears the nodes when its link ends. If it is killed, they clear themselves."""
+        """End the driver, which clears the nodes. If it is killed, they clear themselves."""
         try:
-            if self._link:
-                self._link.close()
-                connected = self._answers.get(OPENING) is None
-                await asyncio.wait([self._relay], timeout=SECONDS_TO_CLOSE if connected else 0)
+            if self._channel:
+                self._channel.close()
+                connected = self._answers.get(CONNECT) is None
+                await asyncio.wait([self._driver], timeout=SECONDS_TO_CLOSE if connected else 0)
         finally:
-            self._relay.cancel()
-            await asyncio.wait([self._relay])
+            self._driver.cancel()
+            await asyncio.wait([self._driver])
 
     def _send(self, number: int, request: EvaluationRequest | None) -> None:
-        if self._link:
-            self._link.send(number, request)
+        if self._channel:
+            self._channel.send(number, request)
 
     async def _answer(self, number: int) -> Any:
         answer = self._answers[number] = asyncio.get_running_loop().create_future()
-        await asyncio.wait([answer, self._relay], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([answer, self._driver], return_when=asyncio.FIRST_COMPLETED)
         if not answer.done():
-            self._relay.result()
+            self._driver.result()
             raise ConnectionError
         if isinstance(result := answer.result(), KapsoError):
             raise result
         return result
 
-    async def _run_relay(self) -> None:
+    async def _run_driver(self) -> None:
         socket = str(self._folder / "link")
         argv = [sys.executable, "-P", "-m", "kapso.scoring.cluster.driver", socket, self._address]
         server = await asyncio.start_unix_server(self._listen, socket)
         try:
             # Ray puts the working folder on its workers' import path.
-            await self._context.sandbox.runner.run(
+            await self._environment.sandbox.runner.run(
                 argv, cwd=Path("/"), env={**os.environ, **_RAY_SETTINGS}
             )
         finally:
@@ -133,23 +137,23 @@ class RayBackend:
 
     async def _listen(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         (self._folder / "link").unlink()  # No agent has started yet, and none can connect now.
-        self._link = link = Channel(reader, writer)
-        link.send(OPENING, Plan.of(self._context))
-        async for number, message in link:
+        self._channel = channel = Channel(reader, writer)
+        channel.send(CONNECT, Plan.of(self._environment))
+        async for number, message in channel:
             if number == NOTICE:
-                self._context.progress.say(message)
+                self._say(message)
             else:
                 self._answers.pop(number).set_result(message)
 
 
-def _refuse_what_cannot_work(context: CampaignContext, address: str) -> None:
+def _refuse_what_cannot_work(environment: ExecutionEnvironment, address: str) -> None:
     extras.require("ray", "--ray", "ray")
     if not re.fullmatch(r"auto|([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}", address):
         raise InputError(
             f"--ray {address} is not the address of a head node. Give HOST:PORT, as `ray start "
             "--head` printed it, or `auto`."
         )
-    if context.launch.iteration_evaluator:
+    if environment.launch.iteration_evaluator:
         raise InputError(
             "iteration_evaluator is a function of this process, so it cannot run on Ray. "
             "Use an evaluator script, or drop --ray."

@@ -1,4 +1,4 @@
-"""The relay's hold on one node."""
+"""The driver uses a `RemoteNode` to send one node its inputs and to run evaluations there."""
 
 import asyncio
 import math
@@ -15,11 +15,11 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from kapso.errors import InputError, KapsoError
-from kapso.scoring.backend import EvaluationRequest, Finding
 from kapso.scoring.cluster import transfer
-from kapso.scoring.cluster.channel import Delivery
+from kapso.scoring.cluster.channel import RemoteOutcome
 from kapso.scoring.cluster.node import Node
 from kapso.scoring.cluster.plan import Plan
+from kapso.scoring.request import EvaluationOutcome, EvaluationRequest
 from kapso.workspace.environment import INPUTS_FILE, input_roots
 from kapso.workspace.inputs import DataChanged, InputWatcher
 
@@ -35,6 +35,8 @@ class NodeLost(Exception):
 
 
 class RemoteNode:
+    """The driver's side of one node. A call raises `NodeLost` if the node dies meanwhile."""
+
     def __init__(self, id_: str, name: str, plan: Plan, say: Callable[[str], None]) -> None:
         self.name, self._plan, self._say = name, plan, say
         self._here = NodeAffinitySchedulingStrategy(id_, soft=False)
@@ -44,6 +46,7 @@ class RemoteNode:
         self._sending = asyncio.Lock()
 
     async def check_version(self) -> None:
+        """Raise `InputError` unless the node has this release of Kapso."""
         task = _version_task().options(num_cpus=0, scheduling_strategy=self._here)
         theirs, ours = await self._answer(task.remote(DISTRIBUTION)), version(DISTRIBUTION)
         if theirs != ours:
@@ -53,22 +56,24 @@ class RemoteNode:
             )
 
     async def open(self) -> None:
-        """Sends the inputs once, however many evaluations wait for them or give up."""
+        """Send the inputs, once, however many evaluations wait for them or give up."""
         self._opening = self._opening or asyncio.create_task(self._open())
         await asyncio.shield(self._opening)
 
     async def run(
         self, number: int, request: EvaluationRequest, gpus: list[str], folder: Path
-    ) -> Delivery:
-        """What the run wrote is fetched into `folder`."""
+    ) -> RemoteOutcome:
+        """Run the request on the node, and fetch what it wrote into `folder`."""
         await self._send_commits(self._plan.origin.commit, request.baseline, request.commit)
         try:
-            finding: Finding = await self._answer(self._actor.run.remote(number, request, gpus))
-            if "killed" in (finding.output.failure or ""):
+            outcome: EvaluationOutcome = await self._answer(
+                self._actor.run.remote(number, request, gpus)
+            )
+            if "killed" in (outcome.failure or ""):
                 # A machine that is going down may end the code before it ends Ray.
                 await asyncio.sleep(SECONDS_FOR_A_NODE_TO_DIE)
                 await self._answer(self._actor.ping.remote())
-            return Delivery(finding, folder, await self._fetch(number, folder))
+            return RemoteOutcome(outcome, folder, await self._fetch(number, folder))
         finally:
             await _tried(self._actor.drop.remote(number))
 
@@ -94,7 +99,7 @@ class RemoteNode:
         pieces = transfer.inputs(plan.inputs(), plan.hidden, lambda link: strays.update(last=link))
         recorded = InputWatcher(input_roots(plan.launch, plan.origin)).load(plan.root / INPUTS_FILE)
         before = await recorded.check()
-        sent = await self._send(self._actor.take_inputs, transfer.parcels(pieces))
+        sent = await self._send(self._actor.take_inputs, transfer.batches(pieces))
         if await recorded.check() != before:
             self._say(
                 f"The data was written to as it went to {self.name}, so that copy is dropped."
@@ -109,20 +114,20 @@ class RemoteNode:
         async with self._sending:
             git, found = pygit2.Repository(str(self._plan.root)), set[str]()
             objects = transfer.git_objects(git, commits, self._held, found)
-            await self._send(self._actor.take_objects, transfer.parcels(objects))
+            await self._send(self._actor.take_objects, transfer.batches(objects))
             self._held |= found
 
     async def _send(self, method: Any, stream: Iterator[list[transfer.Item]]) -> int:
         size = 0
-        while parcel := await asyncio.to_thread(next, stream, None):
-            await self._answer(method.remote(parcel))
-            size += sum(len(item.data) for item in parcel)
+        while batch := await asyncio.to_thread(next, stream, None):
+            await self._answer(method.remote(batch))
+            size += sum(len(item.data) for item in batch)
         return size
 
     async def _fetch(self, number: int, folder: Path) -> list[str]:
         files: set[str] = set()
-        while parcel := await self._answer(self._actor.next_output.remote(number)):
-            files.update(transfer.unpack_outputs(folder, parcel))
+        while batch := await self._answer(self._actor.next_output.remote(number)):
+            files.update(transfer.unpack_outputs(folder, batch))
         return sorted(files)
 
     async def _answer(self, call: Awaitable[T]) -> T:
@@ -140,7 +145,7 @@ class RemoteNode:
 
 
 async def _tried(call: Awaitable[object]) -> None:
-    """A node that is gone has nothing left to clear."""
+    """Await a call that cleans up. A node that is gone has nothing left to clean."""
     with suppress(RayError, TimeoutError):
         await asyncio.wait_for(call, SECONDS_TO_CLEAR)
 
@@ -148,7 +153,7 @@ async def _tried(call: Awaitable[object]) -> None:
 @cache
 def _version_task() -> Any:
     def installed(distribution: str) -> str | None:
-        """Nested, so that Ray sends it whole, and it also runs where Kapso is missing."""
+        # Nested, so that Ray sends it whole, and it also runs where Kapso is missing.
         from importlib import metadata
 
         try:

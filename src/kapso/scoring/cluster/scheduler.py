@@ -1,4 +1,4 @@
-"""Chooses a node for each evaluation, and holds its resources there while it runs."""
+"""The scheduler chooses a node for each evaluation, and holds resources there while it runs."""
 
 import asyncio
 import time
@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from kapso.config import RaySettings
 from kapso.errors import InputError, KapsoError
-from kapso.scoring.backend import EvaluationRequest
+from kapso.scoring.request import EvaluationRequest
 
 MINUTES_TO_WAIT_FOR_A_NODE = 10
 _SECONDS_BETWEEN_LOOKS = 1
@@ -23,11 +23,15 @@ _SECONDS_BETWEEN_LOOKS = 1
 
 @dataclass(frozen=True)
 class Reservation:
+    """The node, and the GPUs on it, that one evaluation may use."""
+
     node: str
     gpus: list[str]
 
 
 class Scheduler:
+    """Keeps repeats on one node, so that they compare, and gives a timed run a node to itself."""
+
     def __init__(self, settings: RaySettings, say: Callable[[str], None]) -> None:
         wanted = {**settings.resources, "CPU": settings.cpus, "GPU": settings.gpus}
         self._wanted = {name: amount for name, amount in wanted.items() if amount}
@@ -42,6 +46,7 @@ class Scheduler:
         self._locate: Any = ray.remote(max_calls=0)(_locator())
 
     def check(self) -> None:
+        """Raise `InputError` unless some node has what one evaluation takes."""
         wanted = ", ".join(f"{amount:g} {name}" for name, amount in self._wanted.items())
         if any(amount > 1 and amount % 1 for amount in self._wanted.values()):
             raise InputError(f"Ray cannot reserve {wanted}. Use whole numbers above 1 under `ray`.")
@@ -56,6 +61,7 @@ class Scheduler:
             )
 
     def fitting(self) -> set[str]:
+        """Return the living nodes that are large enough, and not barred."""
         found = set()
         for node in _living_nodes():
             id_, offer = node["NodeID"], node["Resources"]
@@ -66,6 +72,7 @@ class Scheduler:
 
     @asynccontextmanager
     async def take(self, request: EvaluationRequest) -> AsyncIterator[Reservation]:
+        """Wait for a node that may run the request, and hold its resources."""
         while True:
             if not (allowed := self._allowed(request)):
                 self._vacated.clear()
@@ -75,34 +82,36 @@ class Scheduler:
             selector = {"ray.io/node-id": f"in({','.join(sorted(allowed))})"}
             group = placement_group([self._wanted], bundle_label_selector=[selector])
             try:
-                seat = await self._granted(group, request, allowed)
+                reservation = await self._granted(group, request, allowed)
                 # Another of ours may have been quicker.
-                if seat and seat.node in self._allowed(request):
-                    async with self._occupied(seat, request):
-                        yield seat
+                if reservation and reservation.node in self._allowed(request):
+                    async with self._occupied(reservation, request):
+                        yield reservation
                     return
             finally:
                 remove_placement_group(group)
 
     @asynccontextmanager
-    async def _occupied(self, seat: Reservation, request: EvaluationRequest) -> AsyncIterator[None]:
+    async def _occupied(
+        self, reservation: Reservation, request: EvaluationRequest
+    ) -> AsyncIterator[None]:
         if request.cold:
-            self._reference = seat.node
-        self._taken[seat.node] += 1
+            self._reference = reservation.node
+        self._taken[reservation.node] += 1
         try:
             yield
         finally:
-            self._taken[seat.node] -= 1
+            self._taken[reservation.node] -= 1
             self._vacated.set()
 
     def _allowed(self, request: EvaluationRequest) -> set[str]:
         nodes = self.fitting()
-        self._mind_the_wait(nodes)
+        self._note_absence(nodes)
         if request.cold and self._reference in nodes:
             nodes = {self._reference}
         return {node for node in nodes if not (request.timed and self._taken[node])}
 
-    def _mind_the_wait(self, nodes: set[str]) -> None:
+    def _note_absence(self, nodes: set[str]) -> None:
         if nodes:
             self._alone_since = None
         elif self._alone_since is None:
@@ -117,7 +126,7 @@ class Scheduler:
     async def _granted(
         self, group: PlacementGroup, request: EvaluationRequest, allowed: set[str]
     ) -> Reservation | None:
-        """None if the choice of nodes has changed while it waited, or its node has died."""
+        """Wait for the group. Return None if the choice of nodes changes, or its node dies."""
         task = self._locate.options(
             num_cpus=self._wanted["CPU"],
             num_gpus=self._wanted.get("GPU", 0),
@@ -142,7 +151,7 @@ def _living_nodes() -> list[dict[str, Any]]:
 
 def _locator() -> Callable[[], tuple[str, list[str]]]:
     def locate() -> tuple[str, list[str]]:
-        """Nested, so that a worker need not import Kapso to run it."""
+        # Nested, so that a worker need not import Kapso to run it.
         return ray.get_runtime_context().get_node_id(), list(map(str, ray.get_gpu_ids()))
 
     return locate

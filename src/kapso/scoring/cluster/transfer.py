@@ -1,4 +1,4 @@
-"""Files and git objects, cut into parcels of a bounded size."""
+"""Files and git objects travel to and from nodes in batches of a bounded size."""
 
 import os
 import stat
@@ -11,8 +11,8 @@ import pygit2
 from kapso.errors import KapsoError
 from kapso.workspace.layout import STATE_DIR
 
-PARCEL_BYTES = 4 * 2**20
-_ITEM_BYTES = 1024  # so that many empty files also fill a parcel
+BATCH_BYTES = 4 * 2**20
+_ITEM_BYTES = 1024  # so that many empty files also fill a batch
 
 
 class Piece(NamedTuple):
@@ -26,6 +26,8 @@ class Piece(NamedTuple):
 
 
 class GitObject(NamedTuple):
+    """A blob, tree or commit as git stores it."""
+
     kind: int
     data: bytes
 
@@ -33,27 +35,31 @@ class GitObject(NamedTuple):
 Item = TypeVar("Item", Piece, GitObject)
 
 
-def parcels(items: Iterable[Item]) -> Iterator[list[Item]]:
-    parcel: list[Item] = []
+def batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+    """Group items into lists of about `BATCH_BYTES`."""
+    batch: list[Item] = []
     size = 0
     for item in items:
-        parcel.append(item)
-        if (size := size + len(item.data) + _ITEM_BYTES) >= PARCEL_BYTES:
-            yield parcel
-            parcel, size = [], 0
-    if parcel:
-        yield parcel
+        batch.append(item)
+        if (size := size + len(item.data) + _ITEM_BYTES) >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def mirror(folder: Path, path: str | Path) -> Path:
-    """Inputs keep their whole paths below `folder`, so what lies inside what stays the same."""
+    """Return an input's place below `folder`. It keeps its whole path, so nesting is kept."""
     return folder / Path(path).relative_to("/")
 
 
 def inputs(
     roots: Collection[Path], hidden: Collection[Path], on_stray: Callable[[Path], None]
 ) -> Iterator[Piece]:
-    """Links are never followed, since the sandbox might have stopped code from following them."""
+    """Yield all below `roots` that is not `hidden`. `on_stray` gets each link that leads outside.
+
+    Links are never followed, since the sandbox might have stopped code from following them.
+    """
     apart, pending = {*roots, *hidden}, list(roots)
     while pending:
         path = pending.pop()
@@ -67,8 +73,9 @@ def inputs(
             yield from _parts(path, str(path))
 
 
-def unpack_inputs(folder: Path, parcel: Iterable[Piece]) -> None:
-    for piece in parcel:
+def unpack_inputs(folder: Path, batch: Iterable[Piece]) -> None:
+    """Write a batch of inputs below a node's `folder`."""
+    for piece in batch:
         path = mirror(folder, piece.path)
         path.parent.mkdir(parents=True, exist_ok=True)
         if stat.S_ISLNK(piece.mode):
@@ -81,6 +88,7 @@ def unpack_inputs(folder: Path, parcel: Iterable[Piece]) -> None:
 
 
 def outputs(folder: Path) -> Iterator[Piece]:
+    """Yield the files and links that a run left in `folder`."""
     for path in folder.rglob("*"):
         name = path.relative_to(folder).as_posix()
         if path.is_symlink():
@@ -89,10 +97,13 @@ def outputs(folder: Path) -> Iterator[Piece]:
             yield from _parts(path, name)
 
 
-def unpack_outputs(folder: Path, parcel: Iterable[Piece]) -> list[str]:
-    """Whatever a node sends, nothing is made outside `folder` or leads there. Returns the names."""
+def unpack_outputs(folder: Path, batch: Iterable[Piece]) -> list[str]:
+    """Write a batch of outputs, and return their names.
+
+    Nothing may lie or lead outside `folder`.
+    """
     written, folder = [], folder.resolve()
-    for piece in parcel:
+    for piece in batch:
         path = folder / piece.path
         if folder not in path.parents or Path(os.path.realpath(path)) != path:
             raise KapsoError(f"A Ray node sent a file named {piece.path!r}. Check that node.")
@@ -114,7 +125,7 @@ def unpack_outputs(folder: Path, parcel: Iterable[Piece]) -> list[str]:
 def git_objects(
     git: pygit2.Repository, commits: Iterable[str], held: Collection[str], found: set[str]
 ) -> Iterator[GitObject]:
-    """What `commits` reach, short of the `held` objects. Their ids are added to `found`."""
+    """Yield what `commits` reach, short of the `held` objects, and add the ids to `found`."""
     pending = list(commits)
     while pending:
         if (id_ := pending.pop()) in held or id_ in found:
@@ -143,8 +154,8 @@ def _link(path: Path, roots: Collection[Path], on_stray: Callable[[Path], None])
 def _parts(path: Path, name: str) -> Iterator[Piece]:
     mode = path.stat().st_mode
     with path.open("rb") as file:
-        yield Piece(name, mode, file.read(PARCEL_BYTES))
-        while data := file.read(PARCEL_BYTES):
+        yield Piece(name, mode, file.read(BATCH_BYTES))
+        while data := file.read(BATCH_BYTES):
             yield Piece(name, mode, data)
 
 

@@ -114,14 +114,14 @@ async def test_a_feasible_candidate_beats_a_better_score_that_is_not():
 async def test_a_lucky_run_does_not_reach_the_target(truth, reached):
     campaign = Campaign(noisy(100, truth, lucky={1: [80.0, 85.0, 85.0]}), AIMED)
     await campaign.search(1)
-    assert await campaign.referee.target_reached() is reached
+    assert await campaign.significance.target_reached() is reached
 
 
 async def test_reaching_a_target_adds_no_runs_when_deterministic():
     campaign = Campaign(scripted([100.0], [90.0]), AIMED)
     await campaign.search(1)
-    assert await campaign.referee.target_reached()
-    assert (await campaign.referee.confirm()).improved
+    assert await campaign.significance.target_reached()
+    assert (await campaign.significance.confirm()).improved
     assert campaign.extra_runs == 4
 
 
@@ -129,8 +129,8 @@ async def test_a_slow_evaluator_repeats_only_the_finalist():
     campaign = Campaign(noisy(100, 90, 80, 70), seconds=600)
     await campaign.search(3)
     assert campaign.extra_runs == 0
-    reserve = campaign.referee.reserve()
-    verdict = await campaign.referee.confirm()
+    reserve = campaign.reserve()
+    verdict = await campaign.significance.confirm()
     assert (verdict.winner, verdict.improved) == (3, True)
     assert order(campaign, "confirm") == [3, 0, 0, 3, 3, 0]
     assert campaign.extra_runs <= reserve
@@ -140,13 +140,13 @@ async def test_an_unconfirmed_gain_is_confirmed_after_a_resume_and_only_once():
     campaign = Campaign(noisy(100, 90))
     await campaign.search(1)
     campaign.budget = 0
-    stopped = await campaign.referee.confirm()
+    stopped = await campaign.significance.confirm()
     assert (stopped.winner, stopped.improved, stopped.score_interval) == (1, None, None)
     campaign.budget = 1000
-    resumed = await campaign.referee.confirm()
+    resumed = await campaign.significance.confirm()
     runs = campaign.extra_runs
     assert resumed.improved
-    assert (await campaign.referee.confirm(), campaign.extra_runs) == (resumed, runs)
+    assert (await campaign.significance.confirm(), campaign.extra_runs) == (resumed, runs)
 
 
 @pytest.mark.parametrize("budget", [2, 3, 5, 8, 20])

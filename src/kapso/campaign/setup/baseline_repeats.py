@@ -1,4 +1,4 @@
-"""Counts "2x faster" and "no worse" from the baseline's usual run, and not from its first."""
+"""The baseline is repeated at the launch, to learn its usual values and how much they vary."""
 
 from contextlib import suppress
 from statistics import median
@@ -9,6 +9,7 @@ from kapso.journal.objective import Constraint, Objective
 from kapso.journal.records import BASELINE
 from kapso.journal.units import kind_of
 from kapso.scoring.evidence import Evidence
+from kapso.scoring.measurement import baseline_runs, steadiness
 from kapso.scoring.service import EvaluationService
 
 NOISE_ALLOWANCE = 2
@@ -18,7 +19,7 @@ NOISY_RUNS = 4
 _RUNS_LEFT_FOR_EXPERIMENTS = 6
 
 
-async def settle_bounds(context: CampaignContext, scorer: EvaluationService) -> None:
+async def settle_bounds(context: CampaignContext, evaluation_service: EvaluationService) -> None:
     """Journal the objective anew, with its relative bounds counted from the baseline's median.
 
     A constraint on a metric that varies is loosened by how far it does, since otherwise it would
@@ -49,11 +50,28 @@ async def settle_bounds(context: CampaignContext, scorer: EvaluationService) -> 
     with suppress(OutOfBudget):
         while (
             len(evidence.runs(BASELINE)) < runs_needed()
-            and scorer.affordable() > _RUNS_LEFT_FOR_EXPERIMENTS
+            and evaluation_service.affordable() > _RUNS_LEFT_FOR_EXPERIMENTS
         ):
-            await scorer.measure(BASELINE, "duel")
+            await evaluation_service.measure(BASELINE, "duel")
     scores = evidence.scores(BASELINE)
     moved = objective.rebased(median(scores) if scores else None)
     moved = moved.model_copy(update={"constraints": tuple(map(settled, objective.constraints))})
     if moved != objective:
         context.journal.append(moved)
+
+
+async def report_unsteady_outputs(
+    context: CampaignContext, evaluation_service: EvaluationService
+) -> None:
+    """Tell the user which `unchanged_*` metrics vary between baseline runs, and so are not checked.
+
+    A baseline that has run only once is run again first.
+    """
+    history = context.history
+    if steadiness(history) and len(baseline_runs(history)) == 1 and context.budget.affordable() > 2:
+        with suppress(OutOfBudget):
+            await evaluation_service.measure(BASELINE, "duel")
+    if varying := [name for name, is_steady in steadiness(history).items() if not is_steady]:
+        context.progress.event(
+            f"Not checked, since the baseline's own runs differ in it: {', '.join(varying)}."
+        )

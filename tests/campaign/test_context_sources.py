@@ -28,7 +28,7 @@ def hand(monkeypatch):
         async def opened(journal, *rest, **options):
             yield ContextSources(journal, **fields)
 
-        monkeypatch.setattr("kapso.tools.context_sources.open_library", opened)
+        monkeypatch.setattr("kapso.tools.context_sources.open_sources", opened)
 
     return hand
 

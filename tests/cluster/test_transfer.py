@@ -7,15 +7,15 @@ import pytest
 
 from kapso.errors import KapsoError
 from kapso.scoring.cluster import transfer
-from kapso.scoring.cluster.transfer import PARCEL_BYTES, Piece
+from kapso.scoring.cluster.transfer import BATCH_BYTES, Piece
 from kapso.workspace.repository import ExperimentWorkspace, text_entry
 from tests.support.projects import write
 
 
 def send(node, roots, hidden=()):
     strays = []
-    for parcel in transfer.parcels(transfer.inputs(roots, hidden, strays.append)):
-        transfer.unpack_inputs(node, parcel)
+    for batch in transfer.batches(transfer.inputs(roots, hidden, strays.append)):
+        transfer.unpack_inputs(node, batch)
     return strays
 
 
@@ -50,15 +50,15 @@ def test_neither_hidden_folders_nor_what_a_link_leads_to_are_sent(tmp_path):
 
 def test_memory_does_not_grow_with_a_file(tmp_path):
     with (write(tmp_path / "kept", {}) / "weights").open("wb") as file:
-        file.truncate(size := 20 * PARCEL_BYTES + 1)
+        file.truncate(size := 20 * BATCH_BYTES + 1)
     tracemalloc.start()
-    for parcel in transfer.parcels(transfer.outputs(tmp_path / "kept")):
-        transfer.unpack_outputs(tmp_path / "back", parcel)
+    for batch in transfer.batches(transfer.outputs(tmp_path / "kept")):
+        transfer.unpack_outputs(tmp_path / "back", batch)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
 
     assert (tmp_path / "back/weights").stat().st_size == size
-    assert peak < 4 * PARCEL_BYTES
+    assert peak < 4 * BATCH_BYTES
 
 
 @pytest.mark.parametrize("name", ["../x", "a/../../x", "{}/x", "", "."])

@@ -40,8 +40,7 @@ class Task:
         files = {**({"solution.py": code} if code else {}), **(files or {})}
         write(self.worktree, files)
         before = len(self.forks)
-        job = replace(self.place.job(files), **{"cold": False, **options})
-        output = await self.judge.run(job)
+        output = await self.judge.run(files, **{"cold": False, **options})
         self.was_warm = len(self.forks) > before
         return output
 
@@ -81,7 +80,7 @@ def task(tmp_path, forks):
             if library:
                 place.install({"library.py": library})
             judge = place.evaluator(command)
-            output = await judge.baseline(place.job())
+            output = await judge.baseline()
             assert not output.failure, output.log
             yield Task(place, judge, forks)
 
@@ -409,9 +408,9 @@ from tests.support.evaluations import evaluation_setup
 async def main():
     hangs = "import os, time\\nif os.path.exists('hang'): os.fork() or os.setsid(); open('began', 'w'); time.sleep(60)"
     async with evaluation_setup(pathlib.Path(sys.argv[1]), {"evaluate.py": hangs}) as place:
-        await (judge := place.evaluator()).baseline(place.job())
+        await (judge := place.evaluator()).baseline()
         (place.shell.worktree / "hang").touch()
-        await judge.run(dataclasses.replace(place.job(), cold=False))
+        await judge.run(cold=False)
 
 asyncio.run(main())
 """
@@ -448,7 +447,7 @@ async def test_an_openevolve_task_starts_warm(tmp_path, forks):
     async with lay_out(
         tmp_path, {"evaluator.py": evaluator, "initial_program.py": "VALUE = 1"}
     ) as place:
-        await (judge := place.evaluator()).baseline(place.job())
+        await (judge := place.evaluator()).baseline()
         output = await Task(place, judge, forks).run(files={"initial_program.py": "VALUE = 2"})
     assert (score_of(output), len(forks)) == (2, 1)
 
@@ -462,7 +461,7 @@ async def outputs_of(table, folder, evaluator, forks):
     """All of them, one after another, from the same interpreter wherever it will do."""
     outputs = {}
     async with lay_out(folder, cheats.repository(), cheats.eval_dir(evaluator)) as place:
-        await (judge := place.evaluator()).baseline(place.job())
+        await (judge := place.evaluator()).baseline()
         for name, solution in table.items():
             outputs[name] = await Task(place, judge, forks).run(files=solution.files)
             for file in {*solution.others, "fast.so"}:
