@@ -376,7 +376,7 @@ async def test_an_exclusive_command_pauses_a_fork(task):
         assert it.was_warm
 
 
-@pytest.mark.parametrize("victim", ["interpreter", "keeper"])
+@pytest.mark.parametrize("victim", ["interpreter", "monitor"])
 async def test_a_dead_interpreter_means_one_cold_start(task, victim):
     async with task() as it:
         await it.answer()

@@ -89,7 +89,7 @@ class RemoteNode:
         await self.check_version()
         variables = {
             "OMP_NUM_THREADS": str(math.ceil(plan.config.ray.cpus)),
-            # Ray would kill the warden, which is what cleans up after a kill.
+            # Ray would kill the supervisor, which is what cleans up after a kill.
             "RAY_kill_child_processes_on_worker_exit": "0",
         }
         options = {"scheduling_strategy": self._here, "runtime_env": {"env_vars": variables}}
