@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from tests.support.lessons import CODE, GOAL, School, tuned
+from tests.support.lessons import CODE, GOAL, BankAndCampaigns, tuned
 from tests.support.model_server import ScriptedServer
 
 # A campaign has loaded all this by the time that it opens the bank. Nothing of the bank's is.
@@ -55,9 +55,9 @@ def report(what: str, began: tuple[float, float]) -> None:
     print(f"| {what} | {seconds:.1f} s | {cpu:.1f} s |", flush=True)
 
 
-def long_campaign(school: School) -> Path:
+def long_campaign(lessons: BankAndCampaigns) -> Path:
     draw, code, score = random.Random(0), CODE + PADDING, 10.0
-    campaign = school.campaign(code=code)
+    campaign = lessons.campaign(code=code)
     for id_ in range(1, 101):
         new = code.replace(
             f"helper_{id_ - 1}(load):", f"helper_{id_ - 1}(load, *, cap_{id_}=None):"
@@ -71,28 +71,28 @@ def long_campaign(school: School) -> Path:
     return campaign.end()
 
 
-def learn(school: School, label: str) -> None:
-    campaign = long_campaign(school)
+def learn(lessons: BankAndCampaigns, label: str) -> None:
+    campaign = long_campaign(lessons)
     with ScriptedServer(lambda _: '{"cards": []}') as server:
         os.environ.update(server.env)
-        command = ["learn", campaign, "--bank", school.bank, "--model", "openai:scripted", "-q"]
+        command = ["learn", campaign, "--bank", lessons.bank, "--model", "openai:scripted", "-q"]
         began = clocks()
         subprocess.run([sys.executable, "-m", "kapso", *command], check=True, capture_output=True)
         report(f"`kapso learn`, 100 experiments, {label}; calls: {len(server.requests)}", began)
 
 
-def fill(school: School, count: int) -> None:
+def fill(lessons: BankAndCampaigns, count: int) -> None:
     """The worst case for the index: every card is about the goal that is then asked for."""
-    [id_] = school.learn(school.gain()).cards_created
-    text = school.file(id_).read_text()
+    [id_] = lessons.learn(lessons.gain()).cards_created
+    text = lessons.file(id_).read_text()
     for number in range(count - 1):
-        school.plant(f"gain-{number}", text.replace("cached_backend", f"backend_{number}"))
+        lessons.write_card(f"gain-{number}", text.replace("cached_backend", f"backend_{number}"))
     began = clocks()
-    school.served()
+    lessons.served()
     report(f"Committing and indexing {count:,} new cards, once", began)
 
 
-def serve(school: School) -> None:
+def serve(lessons: BankAndCampaigns) -> None:
     runs = []
     for _ in range(9):
         with TemporaryDirectory() as folder:
@@ -100,7 +100,7 @@ def serve(school: School) -> None:
                 sys.executable,
                 "-c",
                 SERVE,
-                school.bank,
+                lessons.bank,
                 f"{folder}/j",
                 GOAL,
                 CODE + PADDING,
@@ -114,8 +114,9 @@ def serve(school: School) -> None:
 def main() -> None:
     print("| What | Time | CPU time |\n|---|---|---|")
     with TemporaryDirectory() as folder:
-        learn(School(Path(folder), "new"), "new bank")
-        full, count = School(Path(folder), "full"), int(sys.argv[1]) if sys.argv[1:] else 10_000
+        learn(BankAndCampaigns(Path(folder), "new"), "new bank")
+        full = BankAndCampaigns(Path(folder), "full")
+        count = int(sys.argv[1]) if sys.argv[1:] else 10_000
         fill(full, count)
         serve(full)
         learn(full, f"{count:,} cards")

@@ -6,7 +6,7 @@ import pytest
 
 from kapso import SolutionResult
 from kapso.report.data import report_data
-from tests.support.lessons import CACHED, CODE, School
+from tests.support.lessons import CACHED, CODE, BankAndCampaigns
 from tests.support.libraries import everything_in, learn
 
 BODY = "LEAK" + "aB+/" * 15
@@ -34,19 +34,19 @@ def test_a_secret_reaches_neither_report_nor_wiki_nor_bank(tmp_path, monkeypatch
     monkeypatch.setenv("SERVICE_TOKEN", "LEAK-of-the-user-1")
     monkeypatch.setenv("TENANT", "LEAK-passed-on-2")
     path, secret = SECRETS[kind]
-    school, spared = School(tmp_path), "".join(f"# {line}\n" for line in SPARED)
-    campaign = school.campaign(pass_env=["TENANT"])
+    lessons, spared = BankAndCampaigns(tmp_path), "".join(f"# {line}\n" for line in SPARED)
+    campaign = lessons.campaign(pass_env=["TENANT"])
     campaign.add({"router.py": spared + CACHED, path: f"{secret}\n"}, 12, best=True)
     campaign.add({"router.py": CODE, path: "\n"}, 5, "Take it out again")
     root = campaign.end()
 
-    school.learn(root)
+    lessons.learn(root)
     assert learn(tmp_path / "wiki", SolutionResult("", str(root))).errors == []
 
     for published in (
         json.dumps(report_data(root)).replace('\\"', '"'),
         everything_in(tmp_path / "wiki"),
-        everything_in(school.bank / "cards") + everything_in(school.bank / ".local/trajectories"),
+        everything_in(lessons.bank / "cards") + everything_in(lessons.bank / ".local/trajectories"),
     ):
         assert "LEAK" not in published
         assert [line for line in SPARED if line not in published] == []

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.support.lessons import School
+from tests.support.lessons import BankAndCampaigns
 
 
 @pytest.fixture
-def school(tmp_path):
-    return School(tmp_path)
+def lessons(tmp_path):
+    return BankAndCampaigns(tmp_path)

@@ -11,10 +11,10 @@ from tests.support.projects import git, kapso
 
 
 @pytest.mark.parametrize("commit", [True, False])
-def test_a_persons_edits_are_served_and_outlast_a_lesson(school, commit):
-    [id_] = school.learn(school.gain()).cards_created
+def test_a_persons_edits_are_served_and_outlast_a_lesson(lessons, commit):
+    [id_] = lessons.learn(lessons.gain()).cards_created
     text = (
-        school.file(id_)
+        lessons.file(id_)
         .read_text()
         .replace("# Cache the backend", "# Keep the backend\n\nAsk Ada why.")
     )
@@ -22,30 +22,30 @@ def test_a_persons_edits_are_served_and_outlast_a_lesson(school, commit):
         text.replace("kind: insight", "kind: insight  # or is it?")
         + "\nTried on Tuesday.\n\n| day | mood |\n|---|---|\n| 1 | good |"
     )
-    school.file(id_).write_bytes(b"\xef\xbb\xbf" + text.replace("\n", " \r\n").encode())
-    (school.bank / "draft.txt").write_text("mine")
+    lessons.file(id_).write_bytes(b"\xef\xbb\xbf" + text.replace("\n", " \r\n").encode())
+    (lessons.bank / "draft.txt").write_text("mine")
     if commit:
-        git(school.bank, "commit", "-qam", "Reword")
-    assert "Ask Ada why." in school.served()[0].text
-    assert school.learn(school.gain()).cards_updated == [id_]
-    after = school.file(id_).read_text()
+        git(lessons.bank, "commit", "-qam", "Reword")
+    assert "Ask Ada why." in lessons.served()[0].text
+    assert lessons.learn(lessons.gain()).cards_updated == [id_]
+    after = lessons.file(id_).read_text()
     assert [
         kept
         for kept in ("# Keep the backend", "Ask Ada", "# or is it?", "Tuesday", "| 1 | good |")
         if kept not in after
     ] == []
-    assert git(school.bank, "status", "--porcelain") == "?? draft.txt"
+    assert git(lessons.bank, "status", "--porcelain") == "?? draft.txt"
 
 
-def test_a_persons_values_go_before_the_measured_ones(school):
-    [id_] = school.learn(school.gain(tuned(32, 0.1))).cards_created
-    school.plant(
+def test_a_persons_values_go_before_the_measured_ones(lessons):
+    [id_] = lessons.learn(lessons.gain(tuned(32, 0.1))).cards_created
+    lessons.write_card(
         id_,
-        school.file(id_)
+        lessons.file(id_)
         .read_text()
         .replace("kind:", "values: {BATCH_SIZE: 24, RETRY_RATE: 1e-2}\nkind:"),
     )
-    assert school.served()[0].details["values"][0] == {"BATCH_SIZE": 24, "RETRY_RATE": 0.01}
+    assert lessons.served()[0].details["values"][0] == {"BATCH_SIZE": 24, "RETRY_RATE": 0.01}
 
 
 @pytest.mark.parametrize(
@@ -70,18 +70,18 @@ def test_a_broken_card_is_named_with_its_fault(content, problem):
         parse("x", content, "cards/x.md")
 
 
-def test_a_broken_card_stops_a_lesson_and_is_left_as_it_is(school):
-    head = school.learn(school.gain()).bank_head_after
-    school.plant("mine", "half a thought")
-    campaign = school.gain(SORTED)
+def test_a_broken_card_stops_a_lesson_and_is_left_as_it_is(lessons):
+    head = lessons.learn(lessons.gain()).bank_head_after
+    lessons.write_card("mine", "half a thought")
+    campaign = lessons.gain(SORTED)
     with pytest.raises(InputError, match=r"mine\.md in .* is broken"):
-        school.learn(campaign)
-    assert (git(school.bank, "rev-parse", "HEAD"), school.file("mine").read_text()) == (
+        lessons.learn(campaign)
+    assert (git(lessons.bank, "rev-parse", "HEAD"), lessons.file("mine").read_text()) == (
         head,
         "half a thought",
     )
-    school.plant("mine", "# A whole thought")
-    assert school.learn(campaign).cards_created
+    lessons.write_card("mine", "# A whole thought")
+    assert lessons.learn(campaign).cards_created
 
 
 PIECES = [
@@ -115,19 +115,19 @@ def test_any_text_is_refused_or_reads_back_the_same(front, lines):
     assert parse("x", render(card).encode(), "x") == card
 
 
-def test_the_commands(school):
+def test_the_commands(lessons):
     def run(*arguments):
-        done = kapso(*arguments, "--bank", school.bank, "--json")
+        done = kapso(*arguments, "--bank", lessons.bank, "--json")
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
-    [id_] = run("learn", school.gain(), "--model", "none")["cards_created"]
+    [id_] = run("learn", lessons.gain(), "--model", "none")["cards_created"]
     assert run("bank", "show", id_)["ledger"][0]["after"] == 12
     assert run("bank", "retire", id_, "--reason", "It leaks memory")["status"] == "retired"
-    assert school.served() == []
-    assert school.learn(school.gain()).cards_created == []
+    assert lessons.served() == []
+    assert lessons.learn(lessons.gain()).cards_created == []
     assert (id_, "retired", "It leaks memory") in [
         (card["id"], card["status"], card["retired"]) for card in run("bank", "list")
     ]
-    wrong = kapso("bank", "show", "nope", "--bank", school.bank)
+    wrong = kapso("bank", "show", "nope", "--bank", lessons.bank)
     assert (wrong.returncode, "no card 'nope'" in wrong.stderr) == (2, True)

@@ -1,4 +1,4 @@
-"""The real referee runs simulated campaigns, and what it leaves in the history is mined."""
+"""The real significance test runs simulated campaigns, and lessons are drawn from them."""
 
 import random
 
@@ -61,12 +61,12 @@ async def test_a_real_gain_is_found_and_lies_within_its_margin():
     assert all(abs(each.size - 4) <= each.effect.margin for each in found)
 
 
-def test_a_lucky_first_run_is_left_out_of_the_effect(school):
-    campaign = school.campaign([10.1, 9.9, 10.1, 10.0, 10.0])
+def test_a_lucky_first_run_is_left_out_of_the_effect(lessons):
+    campaign = lessons.campaign([10.1, 9.9, 10.1, 10.0, 10.0])
     campaign.add(SORTED, [30, 10.0, 10.1], "Lucky").add(
         CACHED, [50.3, 49.9, 50.1, 50.0, 50.0], best=True
     )
-    school.learn(campaign.end())
-    [card] = school.cards()
+    lessons.learn(campaign.end())
+    [card] = lessons.cards()
     assert (card.ledger[0].before, card.ledger[0].after) == (10, 50)
     assert card.ledger[0].margin > 0

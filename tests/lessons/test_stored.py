@@ -14,9 +14,9 @@ def unpack(name, folder):
         archive.extractall(folder, filter="data")
 
 
-def test_a_bank_of_format_1_opens_whole_serves_and_takes_a_further_lesson(school):
-    unpack("bank-v1.tar.gz", school.folder)
-    assert [(card.id, card.status, len(card.ledger)) for card in school.cards()] == [
+def test_a_bank_of_format_1_opens_whole_serves_and_takes_a_further_lesson(lessons):
+    unpack("bank-v1.tar.gz", lessons.folder)
+    assert [(card.id, card.status, len(card.ledger)) for card in lessons.cards()] == [
         ("gain-3da600", "active", 2),
         ("dead-end-5f5728", "candidate", 1),
         ("fix-69f984", "candidate", 1),
@@ -24,18 +24,18 @@ def test_a_bank_of_format_1_opens_whole_serves_and_takes_a_further_lesson(school
         ("ours", "candidate", 0),
         ("old", "retired", 0),
     ]
-    assert Kapso(bank=school.bank).memory.store_trajectories == 2
-    assert school.learn("first").already_learned
-    assert school.served({"family": "web"})[0].id == "gain-3da600"
-    assert school.served(agent="tuner")[0].details == {"values": [{"BATCH_SIZE": 32}]}
+    assert Kapso(bank=lessons.bank).memory.store_trajectories == 2
+    assert lessons.learn("first").already_learned
+    assert lessons.served({"family": "web"})[0].id == "gain-3da600"
+    assert lessons.served(agent="tuner")[0].details == {"values": [{"BATCH_SIZE": 32}]}
 
-    lesson = school.learn(school.gain(serving_scope={"family": "web"}))
+    lesson = lessons.learn(lessons.gain(serving_scope={"family": "web"}))
     assert (lesson.cards_created, lesson.cards_updated) == ([], ["gain-3da600"])
-    assert "held in 3 of 3 campaigns" in school.served()[0].text
-    assert git(school.bank, "status", "--porcelain").strip() == ""
+    assert "held in 3 of 3 campaigns" in lessons.served()[0].text
+    assert git(lessons.bank, "status", "--porcelain").strip() == ""
 
 
-def test_a_campaign_of_format_1_teaches(school):
-    unpack("campaign-v1.tar.gz", school.folder)
-    assert school.learn(school.folder / "campaign").admitted
-    assert [card.values for card in school.cards()] == [{"VALUE": 13}]
+def test_a_campaign_of_format_1_teaches(lessons):
+    unpack("campaign-v1.tar.gz", lessons.folder)
+    assert lessons.learn(lessons.folder / "campaign").admitted
+    assert [card.values for card in lessons.cards()] == [{"VALUE": 13}]

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.lessons import CACHED, CODE, SORTED, School
+from tests.support.lessons import CACHED, CODE, SORTED, BankAndCampaigns
 from tests.support.projects import committed, git, kapso, start_kapso
 
 # Dies at once, with no cleaning up, just after the given number of renames of files.
@@ -33,7 +33,7 @@ def origin(tmp_path):
 
 def member(origin, name):
     git(origin.parent, "clone", "-q", str(origin), name)
-    return School(origin.parent, name)
+    return BankAndCampaigns(origin.parent, name)
 
 
 def is_sound(bank):
@@ -41,10 +41,10 @@ def is_sound(bank):
     return git(bank, "status", "--porcelain") == ""
 
 
-def test_a_clone_works_without_the_trajectories(school, origin):
-    campaign = school.gain()
-    school.learn(campaign)
-    connected = kapso("bank", "connect", origin, "--bank", school.bank)
+def test_a_clone_works_without_the_trajectories(lessons, origin):
+    campaign = lessons.gain()
+    lessons.learn(campaign)
+    connected = kapso("bank", "connect", origin, "--bank", lessons.bank)
     assert connected.returncode == 0, connected.stderr
     mate = member(origin, "mate")
     assert not (mate.bank / ".local").exists()
@@ -81,7 +81,7 @@ def test_edits_and_evidence_on_both_sides_merge_by_structure(origin):
     [id_] = ada.learn(ada.gain()).cards_created
     bob = member(origin, "bob")
     for each, words in ((ada, "Ada's reason."), (bob, "Bob's reason.")):
-        each.plant(id_, each.file(id_).read_text().replace("```diff", f"{words}\n\n```diff"))
+        each.write_card(id_, each.file(id_).read_text().replace("```diff", f"{words}\n\n```diff"))
     assert not bob.learn(bob.campaign().add(CACHED, 9).end(), push=False).pushed
     ada.learn(ada.gain())
     assert bob.learn(bob.gain(SORTED, summary="Sort")).pushed
@@ -106,34 +106,34 @@ def test_a_failed_push_keeps_the_lesson_for_the_next(origin):
     assert len(member(origin, "bob").cards()) == 1
 
 
-def test_a_wrong_address_is_refused_and_not_kept(school, tmp_path):
-    head = school.learn(school.gain()).bank_head_after
+def test_a_wrong_address_is_refused_and_not_kept(lessons, tmp_path):
+    head = lessons.learn(lessons.gain()).bank_head_after
     project = committed(tmp_path / "project", {"main.py": "print(1)\n"})
     for address in (tmp_path / "nowhere", project):
-        assert kapso("bank", "connect", address, "--bank", school.bank).returncode == 2
-        assert (git(school.bank, "remote"), git(school.bank, "rev-parse", "HEAD")) == ("", head)
+        assert kapso("bank", "connect", address, "--bank", lessons.bank).returncode == 2
+        assert (git(lessons.bank, "remote"), git(lessons.bank, "rev-parse", "HEAD")) == ("", head)
 
 
 @pytest.mark.parametrize("renames", range(1, 7))
-def test_a_kill_in_mid_lesson_leaves_a_valid_bank(school, renames):
-    [id_] = school.learn(school.gain()).cards_created
-    campaign = school.campaign().add(SORTED, 11, "Sort").add(CACHED, 12, best=True).end()
+def test_a_kill_in_mid_lesson_leaves_a_valid_bank(lessons, renames):
+    [id_] = lessons.learn(lessons.gain()).cards_created
+    campaign = lessons.campaign().add(SORTED, 11, "Sort").add(CACHED, 12, best=True).end()
     assert (
         subprocess.run(
-            [sys.executable, "-c", KILLED, str(renames), school.bank, campaign]
+            [sys.executable, "-c", KILLED, str(renames), lessons.bank, campaign]
         ).returncode
         == -9
     )
-    git(school.bank, "fsck", "--strict")
-    school.plant(id_, school.file(id_).read_text() + "\nWritten after the kill.\n")
-    assert len(school.served()) in (1, 2)
-    assert school.learn(campaign).admitted
-    assert {card.title: len(card.ledger) for card in school.cards()} == {
+    git(lessons.bank, "fsck", "--strict")
+    lessons.write_card(id_, lessons.file(id_).read_text() + "\nWritten after the kill.\n")
+    assert len(lessons.served()) in (1, 2)
+    assert lessons.learn(campaign).admitted
+    assert {card.title: len(card.ledger) for card in lessons.cards()} == {
         "Cache the backend": 2,
         "Sort": 1,
     }
-    assert "after the kill" in school.file(id_).read_text()
-    assert is_sound(school.bank)
+    assert "after the kill" in lessons.file(id_).read_text()
+    assert is_sound(lessons.bank)
 
 
 def test_a_teammates_broken_card_does_not_spread(origin):

@@ -129,7 +129,7 @@ class Campaign:
         return Measurement(score=metrics[self.objective.metric], metrics=metrics)
 
 
-class School:
+class BankAndCampaigns:
     """One bank, and the campaigns around it."""
 
     def __init__(self, folder, name="bank"):
@@ -151,7 +151,7 @@ class School:
     def file(self, id_):
         return self.bank / "cards" / f"{id_}.md"
 
-    def plant(self, id_, text):
+    def write_card(self, id_, text):
         self.file(id_).parent.mkdir(parents=True, exist_ok=True)
         self.file(id_).write_text(text)
 
@@ -163,8 +163,8 @@ class School:
     def served(self, scope=None, journal=None, **about):
         with closing(
             open_provider(self.bank, load_config(), journal or self.journal(scope))
-        ) as shelf:
-            return shelf.references(topic(**about))
+        ) as provider:
+            return provider.references(topic(**about))
 
 
 def topic(goal=GOAL, code=CODE, objective=OBJECTIVE, history=None, agent="test", id_=1, parent=0):

@@ -1,4 +1,7 @@
-"""The bank's git repository. A change is one commit; the working files follow it."""
+"""The bank is a git repository of cards. Each change is one commit, and the files follow it.
+
+People may edit the files by hand. The next writer commits their edits first.
+"""
 
 import json
 import os
@@ -13,15 +16,37 @@ from kapso.errors import InputError, KapsoError
 from kapso.files import locked, write_atomically
 from kapso.lessons import card_file
 from kapso.lessons.cards import Card
-from kapso.lessons.layout import CARDS, LEARNERS, LOCAL, MARKER, card_id, card_path
+
+MARKER = "bank.json"
+CARDS = "cards"
+RECEIPTS = "lessons"
+LEARNERS = "learners"
+
+LOCAL = ".local"
+"""This folder is never committed, so never pushed. A clone works without it."""
+TRAJECTORIES = f"{LOCAL}/trajectories"
+REPORTS = f"{LOCAL}/reports"
+CACHE = f"{LOCAL}/cache"
 
 FORMAT = 1
 BRANCH = "main"
-_OWN = (".", "README", "LICENSE", CARDS, LEARNERS, MARKER)
-"""How the names in a folder or a repository begin that may become a bank."""
+_BANK_NAMES = (".", "README", "LICENSE", CARDS, LEARNERS, MARKER)
+"""A folder or a repository may become a bank only if every name in it begins like this."""
 
 Files = Mapping[str, bytes | None]
-"""None deletes the file."""
+"""The new content by path. None deletes the file."""
+
+
+def card_path(id_: str) -> str:
+    """Return the path of a card's file within the bank."""
+    return f"{CARDS}/{id_}.md"
+
+
+def card_id(path: str) -> str | None:
+    """Return the id of the card at `path`. None for another file, such as an editor's copy."""
+    folder, _, name = path.partition("/")
+    is_card = folder == CARDS and name.endswith(".md") and "/." not in path
+    return name.removesuffix(".md") if is_card else None
 
 
 class BankBusy(KapsoError):
@@ -29,6 +54,8 @@ class BankBusy(KapsoError):
 
 
 class Bank:
+    """The lesson bank in the folder `home`. A commit of None stands for the empty bank."""
+
     def __init__(self, home: Path) -> None:
         self.home = home
         if not (home / ".git").exists():
@@ -40,14 +67,14 @@ class Bank:
 
     @classmethod
     def create(cls, home: Path) -> "Bank":
-        """The bank in `home`, which is made if there is none."""
+        """Open the bank in `home`, and make it first if there is none."""
         if home.is_file() or (
             not any((home / name).exists() for name in (MARKER, f"{LOCAL}/lock"))
-            and any(not item.name.startswith(_OWN) for item in home.glob("*"))
+            and any(not item.name.startswith(_BANK_NAMES) for item in home.glob("*"))
         ):
             raise InputError(f"{home} holds something else. Name a bank, or a new folder for one.")
         with _locked(home, wait=True):
-            if not (home / ".git").exists():  # it appears whole, or not at all
+            if not (home / ".git").exists():  # renamed into place, so a kill leaves no half
                 fresh = home / LOCAL / f"new-{os.urandom(4).hex()}"
                 pygit2.init_repository(str(fresh), initial_head=BRANCH)
                 (fresh / ".git").rename(home / ".git")
@@ -56,10 +83,12 @@ class Bank:
 
     @property
     def head(self) -> str | None:
+        """The latest commit, or None while there is none."""
         return None if self.git.head_is_unborn else str(self.git.head.target)
 
     @contextmanager
     def readable(self) -> Iterator[None]:
+        """Turn git's errors within the block into a message that the bank is damaged."""
         try:
             yield
         except (pygit2.GitError, KeyError) as error:
@@ -69,6 +98,7 @@ class Bank:
             ) from None
 
     def check_format(self, commit: str | None) -> None:
+        """Raise `InputError` unless this version of Kapso can read the bank at `commit`."""
         try:
             newer = json.loads(self.read(commit, MARKER) or '{"format": 1}')["format"] > FORMAT
         except (ValueError, TypeError, KeyError):
@@ -79,43 +109,56 @@ class Bank:
             )
 
     def read(self, commit: str | None, path: str) -> bytes | None:
+        """Return the content of a file at `commit`, or None if it is absent."""
         parent, _, name = path.rpartition("/")
         folder = self._folder(commit, parent)
         found = folder[name] if folder is not None and name and name in folder else None
         return found.data if isinstance(found, pygit2.Blob) else None
 
     def names(self, folder: str) -> list[str]:
-        """Of the files in a folder at the head."""
+        """Return the names of the files in a folder at the head."""
         return [item.name or "" for item in self._folder(self.head, folder) or ()]
 
     def is_bank(self, commit: str) -> bool:
+        """Tell whether `commit` holds a bank, or nothing that would be out of place in one."""
         tree = self._tree(commit)
-        return MARKER in tree or all((item.name or "").startswith(_OWN) for item in tree)
+        return MARKER in tree or all((item.name or "").startswith(_BANK_NAMES) for item in tree)
 
     def card(self, commit: str | None, id_: str) -> Card | None:
+        """Return a card as it is at `commit`, or None if it is absent."""
         path = card_path(id_)
-        return self.parsed(path, self.read(commit, path))
+        return self.parse_card(path, self.read(commit, path))
 
-    def parsed(self, path: str, content: bytes | None, where: str | None = None) -> Card | None:
+    def parse_card(self, path: str, content: bytes | None, where: str | None = None) -> Card | None:
+        """Parse a file's content, or return None if the file is absent or is not a card.
+
+        Raises `BrokenCard`, whose message says `where` the file came from.
+        """
         id_ = card_id(path)
         if id_ is None or content is None:
             return None
         return card_file.parse(id_, content, f"{path} in {where or self.home}")
 
     def changed(self, old: str | None, new: str | None) -> list[str]:
-        if not (old and new):
-            whole = old or new
-            diff = self._tree(whole).diff_to_tree() if whole else None
-        else:
+        """Return the paths that differ between two commits."""
+        if old and new:
             diff = self._tree(old).diff_to_tree(self._tree(new))
-        return list(dict.fromkeys(delta.new_file.path for delta in diff.deltas)) if diff else []
+        elif only := old or new:
+            diff = self._tree(only).diff_to_tree()
+        else:
+            return []
+        return list(dict.fromkeys(delta.new_file.path for delta in diff.deltas))
 
     def changed_cards(self, old: str | None, new: str | None) -> list[str]:
+        """Return the ids of the cards that differ between two commits."""
         return [id_ for id_ in map(card_id, self.changed(old, new)) if id_]
 
     @contextmanager
     def writing(self, *, wait: bool = True) -> Iterator[None]:
-        """Hold the bank, with whatever a person has edited committed."""
+        """Hold the bank's lock, after committing whatever a person has edited.
+
+        Without `wait`, raises `BankBusy` if another process has the lock.
+        """
         with _locked(self.home, wait=wait), self.readable():
             if self._pending.exists():
                 self._recover()
@@ -124,7 +167,10 @@ class Bank:
             yield
 
     def commit(self, files: Files, message: str, also_after: Sequence[str] = ()) -> str:
-        """While `writing`."""
+        """Commit `files` to the bank. Call this inside `writing()`, which holds the lock.
+
+        `also_after` names the other parents of a merge.
+        """
         head, index = self.head, pygit2.Index()
         if head:
             index.read_tree(self._tree(head))
@@ -143,7 +189,10 @@ class Bank:
         return commit
 
     def advance(self, commit: str) -> None:
-        """Move the head, in one step. After a kill, the next writer brings the files along."""
+        """Move the head to `commit` in one step, and then update the files.
+
+        After a kill, the next writer finishes updating them.
+        """
         old, target = self.head, self.git.references["HEAD"].target
         if not isinstance(target, str):
             raise InputError(f"The bank in {self.home} is on no branch. Run `git switch` there.")
@@ -151,18 +200,22 @@ class Bank:
         self.git.references.create(target, commit, force=True)
         self._check_out(old, commit)
 
-    def merged(
+    def merge_file(
         self, path: str, base: bytes | None, ours: bytes | None, theirs: bytes | None
     ) -> bytes | None:
-        """An edit outlasts a deletion. Of a file that is no card, ours stays."""
+        """Merge two versions of a file. None stands for an absent one.
+
+        An edit wins over a deletion. Where both sides changed a file that is not a card, ours
+        stays.
+        """
         if base in (ours, theirs) or ours == theirs:
             return theirs if ours == base else ours
-        own, their = self.parsed(path, ours), self.parsed(path, theirs)
+        own, their = self.parse_card(path, ours), self.parse_card(path, theirs)
         if not (own and their):
             return ours or theirs
         try:
-            earlier = self.parsed(path, base)
-        except card_file.BrokenCard:  # both have mended it
+            earlier = self.parse_card(path, base)
+        except card_file.BrokenCard:  # both sides have repaired it
             earlier = None
         return card_file.render(card_file.merge(earlier, own, their)).encode()
 
@@ -171,6 +224,7 @@ class Bank:
         return self.home / LOCAL / "pending.json"
 
     def _recover(self) -> None:
+        """Finish the `advance` of a writer that was killed."""
         git = Path(self.git.path)
         for stale in [git / "index.lock", *git.glob("refs/heads/**/*.lock")]:
             stale.unlink(missing_ok=True)
@@ -181,13 +235,14 @@ class Bank:
         self._pending.unlink(missing_ok=True)
 
     def _check_out(self, old: str | None, new: str) -> None:
+        """Bring the files and the index from `old` to `new`, and keep a person's edits."""
         index = self.git.index
         index.read()
         for path in self.changed(old, new):
-            if _is_foreign(path):
+            if _is_off_limits(path):
                 continue
             file, content, found = self.home / path, self.read(new, path), self._on_disk(path)
-            wanted = self.merged(path, self.read(old, path), found, content)
+            wanted = self.merge_file(path, self.read(old, path), found, content)
             if wanted is None:
                 file.unlink(missing_ok=True)
             elif wanted != found:
@@ -203,7 +258,7 @@ class Bank:
         self._pending.unlink()
 
     def _edits(self) -> Files:
-        """Raises `BrokenCard`."""
+        """Return the cards and prompts that a person has edited. Raises `BrokenCard`."""
         head, states = self.head, self.git.status()
         if states and self.git.state() != RepositoryState.NONE:
             raise InputError(
@@ -215,7 +270,7 @@ class Bank:
             path: content for path, content in found.items() if content != self.read(head, path)
         }
         for path, content in edits.items():
-            self.parsed(path, content)
+            self.parse_card(path, content)
         return edits
 
     def _on_disk(self, path: str) -> bytes | None:
@@ -226,16 +281,16 @@ class Bank:
         return self.git[commit].peel(pygit2.Tree)
 
     def _folder(self, commit: str | None, path: str) -> pygit2.Tree | None:
-        """Kept, since libgit2 would unpack a large one again for each file."""
+        """Return a folder's tree. It is cached, as libgit2 would unpack it again for each file."""
         if commit and (commit, path) not in self._folders:
             tree = self._tree(commit)
-            found = tree / path if path and path in tree else None if path else tree
+            found = (tree / path if path in tree else None) if path else tree
             self._folders[commit, path] = found if isinstance(found, pygit2.Tree) else None
         return self._folders[commit, path] if commit else None
 
 
-def _is_foreign(path: str) -> bool:
-    """A fetched commit must not write outside the bank, nor into git's files or the local ones."""
+def _is_off_limits(path: str) -> bool:
+    """Tell whether a fetched path leads out of the bank, or into git's or the local files."""
     return not {"", ".", "..", ".git", LOCAL}.isdisjoint(path.lower().split("/"))
 
 

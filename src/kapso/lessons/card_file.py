@@ -1,4 +1,7 @@
-"""A card as a Markdown file: front matter, a title, free text, and the ledger as a table."""
+"""This module reads, writes and merges a card's Markdown file.
+
+The file has front matter, a title, free text, and the ledger as a table.
+"""
 
 import json
 import re
@@ -10,14 +13,14 @@ import yaml
 from pydantic import ValidationError
 
 from kapso.errors import InputError
-from kapso.lessons.cards import Card, Header
-from kapso.lessons.ledger import LedgerEntry
+from kapso.lessons.cards import Card, Header, LedgerEntry
 from kapso.text import printable
 
 MOST_BYTES = 2_000_000
 _LONGEST_HEADER, _MOST_NESTING = 20_000, 200
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.MULTILINE | re.DOTALL)
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*", re.MULTILINE)
+_NESTING = re.compile(r"[\[{]|[-?] (?=[-?] )")
 _TITLE = re.compile(r"^#[^\S\n]+(\S.*)", re.MULTILINE)
 _EVIDENCE = re.compile(r"^##[^\S\n]Evidence[^\S\n]*$", re.MULTILINE)
 _SUMMARY = re.compile(r"Status: \w+\. Reliability: [\d.]+ \([\w ]+\)\.")
@@ -32,7 +35,7 @@ class BrokenCard(InputError):
 
 
 def parse(id_: str, content: bytes, place: str) -> Card:
-    """`place` names the file in an error."""
+    """Read a card from its file's content. Raises `BrokenCard`, which names it as `place`."""
     try:
         if len(content) > MOST_BYTES:
             raise ValueError(f"it has over {MOST_BYTES:,} bytes")
@@ -48,6 +51,7 @@ def parse(id_: str, content: bytes, place: str) -> Card:
 
 
 def render(card: Card) -> str:
+    """Return the text of a card's file."""
     fields = {"kind": card.header.kind, "expects": card.header.expects}
     given = fields | card.header.model_dump(exclude_defaults=True)
     flow = None if any(isinstance(value, list | dict) for value in given.values()) else False
@@ -67,7 +71,10 @@ def render(card: Card) -> str:
 
 
 def merge(base: Card | None, ours: Card, theirs: Card) -> Card:
-    """Field by field. Ledgers are joined, and where both sides wrote, both texts are kept."""
+    """Merge two versions of a card, field by field.
+
+    The ledgers are joined, and where both sides wrote, both texts are kept.
+    """
     base = base or Card(ours.id, Header(), "")
     fields = _merge_value(*(card.header.model_dump() for card in (base, ours, theirs)))
     title = theirs.title if theirs.title != base.title else ours.title
@@ -103,10 +110,7 @@ def _parse(id_: str, text: str) -> Card:
 
 
 def _read_header(source: str) -> Header:
-    if (
-        len(source) > _LONGEST_HEADER
-        or len(re.findall(r"[\[{]|[-?] (?=[-?] )", source)) > _MOST_NESTING
-    ):
+    if len(source) > _LONGEST_HEADER or len(_NESTING.findall(source)) > _MOST_NESTING:
         raise ValueError("its front matter is too long or too deeply nested")
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     if "&" in source and any(isinstance(t, yaml.AliasToken) for t in yaml.scan(source, loader)):
@@ -118,7 +122,10 @@ def _read_header(source: str) -> Header:
 
 
 def _read_evidence(section: str) -> tuple[tuple[LedgerEntry, ...], str]:
-    """The ledger is the first table with its columns. All else is a person's."""
+    """Split the evidence section into the ledger and a person's notes.
+
+    The ledger is the first table with its columns.
+    """
     ledger, notes, in_ledger = [], [], False
     for line in section.split("\n"):
         cells = [cell.strip() for cell in line.strip().removeprefix("|").split("|")]
@@ -159,6 +166,7 @@ def _merge_value(base: Any, ours: Any, theirs: Any) -> Any:
 
 
 def _merge_list(base: Sequence[T], ours: Sequence[T], theirs: Sequence[T]) -> list[T]:
+    """Join two lists, without the items of `base` that either side removed."""
     old, own, their = ({repr(item): item for item in side} for side in (base, ours, theirs))
     dropped = old.keys() - (own.keys() & their.keys())
     return [item for key, item in (their | own).items() if key not in dropped]

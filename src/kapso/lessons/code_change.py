@@ -1,4 +1,4 @@
-"""A change to code, and telling whether it is the one that a card describes."""
+"""This module describes a change to code, and tells whether it is the one that a card holds."""
 
 import math
 import re
@@ -7,8 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Self
 
-from kapso.lessons.cards import Card
-from kapso.lessons.ledger import Values
+from kapso.lessons.cards import Card, Values
 from kapso.record import Record
 
 _TOKEN = re.compile(r"\w+(?:\.\d\w*)?|[^\w\s]")
@@ -19,24 +18,27 @@ _SAME_VALUE, _SAME_REGION = 0.25, 0.67
 
 
 class CodeChange(Record):
+    """What an experiment changed: the start of its diff, and any constants that it moved."""
+
     diff: str = ""
-    """Its start. Each hunk follows a line `@@ path`."""
+    """The first lines of the diff. Each hunk follows a line `@@ path`."""
     old: Values = {}
     new: Values = {}
-    """Empty unless nothing but constants changed."""
+    """`old` and `new` are empty unless nothing but constants changed."""
 
     def then(self, later: Self) -> "CodeChange":
-        """Two changes of constants as one."""
+        """Combine this change of constants and a later one into one."""
         old, new = later.old | self.old, self.new | later.new
         moved = [name for name in new if new[name] != old[name]]
         return CodeChange(old={n: old[n] for n in moved}, new={n: new[n] for n in moved})
 
     def signature(self) -> list[str]:
-        """The same for two campaigns that make the same change."""
-        moves = (f"{name} {_way(self.old[name], value)}" for name, value in self.new.items())
+        """Return what stays the same when another campaign makes the same change."""
+        moves = (f"{name} {_direction(self.old[name], value)}" for name, value in self.new.items())
         return sorted(moves if self.new else _features(self.diff))
 
-    def is_that_of(self, card: Card) -> bool:
+    def matches(self, card: Card) -> bool:
+        """Tell whether this is the change that the card describes, or contains it."""
         if card.values:
             close = self._close_to(card.values, _SAME_VALUE)
             return 2 * close > max(len(card.values), len(self.new))
@@ -46,15 +48,16 @@ class CodeChange(Record):
         return contains or shared > _ALIKE * len(ours | theirs)
 
     def is_near(self, values: Values) -> bool:
-        """Half of those constants moved the same way, and about as far."""
+        """Tell whether half of those constants moved the same way, and about as far."""
         return 2 * self._close_to(values, _SAME_REGION) >= len(values) > 0
 
     def _close_to(self, values: Values, share: float) -> int:
+        """Count the constants that ended close to `values`, within `share` of their move."""
         both = self.new.keys() & values.keys()
         return sum(_close(self.old[name], self.new[name], values[name], share) for name in both)
 
 
-def _way(old: float | str, new: float | str) -> object:
+def _direction(old: float | str, new: float | str) -> object:
     return new if isinstance(old, str) or isinstance(new, str) else new > old
 
 
@@ -68,7 +71,7 @@ def _close(old: float | str, ours: float | str, theirs: float | str, share: floa
 
 @lru_cache(maxsize=4096)
 def _features(diff: str) -> frozenset[str]:
-    """The pairs of neighbouring tokens that come and go, whatever the layout and the comments."""
+    """Return the pairs of neighbouring tokens that come and go, whatever layout and comments."""
     balance: Counter[tuple[str, str]] = Counter()
     for line in diff.splitlines():
         if line.startswith(("+", "-")) and not line.startswith(("+++ ", "--- ")):

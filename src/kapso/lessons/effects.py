@@ -1,4 +1,4 @@
-"""What each change did to the score, and whether that is more than noise and luck."""
+"""This module judges what each change did to the score, and whether that is more than luck."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,24 +6,32 @@ from typing import Literal
 from kapso.lessons.trajectory import Runs, Step, Trajectory
 from kapso.scoring import stats
 
-Outcome = Literal["gain", "loss", "flat", "no gain", "unclear"]
+EffectKind = Literal["gain", "loss", "flat", "no gain", "unclear"]
 """flat: the very same score. no gain: a gain is ruled out or unlikely, but no loss is shown."""
 
 _RISK = 0.005
-"""That noise makes any one of a campaign's changes look like a gain."""
+"""The accepted chance that noise makes any one of a campaign's changes look like a gain."""
 _OWN_FREEDOM = 6
+"""From this many degrees of freedom, two steps' own runs give their noise, not all runs."""
 
 
 @dataclass(frozen=True)
 class Effect:
+    """The scores before and after a change. None stands for code that failed."""
+
     before: float | None
     after: float | None
     margin: float | None
-    outcome: Outcome
+    """A difference within it could be noise. None if the noise is unknown."""
+    outcome: EffectKind
 
 
 def level(runs: Runs) -> float | None:
-    """The first run is what got an experiment repeated, so luck is in it. Repeats replace it."""
+    """Return the mean score, or None if there is none.
+
+    The first run is what got an experiment repeated, so luck is in it. Two or more repeats replace
+    it.
+    """
     return float(f"{stats.mean(_unbiased(runs)):.12g}") if runs.scores else None
 
 
@@ -32,6 +40,8 @@ def _unbiased(runs: Runs) -> tuple[float, ...]:
 
 
 class Effects:
+    """Judges the changes in one trajectory against the noise of all its runs."""
+
     def __init__(self, trajectory: Trajectory) -> None:
         self._trajectory = trajectory
         every = [step.runs for step in trajectory.steps.values()]
@@ -41,25 +51,24 @@ class Effects:
         self._relative = trajectory.objective.timed and all(min(s) > 0 for s in self._repeated)
         self._pooled = stats.pooled_deviation(self._repeated, relative=self._relative)
         self.flaky = any(runs.scores and runs.failures for runs in every)
-        """The same code has both failed and scored."""
+        """Whether the same code has both failed and scored."""
 
     def of(self, step: Step, base: Step, runs: Runs | None = None) -> Effect:
-        """Of the step's code against `base`'s, or of a trial's `runs` within the step."""
+        """Return the effect of the step's code against `base`'s, or that of a trial's `runs`."""
         ours, theirs = runs or step.runs, base.runs
         before, after = level(theirs), level(ours)
         if before is None or after is None:
             return Effect(before, after, None, "unclear" if before is None else "loss")
         margin = self._margin(ours, theirs)
-        outcome = self._outcome(
-            ours, theirs, self._trajectory.objective.merit(after - before), margin
-        )
+        gain = self._trajectory.objective.merit(after - before)
+        outcome = self._outcome(ours, theirs, gain, margin)
         if outcome == "gain":
-            outcome = self._vetted(step, lone=runs is None and len(ours.scores) < 2)
+            outcome = self._if_confirmed(step, lone=runs is None and len(ours.scores) < 2)
         if outcome == "unclear" and self._trajectory.confirmed is False and margin is not None:
             outcome = "no gain"
         return Effect(before, after, margin, outcome)
 
-    def _outcome(self, ours: Runs, theirs: Runs, gain: float, margin: float | None) -> Outcome:
+    def _outcome(self, ours: Runs, theirs: Runs, gain: float, margin: float | None) -> EffectKind:
         if ours.failures:
             return "no gain"
         if ours.shortfall != theirs.shortfall:
@@ -70,18 +79,22 @@ class Effects:
             return "unclear"
         if abs(gain) > max(margin, self._jitter):
             return "gain" if gain > 0 else "loss"
-        return "flat" if not self._noisy else "unclear" if gain > 0 else "no gain"
+        if not self._noisy:
+            return "flat"
+        return "unclear" if gain > 0 else "no gain"
 
-    def _vetted(self, step: Step, *, lone: bool) -> Outcome:
-        """A gain counts only in a campaign whose own gain was confirmed."""
+    def _if_confirmed(self, step: Step, *, lone: bool) -> EffectKind:
+        """Count a gain only in a campaign whose own gain was confirmed.
+
+        It stays unclear if the holdout never saw it, or if it rests on a `lone` noisy run.
+        """
         trajectory = self._trajectory
         unseen = trajectory.has_holdout and step.id not in trajectory.lineage
-        return (
-            "gain" if trajectory.confirmed and not (unseen or (lone and self._noisy)) else "unclear"
-        )
+        doubtful = unseen or (lone and self._noisy)
+        return "gain" if trajectory.confirmed and not doubtful else "unclear"
 
     def _margin(self, ours: Runs, theirs: Runs) -> float | None:
-        """Student's, widened for the number of changes that had their chance to be lucky."""
+        """Return Student's margin, widened for the number of changes that could have been lucky."""
         if not self._noisy:
             return 0.0 if self._repeated else None
         own = stats.pooled_deviation([ours.scores, theirs.scores], relative=self._relative)

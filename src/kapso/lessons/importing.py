@@ -1,4 +1,7 @@
-"""Makes a trajectory of a campaign's folder, which is only read."""
+"""This module turns a finished campaign into a trajectory. It only reads the campaign's folder.
+
+Cards get pushed to others, so secrets are masked, and the evaluator's files are left out.
+"""
 
 import re
 from collections.abc import Iterator
@@ -14,10 +17,9 @@ from kapso.journal.launch import Launch, Outcome
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Experiment, Measurement, Operator, Result
 from kapso.journal.store import Journal
-from kapso.lessons.cards import as_scope
+from kapso.lessons.cards import Values, as_scope
 from kapso.lessons.code_change import CodeChange
 from kapso.lessons.keywords import slug
-from kapso.lessons.ledger import Values
 from kapso.lessons.trajectory import Runs, Step, Trajectory, short_hash
 from kapso.runtime.redaction import PublishingRedactor
 from kapso.scoring.evidence import Evidence
@@ -34,6 +36,7 @@ _MOST_FILES, _LARGEST_FILE = 20, 300_000
 
 
 def import_campaign(root: Path, id_: str | None) -> Trajectory:
+    """Return the campaign's trajectory. Without `id_`, it is named after its goal and digest."""
     with read_journal(root) as journal:
         if journal.find(Outcome) is None:
             raise InputError(
@@ -46,6 +49,8 @@ def import_campaign(root: Path, id_: str | None) -> Trajectory:
 
 
 class _Importer:
+    """Builds a trajectory from a journal, step by step."""
+
     def __init__(self, root: Path, journal: Journal) -> None:
         self._journal, self._history = journal, journal.history
         launch = self._launch = journal.latest(Launch)
@@ -97,6 +102,7 @@ class _Importer:
         return step if invalid or parent is None else self._with_work(step, parent)
 
     def _with_work(self, step: Step, parent: Step) -> Step:
+        """Add the agent's work to a step: its summary, its diffs and the cards that it used."""
         history = self._history
         idea = history.experiments[step.id].merged or history.debug_root(step.id)[0]
         seen = history.consulted.get(step.id, ())
@@ -111,7 +117,10 @@ class _Importer:
         return step.model_copy(update=work)
 
     def _trials(self, id_: int) -> dict[str, Runs]:
-        """The memo only says which of the journal's runs was a card's."""
+        """Return the tuner's run of each card's values.
+
+        The agent's memo only says which run was a card's. The figures come from the journal.
+        """
         claimed = self._history.submissions[id_].memo.get(LESSONS_KEY)
         runs = self._evidence.runs(id_, "trial")
         return {
@@ -131,7 +140,11 @@ class _Importer:
         )
 
     def _error(self, result: Result) -> str:
-        """Where the evaluator has files of its own, a message may quote them, so it is dropped."""
+        """Return the line that names a failure.
+
+        Where the evaluator has files of its own, the message may quote them, so only the type of
+        the error is kept.
+        """
         reason = result.reason or ""
         raised = _EXCEPTION.findall(self._redact(f"{reason}\n{result.diagnostics}"))
         line = raised[-1] if raised else self._redact(reason).partition("\n")[0]
@@ -148,6 +161,8 @@ def _operator(experiment: Experiment | None) -> Operator:
 
 
 class _ChangeExtractor:
+    """Reduces the difference between two experiments to what a card can hold."""
+
     def __init__(self, reader: CampaignReader, goal: str, redact: PublishingRedactor) -> None:
         self._reader, self._goal, self._redact = reader, goal, redact
         self._split = lru_cache(maxsize=2 * _MOST_FILES)(self._split_off_constants)
@@ -172,7 +187,7 @@ class _ChangeExtractor:
                 yield line[0] + " ".join(line[1:].splitlines())[:_LONGEST_LINE]
 
     def _moved_constants(self, files: list[ChangedFile]) -> tuple[Values, Values] | None:
-        """The constants before and after, if nothing else changed."""
+        """Return the constants before and after, or None if anything else changed."""
         old: Values = {}
         new: Values = {}
         for path, before, after in files:
@@ -188,7 +203,10 @@ class _ChangeExtractor:
         return (old, new) if new and self._redact(spelled) == spelled else None
 
     def _split_off_constants(self, path: str, content: bytes) -> tuple[list[str], Values]:
-        """All but the file's constants, and their values, as the tuner finds them."""
+        """Split a file into the words around its constants, and their values by name.
+
+        The constants are those that the tuner would find.
+        """
         text = _text(content)
         try:
             parameters = find_parameters({path: text}, EditRules(), self._goal, [EVERYTHING])

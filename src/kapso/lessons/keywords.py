@@ -1,4 +1,4 @@
-"""The words of a goal and the names in code that tell one task from another."""
+"""This module picks the words of a goal, and the names in code, that tell one task from another."""
 
 import re
 from collections.abc import Collection
@@ -16,7 +16,7 @@ _COMMON_AIMS = """
     test testing pass passing validation held data dataset benchmark bench behaviour behavior
     command output same correct unchanged run python pytest npm cargo main
 """
-_EMPTY_NAMES = """
+_COMMON_NAMES = """
     and not for while def class return import from else elif try except finally raise with pass
     lambda yield break continue assert global None True False self cls int float str bool list dict
     set tuple len range print min max sum abs sorted enumerate zip append the this that const let
@@ -27,13 +27,13 @@ _EMPTY_NAMES = """
 
 
 def goal_words(text: str) -> list[str]:
-    """Stems, in order of appearance."""
+    """Return the stems of the words in `text`, in order, without filler words and file names."""
     found = _WORD.findall(_FILE_NAME.sub(" ", text[:4000]).lower())
     return list(dict.fromkeys(_ENDING.sub("", word) for word in found if word not in GOAL_WORDS))
 
 
 def subject_words(words: Collection[str], metric: str) -> set[str]:
-    """Those of a goal's words that say what a project is about, and not only what is measured."""
+    """Return those of a goal's words that say what a project is about, not what is measured."""
     return set(words) - _common_aims(metric)
 
 
@@ -43,20 +43,22 @@ def _common_aims(metric: str) -> set[str]:
 
 
 def identifiers(code: str) -> list[str]:
+    """Return each name in `code` once, in order."""
     return list(dict.fromkeys(_IDENTIFIER.findall(code)))
 
 
-def telling_names(code: str) -> list[str]:
-    """Without those that any program has."""
-    empty = set(_EMPTY_NAMES.split())
+def distinctive_names(code: str) -> list[str]:
+    """Return the names in `code`, without those that any program has."""
+    common = set(_COMMON_NAMES.split())
     long_enough = (name for name in identifiers(code) if len(name) > 2 or name.isupper())
-    return [name for name in long_enough if name not in empty and len(name) <= 60]
+    return [name for name in long_enough if name not in common and len(name) <= 60]
 
 
-def likeness(these: Collection[str], those: Collection[str]) -> float:
-    """Dice's coefficient, from 0 to 1."""
+def similarity(these: Collection[str], those: Collection[str]) -> float:
+    """Return how far two sets of words overlap, from 0 to 1 (Dice's coefficient)."""
     return 2 * len(set(these) & set(those)) / (len(these) + len(those) or 1)
 
 
 def slug(text: str, most: int) -> str:
+    """Turn `text` into lower-case words joined by dashes, in at most `most` characters."""
     return "-".join(re.findall(r"[a-z0-9]+", text[:200].lower()))[:most].strip("-")

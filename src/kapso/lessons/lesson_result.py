@@ -1,15 +1,16 @@
-"""What `learn` and `memory` return."""
+"""These classes are what `Kapso.learn` and `Kapso.memory` return."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from kapso.formatting import table
-from kapso.lessons.layout import TRAJECTORIES
 
 
 @dataclass(frozen=True)
 class LessonResult:
+    """What learning from one campaign did to the bank."""
+
     trajectory_id: str
     bank_head_after: str
     """Empty if the lesson was refused by a bank that has no commit yet."""
@@ -26,9 +27,11 @@ class LessonResult:
     push_error: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the result as JSON values."""
         return asdict(self)
 
     def explain(self) -> str:
+        """Return the result as a table for a person to read."""
         admitted = "already in the bank" if self.already_learned else "admitted"
         rows = [
             ("Lesson", f"{self.trajectory_id}: {admitted if self.admitted else 'not admitted'}"),
@@ -45,6 +48,8 @@ class LessonResult:
 
 @dataclass(frozen=True)
 class MemoryStatus:
+    """What Kapso remembers: its knowledge index and its lesson bank."""
+
     knowledge_index: str | None
     knowledge_enabled: bool
     bank_path: str
@@ -55,9 +60,10 @@ class MemoryStatus:
 
     @classmethod
     def read(cls, kg_index: Path | None, bank: Path) -> Self:
+        """Look at the bank, and return its status together with that of the index."""
         head = cards = stored = None
         if (bank / ".git").exists():
-            from kapso.lessons.bank import Bank
+            from kapso.lessons.bank import TRAJECTORIES, Bank
 
             opened = Bank(bank)
             head = opened.head
@@ -67,9 +73,11 @@ class MemoryStatus:
         return cls(index, index is not None, str(bank), head, cards, stored)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the status as JSON values."""
         return asdict(self)
 
     def explain(self) -> str:
+        """Return the status as a table for a person to read."""
         rows = [("Knowledge", self.knowledge_index or "off: no index is loaded")]
         if self.bank_head is None:
             return table([*rows, ("Lessons", f"none yet in {self.bank_path}")])

@@ -1,4 +1,4 @@
-"""Opens the bank for a campaign. With no bank, this costs next to nothing."""
+"""This module opens the bank for a campaign. With no bank, it imports next to nothing."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 
 
 def open_provider(bank: Path, config: Config, journal: Journal) -> "CardProvider | None":
-    """None if there is no bank or serving is off. Raises `KapsoError` for a damaged bank."""
+    """Open the bank at the commit that the campaign is pinned to, and pin it if it is not.
+
+    None means that there is no bank, or that serving is off. Raises `KapsoError` for a damaged
+    bank.
+    """
     pin, serving = journal.find(BankPinned), config.learning.serving
     if not serving.enabled or not (pin or (bank / ".git").exists()):
         return None
@@ -40,7 +44,7 @@ def open_provider(bank: Path, config: Config, journal: Journal) -> "CardProvider
 
 
 def _latest(bank: "Bank") -> str | None:
-    """With a person's edits, unless the bank is being written or may only be read."""
+    """Return the head, after committing a person's edits unless the bank is busy or read-only."""
     from kapso.lessons.bank import BankBusy
 
     with suppress(BankBusy, OSError), bank.writing(wait=False):

@@ -1,4 +1,7 @@
-"""Sharing a bank through its `origin`. The git program does the talking, as the user."""
+"""This module shares a bank through its `origin`.
+
+It runs the git program, so that the user's own credentials apply.
+"""
 
 import asyncio
 import random
@@ -18,21 +21,27 @@ _HEADS = "refs/heads/"
 
 
 class RemoteError(KapsoError):
-    """The remote did not do as it was asked. The local bank is as it was."""
+    """A git command on the remote failed. The local bank is as it was."""
 
 
 def origin_of(bank: Bank) -> str | None:
+    """Return the address of the bank's origin, or None if it has none."""
     return bank.git.remotes[REMOTE].url if REMOTE in list(bank.git.remotes.names()) else None
 
 
 class BankSync:
+    """Pulls from and pushes to a bank's remote, and merges cards field by field."""
+
     def __init__(self, bank: Bank, runner: ProcessRunner, remote: str = REMOTE) -> None:
         self._bank, self._runner, self._remote = bank, runner, remote
 
     async def connect(self, url: str) -> None:
-        """An address that does not answer, or holds no bank, replaces none."""
+        """Pull from `url`, and make it the origin.
+
+        If it does not answer or holds no bank, the origin stays as it was.
+        """
         if not url or url.startswith("-"):
-            raise InputError(f"{url!r} is no address of a git repository. Check it.")
+            raise InputError(f"{url!r} is not the address of a git repository. Check it.")
         try:
             await BankSync(self._bank, self._runner, url).pull()
         except RemoteError as error:
@@ -40,10 +49,11 @@ class BankSync:
         await self._git("remote", "set-url" if origin_of(self._bank) else "add", REMOTE, url)
 
     async def pull(self) -> None:
+        """Merge the remote's lessons into the bank."""
         await self._merge_in(*await self._remote_head())
 
     async def push(self) -> None:
-        """Merges what others have pushed, for as long as they keep getting in first."""
+        """Merge the remote's lessons and push. Try again while others keep getting in first."""
         branch, theirs = await self._remote_head()
         for attempt in range(_ATTEMPTS):
             await self._merge_in(branch, theirs)
@@ -60,7 +70,7 @@ class BankSync:
                     raise
 
     async def _remote_head(self) -> tuple[str | None, str | None]:
-        """The default branch and its commit. Both are None for an empty repository."""
+        """Return the default branch and its commit. Both are None for an empty repository."""
         listed = await self._git("ls-remote", "--symref", self._remote, "HEAD", f"{_HEADS}*")
         rows = [line.split() for line in listed.splitlines()]
         heads = {row[1]: row[0] for row in rows if len(row) == 2 and row[1].startswith(_HEADS)}
@@ -69,7 +79,7 @@ class BankSync:
         return branch, heads.get(branch or "")
 
     async def _first_branch(self) -> str:
-        """Only a clone is told which branch an empty repository will check out."""
+        """Return the branch that an empty remote will check out, which only a clone is told."""
         scratch = self._runner.scratch_path()
         await self._git(
             "clone", "--quiet", "--bare", "--", origin_of(self._bank) or "", str(scratch)
@@ -77,6 +87,7 @@ class BankSync:
         return str(pygit2.Repository(str(scratch)).references["HEAD"].target)
 
     async def _merge_in(self, branch: str | None, theirs: str | None) -> None:
+        """Fetch the remote's commit `theirs` if need be, and merge it."""
         if branch is None or theirs is None:
             return
         if theirs not in self._bank.git:
@@ -100,11 +111,11 @@ class BankSync:
             if base is None and not bank.is_bank(theirs):
                 raise InputError("The origin holds something other than a bank. Connect another.")
             for path, (_, _, content) in sides.items():
-                bank.parsed(path, content, "the origin")  # a broken card must not spread
+                bank.parse_card(path, content, "the origin")  # a broken card must not spread
             if base == ours:
                 bank.advance(theirs)
             else:
-                files = {path: bank.merged(path, *contents) for path, contents in sides.items()}
+                files = {path: bank.merge_file(path, *contents) for path, contents in sides.items()}
                 bank.commit(files, "Merge the team's lessons", also_after=[theirs])
 
     async def _git(self, *arguments: str) -> str:

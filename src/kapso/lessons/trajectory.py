@@ -1,4 +1,4 @@
-"""What is kept of a campaign, and the store that keeps it."""
+"""A trajectory is what the bank keeps of a campaign, so that its folder is no longer needed."""
 
 import hashlib
 import json
@@ -6,15 +6,13 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from kapso.errors import InputError
 from kapso.files import write_atomically
 from kapso.journal.objective import Objective
 from kapso.journal.records import ExperimentStatus, Operator
+from kapso.lessons.bank import TRAJECTORIES
 from kapso.lessons.cards import FAMILY, Scope
 from kapso.lessons.code_change import CodeChange
-from kapso.lessons.layout import TRAJECTORIES
 from kapso.record import Record
 
 VERSION = 1
@@ -22,12 +20,12 @@ ID = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
 
 
 class Runs(Record):
-    """What the evaluator said of one version of the code. Never the holdout."""
+    """What the evaluator said of one version of the code. Holdout runs are never among them."""
 
     scores: tuple[float, ...] = ()
     failures: int = 0
     shortfall: float = 0.0
-    """How far it is from keeping the constraints. 0 only if it keeps them."""
+    """How far the code is from keeping the constraints. 0 only if it keeps them."""
 
 
 class Step(Record):
@@ -36,30 +34,33 @@ class Step(Record):
     id: int
     parent: int
     base: int
-    """The code before its idea, however much debugging that took."""
+    """The step that held the code before this one's idea, however much debugging that took."""
     commit: str
     operator: Operator
     status: ExperimentStatus
-    """`invalid` also for whatever was built on an invalid experiment."""
+    """This is also `invalid` for whatever was built on an invalid experiment."""
     score: float | None
     runs: Runs
     summary: str = ""
     error: str = ""
     change: CodeChange = CodeChange()
     repair: CodeChange | None = None
-    """From its parent, if that failed."""
+    """The change from its parent, if the parent failed."""
     used: tuple[str, ...] = ()
+    """The cards that its agent says it applied."""
     trials: dict[str, Runs] = {}
-    """By card: the tuner's trial of its values."""
+    """The tuner's trial of each card's values, by the card's id."""
 
 
 class Trajectory(Record):
+    """A finished campaign's goal, its experiments with their scores, and its winner."""
+
     version: int = VERSION
     id: str = ""
     digest: str = ""
     """`fingerprint()` as it was at the import."""
     campaign: str
-    """The same for a copy of the campaign, and after a resume."""
+    """Identifies the campaign. It is the same for a copy, and after a resume."""
     goal: str
     objective: Objective
     scope: Scope
@@ -71,7 +72,7 @@ class Trajectory(Record):
     steps: dict[int, Step]
 
     def fingerprint(self) -> str:
-        """Of what was measured. Words are left out, since what is masked in them can vary."""
+        """Hash what was measured. Text is left out, since what is masked in it can vary."""
         facts = {"parent", "base", "commit", "status", "score", "runs", "trials", "used"}
         fields = {"campaign", "winner", "confirmed"}
         kept = [
@@ -81,13 +82,13 @@ class Trajectory(Record):
         return short_hash(kept, 12)
 
     @property
-    def home(self) -> Scope:
-        """Families keep their cards apart. Without one, each scope has its own."""
+    def family_scope(self) -> Scope:
+        """The scope whose cards this campaign may add to: its family, or else its whole scope."""
         return {FAMILY: self.scope[FAMILY]} if FAMILY in self.scope else self.scope
 
     @cached_property
     def lineage(self) -> list[int]:
-        """The ideas that make up the winner, the first one first."""
+        """The steps whose ideas make up the winner, the earliest first."""
         line, id_ = [], self.winner
         while id_ and id_ in self.steps:
             line.append(id_)
@@ -96,10 +97,13 @@ class Trajectory(Record):
 
 
 class TrajectoryStore:
+    """The trajectories in a bank's local folder, one JSON file each."""
+
     def __init__(self, bank: Path) -> None:
         self._folder = bank / TRAJECTORIES
 
     def get(self, id_: str) -> Trajectory | None:
+        """Return a stored trajectory, or None. Raises `InputError` if it cannot be read."""
         file = self._folder / f"{id_}.json"
         if not (ID.fullmatch(id_) and file.is_file()):
             return None
@@ -107,16 +111,18 @@ class TrajectoryStore:
             fields = json.loads(file.read_bytes())
             if fields["version"] <= VERSION:
                 return Trajectory.model_validate(fields)
-        except (ValidationError, ValueError, TypeError, KeyError, RecursionError):
+        except (ValueError, TypeError, KeyError, RecursionError):
             raise InputError(
                 f"{file} is damaged. Delete it, and learn from the campaign."
             ) from None
         raise InputError(f"{file} was written by a newer Kapso. Upgrade Kapso to read it.")
 
     def add(self, trajectory: Trajectory) -> None:
+        """Store a trajectory, unless its id is stored already."""
         if not (file := self._folder / f"{trajectory.id}.json").exists():
-            write_atomically(file, trajectory.model_dump_json().encode())
+            write_atomically(file, trajectory.model_dump_json())
 
 
 def short_hash(value: object, length: int) -> str:
+    """Return the first `length` hex digits of a JSON value's hash."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]

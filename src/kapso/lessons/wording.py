@@ -1,4 +1,7 @@
-"""A model's one part in a lesson: to word new cards, and to say which are the same idea."""
+"""This module asks a model to word new cards, and to say which of them are the same idea.
+
+That is a model's only part in a lesson. All figures and verdicts are computed.
+"""
 
 import json
 import re
@@ -6,9 +9,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from kapso.errors import InputError
-from kapso.lessons.analysis import without_boasts
+from kapso.lessons.analysis import without_claimed_gain
+from kapso.lessons.bank import LEARNERS
 from kapso.lessons.cards import Card
-from kapso.lessons.layout import LEARNERS
 from kapso.lessons.lesson import Lesson, Wording
 from kapso.text import json_object, one_line
 from kapso.user_files import read_user_text
@@ -18,7 +21,7 @@ _NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?")
 
 
 def instructions(version: str, bank: Path) -> str:
-    """The prompt of that learner: the bank's own, or else a packaged one."""
+    """Return the prompt of a learner version: the bank's own, or else a packaged one."""
     folders = (Path(__file__).with_name(LEARNERS), bank / LEARNERS)
     files = {file.stem: file for folder in folders for file in folder.glob("*.md")}
     if version not in files:
@@ -29,22 +32,22 @@ def instructions(version: str, bank: Path) -> str:
     return read_user_text(files[version], "learner's prompt")
 
 
-def wordable(cards: Iterable[Card]) -> list[Card]:
-    """A card of values is its figures, so it needs no words."""
+def cards_to_word(cards: Iterable[Card]) -> list[Card]:
+    """Return the cards that need words. A card of values says all with its figures."""
     return [card for card in cards if not card.values]
 
 
 def question(prompt: str, lesson: Lesson, room: int) -> str:
-    new, known = wordable(lesson.new.values()), wordable(lesson.known.values())[:_MOST_KNOWN]
+    """Return the prompt with the lesson's cards, cut to fit about `room` characters."""
+    new, known = (
+        cards_to_word(lesson.new.values()),
+        cards_to_word(lesson.known.values())[:_MOST_KNOWN],
+    )
     share = max(100, room // (2 * (len(new) + len(known))) - 150)
 
     def shown(card: Card) -> dict[str, str]:
-        return {
-            "id": card.id,
-            "expects": card.header.expects,
-            "title": card.title,
-            "text": card.body[:share],
-        }
+        expects, text = card.header.expects, card.body[:share]
+        return {"id": card.id, "expects": expects, "title": card.title, "text": text}
 
     material = {
         "goal": lesson.trajectory.goal[:600],
@@ -55,22 +58,23 @@ def question(prompt: str, lesson: Lesson, room: int) -> str:
 
 
 def read_answer(answer: str, lesson: Lesson, redact: Callable[[str], str]) -> dict[str, Wording]:
+    """Return the wording for each new card in a model's answer, without what fails the checks."""
     listed = json_object(redact(answer)).get("cards")
     items = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
     given = {str(item.get("id")): item for item in items}
     return {
         card.id: Wording(
-            _words(item.get("title"), card, 140),
-            _words(item.get("claim"), card, 400),
+            _checked_text(item.get("title"), card, 140),
+            _checked_text(item.get("claim"), card, 400),
             str(item.get("same_as") or ""),
         )
-        for card in wordable(lesson.new.values())
+        for card in cards_to_word(lesson.new.values())
         if (item := given.get(card.id))
     }
 
 
-def _words(given: object, card: Card, most: int) -> str:
-    """Empty unless it is plain text whose every number comes from the card's own code."""
+def _checked_text(given: object, card: Card, most: int) -> str:
+    """Return `given` as one line, or "" if it has a number that the card's own code lacks."""
     text = one_line(given, most).lstrip("#`~|- ") if isinstance(given, str) else ""
     honest = set(_NUMBER.findall(text)) <= set(_NUMBER.findall(card.body))
-    return text if honest and without_boasts(text) == text else ""
+    return text if honest and without_claimed_gain(text) == text else ""

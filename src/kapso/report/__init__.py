@@ -1,1 +1,1 @@
-"""What a campaign looks like from outside."""
+"""This package shows a campaign as an HTML page, saved or live, and a result in a notebook."""

@@ -1,4 +1,4 @@
-"""All that the report says about a campaign, as JSON values. It only reads the campaign."""
+"""This module gathers all that the report says, as JSON values. It only reads the campaign."""
 
 import time
 from collections.abc import Callable
@@ -26,26 +26,30 @@ from kapso.workspace.stored import read_journal
 
 VERSION = 1
 IN_FULL, IN_BRIEF = 60_000, 1_000
-"""Characters of one diff, diagnostics or transcript."""
+"""The most characters of one diff, diagnostics or transcript."""
 EXPERIMENTS_IN_FULL = 100
 MAX_WORDS = 20_000
-"""Characters of a goal or a hint."""
+"""The most characters of any other text, such as a goal or a hint."""
 
 _NO_OBJECTIVE = Objective(metric="score", direction="maximize")
 
 
 def report_data(root: Path, *, details: bool = True) -> dict[str, Any]:
+    """Return the report's data. The live page goes without `details`, and asks for them later."""
     with read_journal(root) as journal:
-        teller = _ReportBuilder(root, journal)
-        return teller.overview() | ({"details": teller.all_details()} if details else {})
+        builder = _ReportBuilder(root, journal)
+        return builder.overview() | ({"details": builder.all_details()} if details else {})
 
 
 def experiment_details(root: Path, experiment: int) -> dict[str, Any]:
+    """Return one experiment's diff, diagnostics and transcript, for the live page."""
     with read_journal(root) as journal:
         return _ReportBuilder(root, journal).details(experiment, IN_FULL)
 
 
 class _ReportBuilder:
+    """Builds the report's data from an open journal."""
+
     def __init__(self, root: Path, journal: Journal) -> None:
         if (launch := journal.find(Launch)) is None:
             raise InputError(f"The campaign in {root} has not started. Try again once it has.")
@@ -58,6 +62,7 @@ class _ReportBuilder:
         self._details = Details(root, self._history, self._redact)
 
     def overview(self) -> dict[str, Any]:
+        """Return all but the experiments' long texts, with every string masked."""
         journal, history, timeline = self._journal, self._history, _Timeline(self._journal)
         objective = journal.find(Objective)
         data = {
@@ -84,16 +89,20 @@ class _ReportBuilder:
             "requests": [request.model_dump() for request in journal.open_requests],
         }
         clean = cache(lambda text: clip(self._redact(printable(text)), MAX_WORDS))
-        return dict(_cleaned(data, clean))
+        return dict(_map_strings(data, clean))
 
     def details(self, id_: int, limit: int) -> dict[str, Any]:
+        """Return an experiment's long texts. The best also has its diff from the baseline."""
         found = self._details.of(id_, limit)
         if id_ == self._best and id_ != BASELINE:
             found["whole_diff"] = self._details.diff(BASELINE, id_, 4 * limit)
         return found
 
     def all_details(self) -> dict[str, Any]:
-        """In full for those that a reader is likeliest to open, so that the page stays small."""
+        """Return every experiment's details.
+
+        Only those that a reader is likeliest to open are in full, so that the page stays small.
+        """
         history, rank, third = self._history, self._objective.rank, EXPERIMENTS_IN_FULL // 3
         ranked = sorted(history.results, key=lambda id_: rank(history.results[id_].metrics))
         line = ancestry(history, self._best)
@@ -129,7 +138,7 @@ class _ReportBuilder:
         }
 
     def _verdict(self) -> dict[str, Any]:
-        """Before the closing runs there is only a best so far, and nothing is confirmed."""
+        """Return the verdict. Before the closing runs, it is the best so far, unconfirmed."""
         found: dict[str, Any] = {
             "baseline_score": self._gains.level(BASELINE),
             "final_score": self._gains.level(self._best),
@@ -176,7 +185,7 @@ class _ReportBuilder:
 
 
 class _Timeline:
-    """When things happened, and what had been spent by then."""
+    """When each experiment ended and each hint was given, and what had been spent by then."""
 
     def __init__(self, journal: Journal) -> None:
         self.started: float | None = None
@@ -200,7 +209,7 @@ class _Timeline:
 
 
 def _references(history: History) -> list[dict[str, Any]]:
-    """Each lesson and page once, with the experiments that were shown it, opened it or used it."""
+    """List each card and page once, with the experiments that saw it, opened it or used it."""
     found: dict[tuple[str, str], dict[str, Any]] = {}
     for id_, consulted in history.consulted.items():
         for each in consulted:
@@ -213,9 +222,9 @@ def _references(history: History) -> list[dict[str, Any]]:
     )
 
 
-def _cleaned(value: Any, clean: Callable[[str], str]) -> Any:
+def _map_strings(value: Any, clean: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {clean(name): _cleaned(each, clean) for name, each in value.items()}
+        return {clean(name): _map_strings(each, clean) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_cleaned(each, clean) for each in value]
+        return [_map_strings(each, clean) for each in value]
     return clean(value) if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""An experiment's long texts: its diff, diagnostics and transcript, cut to size and masked."""
+"""This module reads an experiment's diff, diagnostics and transcript, masked and cut to size."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from kapso.workspace.campaign_reader import CampaignReader, ChangedFile, Missing
 from kapso.workspace.layout import STATE_DIR
 
 MAX_FILES = 200
-_UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PROSE = {"text", "thinking", "content", "message", "result", "output", "aggregated_output"}
 _NAMES = {"name", "tool", "tool_name"}
 _CALLS = {"arguments", "input", "parameters", "command"}
@@ -23,13 +23,14 @@ _DEPTH = 8
 
 
 class Details:
-    """Each `limit` is a number of characters."""
+    """The long texts of a campaign's experiments. Each `limit` is a number of characters."""
 
     def __init__(self, root: Path, history: History, redact: PublishingRedactor) -> None:
         self._root, self._history, self._redact = root, history, redact
         self._reader = CampaignReader(root, history)
 
     def of(self, id_: int, limit: int) -> dict[str, Any]:
+        """Return an experiment's diff from its parent, its diagnostics and its transcript."""
         plan, result = self._history.experiments.get(id_), self._history.results.get(id_)
         diagnostics = self._masked(result.diagnostics) if result else ""
         return {
@@ -39,7 +40,7 @@ class Details:
         }
 
     def diff(self, old: int, new: int, limit: int) -> dict[str, Any] | None:
-        """None when the code is not in git, or not yet."""
+        """Return the diff between two experiments, or None if their code is not in git."""
         try:
             changed = sorted(self._reader.changed_files(old, new))
         except MissingHistory:
@@ -65,9 +66,9 @@ class Details:
 
     def _transcript(self, id_: int, limit: int) -> dict[str, Any]:
         name = f"{STATE_DIR}/transcripts/{id_:03}.log"
-        lines, cut = _ends(self._root / name, 2 * limit)
+        lines, cut = _first_and_last_lines(self._root / name, 2 * limit)
         turns = [turn | {"text": self._masked(turn["text"])} for turn in _turns(lines)]
-        room = _fair_share([len(turn["text"]) for turn in turns], limit)
+        room = _length_per_turn([len(turn["text"]) for turn in turns], limit)
         cut = cut or any(len(turn["text"]) > room for turn in turns)
         shown = [
             {"kind": self._masked(turn["kind"])[:60], "text": clip(turn["text"], room)}
@@ -80,12 +81,12 @@ class Details:
 
 
 def _visible(code: str) -> str:
-    """A reviewer must see a control character in code, so it is spelled out and not dropped."""
-    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], code)
+    """Spell out control characters, which a reviewer must see in code and not have dropped."""
+    return _CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], code)
 
 
-def _ends(path: Path, size: int) -> tuple[list[str], bool]:
-    """The whole lines in the first and last `size` bytes, and whether others lie between."""
+def _first_and_last_lines(path: Path, size: int) -> tuple[list[str], bool]:
+    """Return the whole lines in the first and last `size` bytes, and whether any lie between."""
     try:
         with path.open("rb") as file:
             if cut := os.fstat(file.fileno()).st_size > 2 * size:
@@ -100,7 +101,7 @@ def _ends(path: Path, size: int) -> tuple[list[str], bool]:
 
 
 def _turns(lines: list[str]) -> list[dict[str, str]]:
-    """Agents log a JSON object a line, each in its own layout, or else plain text."""
+    """Split a log into turns. Agents log plain text, or JSON lines in layouts of their own."""
     turns: list[tuple[str, list[str]]] = []
     for line in lines:
         if (event := _event(line)) is not None:
@@ -121,6 +122,7 @@ def _event(line: str) -> dict[str, Any] | None:
 
 
 def _prose(value: object, key: str, depth: int) -> Iterator[str]:
+    """Yield the messages, tool names and tool arguments within a JSON value."""
     if key in _CALLS and isinstance(value, dict):
         yield from (f"{name}: {each}" for name, each in value.items())
     elif isinstance(value, dict | list) and depth:
@@ -131,8 +133,8 @@ def _prose(value: object, key: str, depth: int) -> Iterator[str]:
         yield value
 
 
-def _fair_share(lengths: list[int], limit: int) -> int:
-    """The length to cut the longest texts to, so that all of them fit."""
+def _length_per_turn(lengths: list[int], limit: int) -> int:
+    """Return the length to cut the longest texts to, so that all of them fit in `limit`."""
     for index, length in enumerate(sorted(lengths)):
         if length > (share := limit // (len(lengths) - index)):
             return max(share, 200)

@@ -1,4 +1,4 @@
-"""Which of the changes on the way to the best experiment carried its gain."""
+"""This module works out which changes on the way to the best experiment carried its gain."""
 
 import math
 from typing import Any
@@ -11,9 +11,15 @@ from kapso.scoring.stats import difference_error, mean
 from kapso.status.outline import ancestry
 
 _STANDARD_ERRORS = 2
+"""A step is marked as within the noise up to this many standard errors.
+
+That is laxer than the search's tests and the bank's, since the mark decides nothing.
+"""
 
 
 class Gains:
+    """The mean score of each experiment, and the gain of each step towards the best."""
+
     def __init__(self, objective: Objective, history: History) -> None:
         self._objective, self._history = objective, history
         self._evidence = Evidence(objective, history)
@@ -23,21 +29,25 @@ class Gains:
 
     @property
     def noise(self) -> str:
+        """What repeats have shown of the evaluator. It is "unknown" if there were none."""
         return "noisy" if self._noisy else "steady" if self._repeated else "unknown"
 
     def runs(self, experiment: int) -> list[float]:
-        """The scores that stand: none if it failed, or was struck out later."""
+        """Return an experiment's scores. It has none if it failed, or was found invalid later."""
         result = self._history.results.get(experiment)
         if result is None or result.score is None:
             return []
         return self._evidence.scores(experiment) or [result.score]
 
     def level(self, experiment: int) -> float | None:
-        """The mean of its runs. A first run that won was probably a lucky one."""
+        """Return the mean of its runs, since a first run that won was probably a lucky one."""
         return mean(runs) if (runs := self.runs(experiment)) else None
 
     def steps(self, best: int) -> list[dict[str, Any]]:
-        """An ancestor without a score is one step together with the repairs that followed it."""
+        """Return each step from the baseline to `best`, with its gain and its share of the whole.
+
+        An ancestor without a score is one step together with the repairs that followed it.
+        """
         steps: list[dict[str, Any]] = []
         start, together = BASELINE, []
         for id_ in ancestry(self._history, best)[1:]:

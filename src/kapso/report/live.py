@@ -1,4 +1,4 @@
-"""The live report, for a browser on this machine."""
+"""This module serves the live report to a browser on this machine."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from kapso.report.data import experiment_details, report_data
 from kapso.report.page import page
 from kapso.workspace.stored import campaign_root
 
-# Any port, for `ssh -L`. Another name means that a web page has pointed its own name at us.
+# Any port will do, for `ssh -L`. Any other host name could be a web page's DNS rebinding.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -24,7 +24,10 @@ _HEADERS = {
 
 
 class LiveServer(ThreadingHTTPServer):
-    """Its address holds a token, since other users and the campaign's agents reach loopback too."""
+    """Serves one campaign's report on loopback, at `url`.
+
+    The address holds a token, since other users and the campaign's agents reach loopback too.
+    """
 
     def __init__(self, root: Path, port: int) -> None:
         report_data(root, details=False)  # refuse now what could never be shown
@@ -52,23 +55,20 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
 
     def log_message(self, format: str, *args: object) -> None:  # noqa: A002
-        """The page asks every few seconds, which is no news."""
+        """Log nothing, since the page asks every few seconds."""
 
     def _answer(self, root: Path, name: str) -> None:
         if not name:
             self._send(HTTPStatus.OK, page(report_data(root, details=False)), "text/html")
         elif name == "story.json":
-            self._send(
-                HTTPStatus.OK, json.dumps(report_data(root, details=False)), "application/json"
-            )
+            self._send_json(report_data(root, details=False))
         elif asked := re.fullmatch(r"([0-9]{1,9})\.json", name):
-            self._send(
-                HTTPStatus.OK,
-                json.dumps(experiment_details(root, int(asked[1]))),
-                "application/json",
-            )
+            self._send_json(experiment_details(root, int(asked[1])))
         else:
             self._send(HTTPStatus.NOT_FOUND, "There is no such page.")
+
+    def _send_json(self, data: object) -> None:
+        self._send(HTTPStatus.OK, json.dumps(data), "application/json")
 
     def _send(self, status: HTTPStatus, text: str, kind: str = "text/plain") -> None:
         body = text.encode(errors="replace")

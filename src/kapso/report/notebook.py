@@ -1,4 +1,4 @@
-"""A result in a notebook. It has no script or style sheet, which notebooks often strip."""
+"""This module shows a result in a notebook, without the scripts and styles that notebooks strip."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,7 @@ MAX_LISTED = 30
 
 
 def notebook_html(result: Mapping[str, Any], rows: list[tuple[str, str]]) -> str:
-    """From `SolutionResult.to_dict()` alone, so it also works when the folder is gone."""
+    """Render `SolutionResult.to_dict()`, which is enough even when the folder is gone."""
     ended = result.get("stopped_reason")
     lineage = _lineage(result) if ended else []
     scores = result["baseline_score"], result["final_score"]
@@ -36,7 +36,10 @@ def notebook_html(result: Mapping[str, Any], rows: list[tuple[str, str]]) -> str
 
 
 def _lineage(result: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """The scored experiments that led to the delivered one. A higher score may not have counted."""
+    """Return the scored experiments that led to the delivered one.
+
+    They are found by their parents, since a higher score may not have counted.
+    """
     by_id = {each["id"]: each for each in result.get("experiments", ())}
     line = [each for each in by_id.values() if each["branch"] == result["branch"]]
     while line and (parent := by_id.get(line[-1]["parent"])):
@@ -45,6 +48,7 @@ def _lineage(result: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def _chart(result: Mapping[str, Any], lineage: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """Return the coordinates for the chart of scores, or None if the score did not move."""
     before, after = result["baseline_score"], result["final_score"]
     if not lineage or before is None or after is None or before == after:
         return None

@@ -1,4 +1,4 @@
-"""The report as one HTML file, which may run its own script and load nothing."""
+"""This module builds the report as one HTML file, which may run its own script and load nothing."""
 
 import json
 from base64 import b64encode
@@ -16,7 +16,7 @@ _SCRIPTS = ("common", "verdict", "chart", "tree", "diff", "inspector", "sections
 
 
 def page(data: dict[str, Any]) -> str:
-    """Without `details` in the data it is the live page, which asks its server for them."""
+    """Return the HTML. Without `details` in the data, it is the live page, which asks for them."""
     style, script = _joined(_STYLES, "css"), _joined(_SCRIPTS, "js")
     policy = (
         f"default-src 'none'; script-src '{_digest(script)}'; style-src '{_digest(style)}'; "
@@ -33,6 +33,7 @@ def page(data: dict[str, Any]) -> str:
 
 
 def save(html: str, file: Path) -> Path:
+    """Write the page to `file`, and return that. Raises `InputError` if it cannot."""
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(html, encoding="utf-8")

@@ -145,6 +145,7 @@ class Redactor:
         self._patterns = sorted(patterns.items(), key=lambda each: -len(each[0]))
 
     def __call__(self, text: str) -> str:
+        """Return `text` masked."""
         for value, pattern in self._patterns:
             if value in text:
                 text = pattern.sub(MASK, text)
