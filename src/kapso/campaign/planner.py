@@ -4,7 +4,7 @@ from functools import cached_property
 from random import Random
 
 from kapso.campaign.context import CampaignContext
-from kapso.campaign.operators import merge_changes, parts_of
+from kapso.campaign.operators import merge_changes, prunable_hunks
 from kapso.campaign.setup.agent_selection import TUNER, AgentSelection
 from kapso.campaign.tasks import TaskBuilder
 from kapso.campaign.tunable import Tunables
@@ -122,7 +122,9 @@ class Planner:
         """
         if not self._has_operators or Evidence(self._objective, self._history).noisy():
             return 0
-        return len(parts_of(self._context, self._context.history.commit_of(self._history.best)))
+        return len(
+            prunable_hunks(self._context, self._context.history.commit_of(self._history.best))
+        )
 
     def _branch(self, id_: int, proposal: Proposal) -> str:
         if proposal.operator != "debug":

@@ -11,7 +11,7 @@ from functools import cached_property
 from kapso.agents.base import AgentSetup, CodingAgentFactory, CodingAgentInterface, Report, Task
 from kapso.budget import CampaignMeter, Stop
 from kapso.campaign.core import Campaign
-from kapso.campaign.operators import Merger, Pruner
+from kapso.campaign.operators import MergeOperator, PruneOperator
 from kapso.errors import AgentFailed, AgentUnavailable
 from kapso.journal.records import Experiment
 from kapso.workspace.session import ExperimentSession
@@ -86,9 +86,9 @@ class WorkerPool:
     ) -> Report:
         """Run whoever edits the code: one of the user's agents, or an operator with no model."""
         if experiment.operator == "merge":
-            return await Merger(self._context, worktree).run(task)
+            return await MergeOperator(self._context, worktree).run(task)
         if experiment.operator == "prune":
-            return await Pruner(self._context, worktree).run(task)
+            return await PruneOperator(self._context, worktree).run(task)
         if experiment.operator == "tune":
             try:
                 return await self._tuner.run(task)

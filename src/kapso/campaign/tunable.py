@@ -1,4 +1,7 @@
-"""Finds what the tuner may change in each experiment's code, and refuses a launch with nothing."""
+"""`Tunables` finds what the tuner may change in each experiment's code.
+
+It also refuses a launch in which the tuner is needed and has nothing to change.
+"""
 
 import math
 import shlex
@@ -36,10 +39,10 @@ class Tunables:
     def __init__(self, context: CampaignContext, rules: EditRules) -> None:
         self._context, self._rules, self._history = context, rules, context.history
         self._goal, self._tune = context.launch.goal, context.launch.tune
-        self._knobs: dict[int, list[Parameter]] = {}
+        self._parameters: dict[int, list[Parameter]] = {}
         self._unmarked: set[TreeEntry] = set()
         self._exhausted: set[int] = set()
-        self._memos_read: set[int] = set()
+        self._studies_read: set[int] = set()
         self.problems: dict[int, str] = {}
         """By experiment: why a declaration in its code cannot be followed."""
 
@@ -57,7 +60,7 @@ class Tunables:
             raise InputError(str(error)) from None
         for glob in globs:
             # An agent may yet write the constants that `*` stands for.
-            if glob != EVERYTHING and not any(knob.matches(glob) for knob in candidates):
+            if glob != EVERYTHING and not any(each.matches(glob) for each in candidates):
                 cause = f"--tune {shlex.quote(glob)} matches no constant in the editable files."
                 raise InputError(f"{cause}\n{_remedy(candidates)}")
         if selection.tunes_alone and not permitted(candidates, self._tune):
@@ -78,38 +81,40 @@ class Tunables:
         if not selection.runs_tuner:
             if self._tune:
                 context.progress.say("--tune has no effect: this mode or agent runs no tuner.")
-        elif knobs := self.knobs(best):
-            labels = one_line(", ".join(knob.label for knob in knobs), 300)
+        elif parameters := self.parameters(best):
+            labels = one_line(", ".join(each.label for each in parameters), 300)
             context.progress.say(table([("Tunable", labels)]))
 
-    def knobs(self, experiment: int) -> list[Parameter]:
+    def parameters(self, experiment: int) -> list[Parameter]:
         """List what a study of this experiment's code would search."""
         origin = self._origin(experiment)
-        if origin not in self._knobs:
+        if origin not in self._parameters:
             texts = self._texts(self._context.history.commit_of(origin), marked_only=not self._tune)
             try:
-                self._knobs[origin] = find_parameters(texts, self._rules, self._goal, self._tune)
+                self._parameters[origin] = find_parameters(
+                    texts, self._rules, self._goal, self._tune
+                )
             except AgentUnavailable as error:
-                self._knobs[origin], self.problems[origin] = [], str(error)
+                self._parameters[origin], self.problems[origin] = [], str(error)
                 self._context.progress.notice(f"Experiment {origin} cannot be tuned. {error}")
-        return self._knobs[origin]
+        return self._parameters[origin]
 
     def can_tune(self, experiment: int) -> bool:
         """Say whether a study of this experiment's code has anything to try."""
-        for id_ in self._history.submissions.keys() - self._memos_read:
-            self._memos_read.add(id_)
-            memo = load_study(self._history, id_)
-            if memo and memo.exhausted and memo.tune == self._tune:
-                self._exhausted |= {memo.origin, self._history.experiments[id_].parent}
-        return self._origin(experiment) not in self._exhausted and bool(self.knobs(experiment))
+        for id_ in self._history.submissions.keys() - self._studies_read:
+            self._studies_read.add(id_)
+            study = load_study(self._history, id_)
+            if study and study.exhausted and study.tune == self._tune:
+                self._exhausted |= {study.origin, self._history.experiments[id_].parent}
+        return self._origin(experiment) not in self._exhausted and bool(self.parameters(experiment))
 
     def declares_more(self, experiment: int) -> bool:
         """Say whether it declares a constant or a range that the code before its idea did not."""
         now, before = (
             {
-                (knob.path, knob.constant.name, knob.constant.bounds, knob.constant.choices)
-                for knob in self.knobs(id_)
-                if knob.is_declared
+                (each.path, each.constant.name, each.constant.bounds, each.constant.choices)
+                for each in self.parameters(id_)
+                if each.is_declared
             }
             for id_ in (experiment, self._history.change_base(experiment))
         )
@@ -117,15 +122,22 @@ class Tunables:
 
     def combinations(self, experiment: int) -> float:
         """Count the points that a study could try. A float or a guessed range gives infinity."""
-        return math.prod(knob.constant.count_values() for knob in self.knobs(experiment))
+        return math.prod(each.constant.count_values() for each in self.parameters(experiment))
 
     def _origin(self, experiment: int) -> int:
-        """The tuner goes on with the study of the code that its own work began from."""
-        memo = load_study(self._history, experiment)
-        return memo.origin if memo and memo.tune == self._tune else experiment
+        """Return the experiment whose code the tuner studies when it is asked to tune this one.
+
+        The tuner goes on with the study of the code that its own work began from.
+        """
+        study = load_study(self._history, experiment)
+        return study.origin if study and study.tune == self._tune else experiment
 
     def _texts(self, commit: str, *, marked_only: bool = False) -> dict[str, str]:
-        """With `marked_only`, a file without a declaration is read just once in the campaign."""
+        """Return the text of each of the commit's files in which constants can be found.
+
+        With `marked_only`, only files with a declaration count, and each of the others is read just
+        once in the campaign.
+        """
         workspace, texts = self._context.workspace, {}
         for path, entry in workspace.files(commit).items():
             if entry.mode == FileMode.LINK or (marked_only and entry in self._unmarked):
@@ -156,7 +168,7 @@ def _remedy(candidates: Sequence[Parameter]) -> str:
     """List the constants that `--tune` could name, and say how to permit them."""
     if not candidates:
         return f"No constant was found in Python, JSON, YAML or TOML, so {_HOW_TO_DECLARE}."
-    named = [knob for knob in candidates if knob.name][:_MOST_LISTED]
+    named = [each for each in candidates if each.name][:_MOST_LISTED]
     lines = [f"  {k.name} = {k.constant.value}  ({k.path}:{k.line})" for k in named]
     if more := len(candidates) - len(named):
         lines.append(f"  {more} {'more' if named else 'without a name'}")

@@ -8,10 +8,9 @@ from typing import Literal
 
 from kapso.campaign.context import CampaignContext
 from kapso.campaign.diagnosis.denials import Denials, remedy_for_nearby
-from kapso.campaign.diagnosis.dependence import Dependence
-from kapso.campaign.diagnosis.missing_package import missing_package
+from kapso.campaign.diagnosis.dependence import Dependence, missing_package
+from kapso.campaign.diagnosis.original_files import OriginalFiles
 from kapso.campaign.diagnosis.replica import Replica
-from kapso.campaign.diagnosis.surroundings import Surroundings
 from kapso.contract.goal_reader import failure_of, reports_the_score
 from kapso.errors import InputError, OutOfBudget
 from kapso.journal.launch import Launch
@@ -107,7 +106,7 @@ class _Diagnosis:
     ) -> None:
         self._context, self._cluster, self._commit = context, cluster, commit
         self._spec, self._output, self._purpose = spec, baseline, purpose
-        self._surroundings = Surroundings(context, commit)
+        self._originals = OriginalFiles(context, commit)
 
     async def compare_with_a_run_by_hand(self, traces: Sequence[Trace], has_score: HasScore) -> str:
         """Raise `InputError` for a difference that is the cause. Return those that may be."""
@@ -144,7 +143,7 @@ class _Diagnosis:
         return outcome
 
     async def _rerun_with(self, links: Mapping[str, Path]) -> EvaluationOutcome:
-        replica = Replica(self._context, links, self._surroundings.secrets)
+        replica = Replica(self._context, links, self._originals.secrets)
         return await self._rerun(LocalBackend(replica), traced=True)
 
     def _is_an_agents(self) -> bool:
@@ -158,8 +157,8 @@ class _Diagnosis:
         """Return `traces` with those of the reruns, which may have got further."""
         links: dict[str, Path] = {}
         for _ in range(MAX_ROUNDS):
-            tried, links = links, self._surroundings.sought_nearby(traces)
-            links |= self._surroundings.left_out(_written(traces))
+            tried, links = links, self._originals.sought_nearby(traces)
+            links |= self._originals.left_out(_written(traces))
             if not links or links == tried:
                 break
             found = await self._rerun_with(links)
@@ -185,7 +184,7 @@ class _Diagnosis:
         return {}
 
     def _describe(self, links: Mapping[str, Path]) -> str:
-        source, lines = self._surroundings.repository, [_ONLY_UNDER_KAPSO]
+        source, lines = self._originals.repository, [_ONLY_UNDER_KAPSO]
         flags: dict[str, str] = {}
         for place, real in links.items():
             if source and real == source / place:
@@ -231,7 +230,7 @@ class _Diagnosis:
         context, spec = self._context, self._spec
         scripts = [context.workspace.text(self._commit, f) for f in spec.files if f.endswith(".sh")]
         text = "\n".join([spec.command or "", context.launch.setup or "", *scripts])
-        if lines := Denials(context, self._surroundings).of(traces, text):
+        if lines := Denials(context, self._originals).of(traces, text):
             return "\n  ".join(["It asked for these in vain, which may be why it fails:", *lines])
         if context.config.sandbox.enabled and not any(trace.accesses for trace in traces):
             return "If it works by hand, it may need --allow-read, --allow-write or --pass-env."

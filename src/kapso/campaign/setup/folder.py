@@ -1,4 +1,4 @@
-"""Claims a campaign's folder, and leaves no trace of a launch that is refused."""
+"""These functions choose, find and lock a campaign's folder."""
 
 import re
 import time
@@ -18,6 +18,7 @@ from kapso.workspace.stored import campaign_root
 
 
 def default_folder(goal: str) -> Path:
+    """Create a folder in `kapso-runs`, named after the time and the goal, and return it."""
     runs = Path(RUNS_FOLDER).resolve()
     runs.mkdir(exist_ok=True)
     # It often lies in the user's repository, whose `git status` should not change.
@@ -27,12 +28,17 @@ def default_folder(goal: str) -> Path:
 
 
 def slug(goal: str) -> str:
+    """Return the goal's first few words in a form fit for the name of a folder or a branch."""
     plain = normalize("NFKD", goal[:200]).encode("ascii", "ignore").decode()
     return "-".join(re.findall(r"[a-z0-9]+", plain.lower())[:4])[:40] or "goal"
 
 
 def named_or_latest(campaign: str | None) -> Path:
-    """Without a name: the current folder's campaign, or else the last one started from here."""
+    """Return the folder of the named campaign, or else of the one that the user must mean.
+
+    That is the current folder's campaign, or else the running or the last one started from here.
+    Raises `InputError` if there is none, or if several run.
+    """
     if campaign is not None or Path(STATE_DIR, JOURNAL_FILE).exists():
         return campaign_root(campaign or ".")
     found = [file.parents[1] for file in Path(RUNS_FOLDER).glob(f"*/{STATE_DIR}/{JOURNAL_FILE}")]
@@ -41,22 +47,30 @@ def named_or_latest(campaign: str | None) -> Path:
     if len(running := sorted(filter(is_running, found))) > 1:
         raise InputError(f"Several campaigns run. Name one: {', '.join(map(str, running))}.")
     # Each run writes its name into the lock, and no reader does.
-    latest = max(found, key=lambda root: _changed(root / STATE_DIR / "lock"))
+    latest = max(found, key=lambda root: _modified_at(root / STATE_DIR / "lock"))
     return campaign_root(running[0] if running else latest)
 
 
 @contextmanager
 def claim(root: Path, *, resume: bool, disposable: bool = False) -> Iterator[Journal]:
-    """The campaign's journal, under its lock. A `disposable` folder was made for this launch."""
+    """Lock the campaign in `root` and yield its journal.
+
+    Raises `InputError` if the folder does not fit `resume`. A new launch that is refused inside the
+    block leaves no files behind, and no folder if that is `disposable`: made for this launch.
+    """
     state = root / STATE_DIR
     disposable = disposable or not root.exists()
-    _check(root, resume=resume)
+    if not (state / JOURNAL_FILE).exists():
+        if resume:
+            raise _no_campaign(root)
+        if root.is_file() or (root.exists() and _holds_other_files(root)):
+            raise _not_empty(root)
     state.mkdir(parents=True, exist_ok=True)
     with lock_campaign(state / "lock"), closing(Journal(state / JOURNAL_FILE)) as journal:
         if resume != bool(journal.find(Launch)):
             raise _no_campaign(root) if resume else _has_campaign(root)
-        if not resume and any(item != state for item in root.iterdir()):
-            raise _has_other_files(root)
+        if not resume and _holds_other_files(root):
+            raise _not_empty(root)
         try:
             yield journal
         except InputError:
@@ -68,17 +82,12 @@ def claim(root: Path, *, resume: bool, disposable: bool = False) -> Iterator[Jou
             raise
 
 
-def _changed(path: Path) -> int:
+def _modified_at(path: Path) -> int:
     return path.stat().st_mtime_ns if path.exists() else 0
 
 
-def _check(root: Path, *, resume: bool) -> None:
-    if (root / STATE_DIR / JOURNAL_FILE).exists():
-        return
-    if resume:
-        raise _no_campaign(root)
-    if root.is_file() or (root.exists() and any(item.name != STATE_DIR for item in root.iterdir())):
-        raise _has_other_files(root)
+def _holds_other_files(root: Path) -> bool:
+    return any(item.name != STATE_DIR for item in root.iterdir())
 
 
 def _clear(root: Path, *, keep_folder: bool) -> None:
@@ -98,5 +107,5 @@ def _has_campaign(root: Path) -> InputError:
     return InputError(f"{root} holds a campaign. Go on with --resume, or name another folder.")
 
 
-def _has_other_files(root: Path) -> InputError:
+def _not_empty(root: Path) -> InputError:
     return InputError(f"The output folder {root} is not empty. Name a new or an empty folder.")

@@ -1,4 +1,4 @@
-"""Makes the campaign's repository from the user's code, or opens it again."""
+"""`open_workspace` makes the campaign's repository from the user's code, or opens it again."""
 
 import asyncio
 import os
@@ -30,38 +30,45 @@ async def open_workspace(
     find_starter: Callable[[], str | None],
     say: Callable[[str], None],
 ) -> tuple[ExperimentWorkspace, Interpreter]:
-    """`url` is the repository's address as the user gave it, with any credentials."""
-    sources = root / STATE_DIR / "lib"
-    install_library(sources)
+    """Return the campaign's repository and the Python that runs its code.
+
+    At the first launch, this copies the user's files and records the `Origin`. `url` is the
+    repository's address as the user gave it, with any credentials. If the user gave no repository,
+    `find_starter` may return the address of one to start from.
+    """
+    library = root / STATE_DIR / "lib"
+    install_library(library)
     if origin := journal.find(Origin):
         if missing := [real for real in origin.links.values() if not Path(real).exists()]:
             raise InputError(f"This campaign reads {missing[0]}, which is gone. Put it back.")
         executable = Path(origin.python) if Path(origin.python).exists() else active_python()
         workspace = ExperimentWorkspace(root)
         workspace.discard_torn_files()
-        return workspace, await Interpreter.inspect(runner, executable, sources, PACKAGES)
+        return workspace, await Interpreter.inspect(runner, executable, library, PACKAGES)
 
     if not shutil.which("git"):
         raise InputError("Kapso needs git, which is not on PATH. Install it.")
     launch = journal.latest(Launch)
     if launch.initial_repo and not local_repository(launch):
         await _clone(runner, url or launch.initial_repo, root, submodules=True)
-    starter = None if launch.initial_repo else await _starter(runner, find_starter(), root, say)
-    intake = await _collect(root, launch, runner, cloned=bool(starter or launch.initial_repo))
-    for remark, paths in intake.remarks.items():
+    starter = (
+        None if launch.initial_repo else await _clone_starter(runner, find_starter(), root, say)
+    )
+    snapshot = await _collect(root, launch, runner, cloned=bool(starter or launch.initial_repo))
+    for remark, paths in snapshot.remarks.items():
         say(f"{remark}: {one_line(', '.join(paths), 1000)}")
-    workspace, commit = await asyncio.to_thread(ExperimentWorkspace.create, root, intake.files)
+    workspace, commit = await asyncio.to_thread(ExperimentWorkspace.create, root, snapshot.files)
     remove_tree(root / STATE_DIR / "clone")
     python = await Interpreter.inspect(
-        runner, active_python(), sources, [*PACKAGES, *project_modules(intake.files)]
+        runner, active_python(), library, [*PACKAGES, *project_modules(snapshot.files)]
     )
-    roots = python.source_roots(intake.files, local_repository(launch))
+    roots = python.source_roots(snapshot.files, local_repository(launch))
     await asyncio.to_thread(workspace.check_out, BASELINE_BRANCH, commit)
-    await _verify_imports(runner, python, root, roots, intake.files, local_repository(launch))
+    await _verify_imports(runner, python, root, roots, snapshot.files, local_repository(launch))
     journal.append(
         Origin(
             commit=commit,
-            links=intake.links,
+            links=snapshot.links,
             starter=starter,
             python=str(python.executable),
             source_roots=roots,
@@ -72,6 +79,7 @@ async def open_workspace(
 
 
 async def _clone(runner: ProcessRunner, url: str, root: Path, *, submodules: bool) -> None:
+    """Clone `url` into the state folder, and move its private evaluation files out of the clone."""
     for earlier in (into := root / STATE_DIR / "clone", root / CLONED_EVALUATION):
         remove_tree(earlier)
     await clone(runner, url, into, submodules=submodules)
@@ -79,9 +87,10 @@ async def _clone(runner: ProcessRunner, url: str, root: Path, *, submodules: boo
         move(private, root / CLONED_EVALUATION / "private")
 
 
-async def _starter(
+async def _clone_starter(
     runner: ProcessRunner, url: str | None, root: Path, say: Callable[[str], None]
 ) -> str | None:
+    """Clone the wiki's starter repository and return its address, or None to start empty."""
     if url is None:
         return None
     try:  # The user did not choose it, and a submodule's address can name any host.
@@ -96,32 +105,32 @@ async def _starter(
 async def _collect(
     root: Path, launch: Launch, runner: ProcessRunner, *, cloned: bool
 ) -> RepositorySnapshot:
+    """Gather the files and the links of the baseline."""
     source = local_repository(launch)
     private = launch.eval_dir and Path(launch.eval_dir, "private")  # it may be a link
     apart = (root, Path(RUNS_FOLDER).resolve(), launch.data_dir, private, *withheld(launch))
     left_out = [Path(path) for path in apart if path]
     links = _links(launch, source)
-    intake = RepositorySnapshot(
-        runner, [*left_out, *(source / path for path in links if source)], withheld(launch)
-    )
-    if cloned and not source:
-        source = root / STATE_DIR / "clone"
-        intake.is_local = False
-    if source:
-        await intake.add_repository(source)
+    left_out += [source / path for path in links if source]
+    is_clone = cloned and not source
+    snapshot = RepositorySnapshot(runner, left_out, withheld(launch), is_local=not is_clone)
+    if folder := root / STATE_DIR / "clone" if is_clone else source:
+        await snapshot.add_repository(folder)
     if launch.eval_dir:
-        intake.add_evaluation(Path(launch.eval_dir))
-    intake.links |= links
-    return intake
+        snapshot.add_evaluation(Path(launch.eval_dir))
+    snapshot.links |= links
+    return snapshot
 
 
 def _evaluation_copy(launch: Launch) -> str | None:
+    """Return the evaluation folder's path inside the repository, or None if it lies outside."""
     source = local_repository(launch)
     inside = source and launch.eval_dir and Path(launch.eval_dir).is_relative_to(source)
     return os.path.relpath(launch.eval_dir or "", source) if inside else None
 
 
 def _links(launch: Launch, source: Path | None) -> dict[str, str]:
+    """Return the real path of each `--link` and of `--data-dir`, by its path in a worktree."""
     links = {}
     for given in launch.link:
         path = Path(os.path.normpath((source or Path.cwd()) / os.path.expanduser(given)))
@@ -149,9 +158,12 @@ async def _verify_imports(
     files: Collection[str],
     original: Path | None,
 ) -> None:
-    """An import hook of an editable install can win over PYTHONPATH, and hide every change."""
+    """Raise `InputError` if Python would import the project from the user's own repository.
 
-    def strays(found: Interpreter) -> list[str]:
+    An import hook of an editable install can win over PYTHONPATH, and hide every change.
+    """
+
+    def from_original(found: Interpreter) -> list[str]:
         origins = (
             (name, Path(at).resolve()) for name, at in found.description.origins.items() if at
         )
@@ -163,10 +175,10 @@ async def _verify_imports(
             and at.relative_to(original).as_posix() in files
         ]
 
-    if suspects := strays(python):
+    if suspects := from_original(python):
         path = python.python_path(checkout, roots, original)
         again = await Interpreter.inspect(runner, python.executable, python.library, suspects, path)
-        if stuck := strays(again):
+        if stuck := from_original(again):
             raise InputError(
                 f"Python would import {', '.join(stuck)} from {original}, not from an experiment. "
                 "Uninstall the project from this environment. --setup can build it."

@@ -1,4 +1,4 @@
-"""The user's files that a run by hand would find, and a worktree lacks."""
+"""`OriginalFiles` finds the user's files that a run by hand would have, and a worktree lacks."""
 
 import errno
 import os
@@ -20,8 +20,11 @@ MAX_LINKS = 2000
 _NEVER_NEEDED = (".git", "__pycache__", STATE_DIR)
 
 
-class Surroundings:
-    """A place is a path relative to the worktree. Nothing here writes to the user's files."""
+class OriginalFiles:
+    """Compares the user's repository, and the folders around it, with a worktree of `commit`.
+
+    A place is a path relative to the worktree. Nothing here writes to the user's files.
+    """
 
     def __init__(self, context: CampaignContext, commit: str) -> None:
         source = local_repository(context.launch)
@@ -35,12 +38,14 @@ class Surroundings:
         self.closed = Policy(os.environ, context.environment.hidden).hide
 
     def is_present(self, place: str) -> bool:
+        """Say whether a worktree has a file, a link or a folder at `place`."""
         return place == "." or place in self._present or place in self._folders
 
     def left_out(self, written: Sequence[str] = ()) -> dict[str, Path]:
-        """The outermost paths of the repository that the launch left out, without secrets.
+        """Return the repository's outermost paths that the launch left out, by their place.
 
-        Links are read-only, so none covers a place in `written`.
+        Secrets are not among them. They are to become read-only links, so none covers a place in
+        `written`.
         """
         # In a home folder, what git ignores is not the project's.
         if self.repository is None or Path.home().resolve().is_relative_to(self.repository):
@@ -61,7 +66,7 @@ class Surroundings:
         return [path for path in found if not path.is_symlink()]
 
     def sought_nearby(self, traces: Sequence[Trace]) -> dict[str, Path]:
-        """What the run missed above its own folders, and would find above their real places."""
+        """Return what a run missed above its worktree and would find above the original."""
         found: dict[str, Path] = {}
         for trace in traces:
             for access in trace.accesses:
@@ -85,6 +90,7 @@ class Surroundings:
     def _left_out_in(
         self, folder: Path, prefix: str, entered: set[str], written: set[str]
     ) -> Iterator[tuple[str, Path]]:
+        """Yield the left-out paths in `folder`, and in those folders below that are `entered`."""
         for path in sorted(folder.iterdir()) if os.access(folder, os.R_OK | os.X_OK) else ():
             place, is_folder = prefix + path.name, os.path.isdir(path)
             if place in self._present or path.name in _NEVER_NEEDED or path in self.closed:
@@ -98,4 +104,5 @@ class Surroundings:
 
 
 def is_secret(path: str) -> bool:
+    """Say whether `path` is named like a file or a folder that holds secrets."""
     return SECRETS.match_file(path) or KEY_FILES.match_file(path)
