@@ -5,9 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from kapso.cli.options import AsJson, Campaign
+from kapso.cli.options import AsJson, Campaign, option
 from kapso.cli.output import show
 
 if TYPE_CHECKING:
@@ -19,23 +17,15 @@ FILES_NAMED = 8
 def apply(
     campaign: Campaign = None,
     repo: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="Your repository; by default the --initial-repo."),
+        str | None, option("--repo DIR", "Your repository; by default the --initial-repo.")
     ] = None,
-    branch: Annotated[
-        str | None, typer.Option("-b", "--branch", metavar="NAME", help="The new branch.")
-    ] = None,
-    experiment: Annotated[
-        int | None, typer.Option(metavar="ID", help="By default the winner.")
-    ] = None,
+    branch: Annotated[str | None, option("-b --branch NAME", "The new branch.")] = None,
+    experiment: Annotated[int | None, option("--experiment ID", "By default the winner.")] = None,
     onto: Annotated[
-        str | None, typer.Option(metavar="COMMIT", help="The branch's base; by default HEAD.")
+        str | None, option("--onto COMMIT", "The branch's base; by default HEAD.")
     ] = None,
     all_uncommitted: Annotated[
-        bool,
-        typer.Option(
-            "--all-uncommitted", help="Also commit all that the baseline had uncommitted."
-        ),
+        bool, option("--all-uncommitted", "Also commit all that the baseline had uncommitted.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kapso.cli.options import AsJson, BankFolder, ConfigFile, Quiet
+from kapso.cli.options import AsJson, BankFolder, ConfigFile, Quiet, option
 from kapso.cli.output import show
 from kapso.errors import KapsoError
 
@@ -54,7 +54,7 @@ def show_card(
 @app.command()
 def retire(
     card: CardId,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept in the card.")] = "",
+    reason: Annotated[str, option("--reason TEXT", "Kept in the card.")] = "",
     bank: BankFolder = None,
     config: ConfigFile = None,
     as_json: AsJson = False,

@@ -7,9 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from kapso.cli.options import AsJson, ConfigFile, Model, Quiet
+from kapso.cli.options import AsJson, ConfigFile, Model, Quiet, option
 from kapso.cli.output import show
 from kapso.errors import InputError, KapsoError
 
@@ -21,37 +19,32 @@ _HEALTH_CHECK_SECONDS = 0.5
 
 def deploy(
     solution_path: Annotated[
-        Path, typer.Option(metavar="DIR", help="A campaign's folder, or any folder of code.")
+        Path, option("--solution-path DIR", "A campaign's folder, or any folder of code.")
     ],
     strategy: Annotated[
-        str, typer.Option(metavar="NAME", help="auto, local, docker, bentoml, langgraph or modal.")
+        str, option("--strategy NAME", "auto, local, docker, bentoml, langgraph or modal.")
     ] = "auto",
     inputs: Annotated[
-        str | None,
-        typer.Option("--input", metavar="JSON", help="Run once on this, or on @FILE, and stop."),
+        str | None, option("--input JSON", "Run once on this, or on @FILE, and stop.")
     ] = None,
     export: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Only write a project that runs without Kapso."),
+        Path | None, option("--export DIR", "Only write a project that runs without Kapso.")
     ] = None,
     env: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME[=VALUE]", help="For a secret, export it and give only its name."
-        ),
+        option("--env NAME[=VALUE]", "For a secret, export it and give only its name."),
     ] = None,
     host: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Beyond loopback, set KAPSO_DEPLOY_TOKEN.")
+        str | None, option("--host ADDRESS", "Beyond loopback, set KAPSO_DEPLOY_TOKEN.")
     ] = None,
-    port: Annotated[int | None, typer.Option(metavar="N", help="By default a free one.")] = None,
-    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="For each call.")] = None,
-    base_image: Annotated[str | None, typer.Option(metavar="IMAGE", help="For docker.")] = None,
+    port: Annotated[int | None, option("--port N", "By default a free one.")] = None,
+    timeout: Annotated[float | None, option("--timeout SECONDS", "For each call.")] = None,
+    base_image: Annotated[str | None, option("--base-image IMAGE", "For docker.")] = None,
     coding_agent: Annotated[
-        str | None,
-        typer.Option("-a", "--coding-agent", metavar="NAME", help="Writes a missing entry point."),
+        str | None, option("-a --coding-agent NAME", "Writes a missing entry point.")
     ] = None,
     model: Model = None,
-    no_sandbox: Annotated[bool, typer.Option("--no-sandbox", help="Run it unconfined.")] = False,
+    no_sandbox: Annotated[bool, option("--no-sandbox", "Run it unconfined.")] = False,
     config: ConfigFile = None,
     as_json: AsJson = False,
     quiet: Quiet = False,

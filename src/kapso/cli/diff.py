@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from kapso.cli.options import AsJson, Campaign
+from kapso.cli.options import AsJson, Campaign, option
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan", "d": "yellow"}
 
@@ -19,9 +19,9 @@ def diff(
         int | None,
         typer.Argument(metavar="[ID]", help="By default the winner.", show_default=False),
     ] = None,
-    stat: Annotated[bool, typer.Option("--stat", help="List the files, not the lines.")] = False,
+    stat: Annotated[bool, option("--stat", "List the files, not the lines.")] = False,
     parent: Annotated[
-        bool, typer.Option("--parent", help="Compare with its parent, not with the baseline.")
+        bool, option("--parent", "Compare with its parent, not with the baseline.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kapso.cli.options import AsJson
+from kapso.cli.options import AsJson, option
 from kapso.cli.output import conclude, show
 
 app = typer.Typer(
@@ -38,7 +38,7 @@ def submit(
     campaign: ExternalCampaign,
     id_: Id,
     summary: Annotated[
-        str, typer.Option(help="The idea, in one line, then any FACT or NOTE lines.")
+        str, option("--summary", "The idea, in one line, then any FACT or NOTE lines.")
     ] = "",
     as_json: AsJson = False,
 ) -> None:

@@ -5,24 +5,20 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from kapso.cli.options import AsJson, ConfigFile, Quiet
+from kapso.cli.options import AsJson, ConfigFile, Quiet, option
 from kapso.cli.output import show
 
 
 def index_kg(
     wiki_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Wiki pages or Markdown notes.")
+        Path | None, option("--wiki-dir DIR", "Wiki pages or Markdown notes.")
     ] = None,
-    data_path: Annotated[Path | None, typer.Option(metavar="FILE", help="A JSON graph.")] = None,
-    save_to: Annotated[
-        Path | None, typer.Option("-o", "--save-to", metavar="FILE", help="The .index to write.")
-    ] = None,
+    data_path: Annotated[Path | None, option("--data-path FILE", "A JSON graph.")] = None,
+    save_to: Annotated[Path | None, option("-o --save-to FILE", "The .index to write.")] = None,
     search_type: Annotated[
-        str | None, typer.Option(metavar="NAME", help="kg_graph_search or kg_llm_navigation.")
+        str | None, option("--search-type NAME", "kg_graph_search or kg_llm_navigation.")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Clear this index first.")] = False,
+    force: Annotated[bool, option("--force", "Clear this index first.")] = False,
     config: ConfigFile = None,
     quiet: Quiet = False,
     as_json: AsJson = False,

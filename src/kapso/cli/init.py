@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kapso.cli.evolve import direction_of
-from kapso.cli.options import AsJson
+from kapso.cli.options import AsJson, option
 from kapso.cli.output import show
 
 if TYPE_CHECKING:
@@ -17,22 +17,19 @@ if TYPE_CHECKING:
 
 def init(
     folder: Annotated[str, typer.Argument(help="The repository.")] = ".",
-    goal: Annotated[
-        str | None, typer.Option("-g", "--goal", metavar="TEXT", help="What to achieve.")
-    ] = None,
+    goal: Annotated[str | None, option("-g --goal TEXT", "What to achieve.")] = None,
     command: Annotated[
-        str | None,
-        typer.Option(metavar="CMD", help="What to time. By default a benchmark, or the tests."),
+        str | None, option("--command CMD", "What to time. By default a benchmark, or the tests.")
     ] = None,
     test_command: Annotated[
         str | None,
-        typer.Option(metavar="CMD", help='What must pass. By default found; "" for nothing.'),
+        option("--test-command CMD", 'What must pass. By default found; "" for nothing.'),
     ] = None,
     metric: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Score by this metric that --command prints.")
+        str | None, option("--metric NAME", "Score by this metric that --command prints.")
     ] = None,
-    maximize: Annotated[bool, typer.Option("--maximize", help="Higher is better.")] = False,
-    minimize: Annotated[bool, typer.Option("--minimize", help="Lower is better.")] = False,
+    maximize: Annotated[bool, option("--maximize", "Higher is better.")] = False,
+    minimize: Annotated[bool, option("--minimize", "Lower is better.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a first evaluator and kapso.yaml, so that a bare `kapso evolve` works here."""

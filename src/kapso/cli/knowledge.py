@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kapso.cli.options import AsJson, ConfigFile, Quiet
+from kapso.cli.options import AsJson, ConfigFile, Quiet, option
 from kapso.cli.output import show
 from kapso.errors import InputError
 
@@ -16,28 +16,23 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="Search an index, and read its pages.")
 
-Index = Annotated[
-    Path, typer.Option("--kg-index", "--index", metavar="FILE", help="Made by index_kg.")
-]
+Index = Annotated[Path, option("--kg-index --index FILE", "Made by index_kg.")]
 
 
 @app.command()
 def search(
     query: Annotated[list[str], typer.Argument(metavar="QUERY", show_default=False)],
     kg_index: Index,
-    top_k: Annotated[int, typer.Option("-k", "--top-k", metavar="N", help="How many pages.")] = 10,
+    top_k: Annotated[int, option("-k --top-k N", "How many pages.")] = 10,
     page_types: Annotated[
-        list[str] | None, typer.Option("--type", metavar="TYPE", help="Only these; repeatable.")
+        list[str] | None, option("--type TYPE", "Only these; repeatable.")
     ] = None,
-    domains: Annotated[
-        list[str] | None, typer.Option("--domain", metavar="NAME", help="Only these; repeatable.")
-    ] = None,
+    domains: Annotated[list[str] | None, option("--domain NAME", "Only these; repeatable.")] = None,
     rerank: Annotated[
-        bool | None,
-        typer.Option("--rerank/--no-rerank", help="Read the best hits again."),
+        bool | None, option("--rerank/--no-rerank", "Read the best hits again.")
     ] = None,
     search_type: Annotated[
-        str | None, typer.Option(metavar="NAME", help="By default, what the index was made for.")
+        str | None, option("--search-type NAME", "By default, what the index was made for.")
     ] = None,
     config: ConfigFile = None,
     quiet: Quiet = False,

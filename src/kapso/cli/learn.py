@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from kapso.cli.options import AsJson, BankFolder, ConfigFile, Model, Quiet
+from kapso.cli.options import AsJson, BankFolder, ConfigFile, Model, Quiet, option
 from kapso.cli.output import show
 from kapso.errors import KapsoError
 
@@ -12,12 +12,14 @@ from kapso.errors import KapsoError
 def learn(
     campaign: Annotated[str, typer.Argument(help="A campaign's folder, or a trajectory's id.")],
     trajectory_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="Store it under this id.")
+        str | None, option("--trajectory-id ID", "Store it under this id.")
     ] = None,
     learner_version: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The version of the card-writing prompts.")
+        str | None, option("--learner-version NAME", "The version of the card-writing prompts.")
     ] = None,
-    exam: Annotated[bool, typer.Option(help="Grade the bank against the campaign first.")] = True,
+    exam: Annotated[
+        bool, option("--exam/--no-exam", "Grade the bank against the campaign first.")
+    ] = True,
     push: Annotated[
         bool | None,
         typer.Option(help="Push the bank. By default, if it has an origin.", show_default=False),

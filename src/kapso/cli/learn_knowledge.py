@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kapso.cli.options import AsJson, ConfigFile, Model, Quiet
+from kapso.cli.options import AsJson, ConfigFile, Model, Quiet, option
 from kapso.cli.output import show
 from kapso.errors import InputError
 
@@ -22,19 +22,15 @@ def learn_knowledge(
             show_default=False,
         ),
     ],
-    wiki_dir: Annotated[
-        str, typer.Option(metavar="DIR", help="Where the pages go.")
-    ] = "data/wikis",
+    wiki_dir: Annotated[str, option("--wiki-dir DIR", "Where the pages go.")] = "data/wikis",
     kg_index: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The index to merge into; made if missing.")
+        str | None, option("--kg-index FILE", "The index to merge into; made if missing.")
     ] = None,
     skip_merge: Annotated[
-        bool,
-        typer.Option("--skip-merge", help="Write the pages, but neither merge nor index them."),
+        bool, option("--skip-merge", "Write the pages, but neither merge nor index them.")
     ] = False,
     github_org: Annotated[
-        str | None,
-        typer.Option(metavar="ORG", help="Push the pages to a staging repository there."),
+        str | None, option("--github-org ORG", "Push the pages to a staging repository there.")
     ] = None,
     is_private: Annotated[
         bool | None,

@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-import typer
+from kapso.cli.options import option
 
 
 def mcp(
-    skill: Annotated[bool, typer.Option("--skill", help="Print the skill file instead.")] = False,
+    skill: Annotated[bool, option("--skill", "Print the skill file instead.")] = False,
 ) -> None:
     """Serve `kapso experiment` to your own agent, over MCP on stdio."""
     from kapso.tools import external_server

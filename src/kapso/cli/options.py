@@ -1,22 +1,25 @@
 """These arguments and options are shared by several commands."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+
+def option(usage: str, about: str) -> Any:
+    """Declare an option by its usage, as in "-o --output FILE" or "--quiet", and its help text."""
+    names = [word for word in usage.split() if word.startswith("-")]
+    value = next((word for word in usage.split() if word not in names), None)
+    return typer.Option(*names, metavar=value, help=about)
+
 
 Campaign = Annotated[
     str | None,
     typer.Argument(help="Its folder; by default the latest in ./kapso-runs.", show_default=False),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Quiet = Annotated[bool, typer.Option("-q", "--quiet", help="Print no progress.")]
-ConfigFile = Annotated[
-    str | None, typer.Option("--config", metavar="FILE", help="YAML laid over the packaged config.")
-]
-BankFolder = Annotated[
-    str | None, typer.Option("--bank", metavar="DIR", help="The lesson bank's folder.")
-]
+AsJson = Annotated[bool, option("--json", "Print the result as JSON.")]
+Quiet = Annotated[bool, option("-q --quiet", "Print no progress.")]
+ConfigFile = Annotated[str | None, option("--config FILE", "YAML laid over the packaged config.")]
+BankFolder = Annotated[str | None, option("--bank DIR", "The lesson bank's folder.")]
 Model = Annotated[
-    str | None,
-    typer.Option(metavar="PROVIDER:NAME", help="By default one at hand; `none` for no model."),
+    str | None, option("--model PROVIDER:NAME", "By default one at hand; `none` for no model.")
 ]

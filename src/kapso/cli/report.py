@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from kapso.cli.options import AsJson, Campaign
+from kapso.cli.options import AsJson, Campaign, option
 from kapso.cli.output import show
 from kapso.errors import InputError
 
@@ -16,14 +16,9 @@ from kapso.errors import InputError
 def report(
     campaign: Campaign = None,
     output: Annotated[
-        str | None,
-        typer.Option(
-            "-o", "--output", metavar="FILE", help="By default beside the campaign; - for stdout."
-        ),
+        str | None, option("-o --output FILE", "By default beside the campaign; - for stdout.")
     ] = None,
-    serve: Annotated[
-        bool, typer.Option("--serve", help="Show the page live, on this machine only.")
-    ] = False,
+    serve: Annotated[bool, option("--serve", "Show the page live, on this machine only.")] = False,
     port: Annotated[
         int, typer.Option(min=0, max=65535, help="For --serve. By default a free one.")
     ] = 0,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kapso.cli.options import AsJson, ConfigFile, Model, Quiet
+from kapso.cli.options import AsJson, ConfigFile, Model, Quiet, option
 from kapso.cli.output import show
 from kapso.errors import InputError
 
@@ -16,20 +16,15 @@ def research(
     objective: Annotated[str, typer.Argument(help="What to find out.")],
     mode: Annotated[
         list[str] | None,
-        typer.Option(
-            "-m",
-            "--mode",
-            metavar="MODE",
-            help="idea, implementation or study; repeat it for several. By default the first two.",
+        option(
+            "-m --mode MODE",
+            "idea, implementation or study; repeat it for several. By default the first two.",
         ),
     ] = None,
-    depth: Annotated[str, typer.Option(metavar="light|deep", help="deep follows up.")] = "deep",
+    depth: Annotated[str, option("--depth light|deep", "deep follows up.")] = "deep",
     model: Model = None,
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "-o", "--output", metavar="FILE", help="Also save it, as FILE.json or FILE.md."
-        ),
+        Path | None, option("-o --output FILE", "Also save it, as FILE.json or FILE.md.")
     ] = None,
     config: ConfigFile = None,
     as_json: AsJson = False,

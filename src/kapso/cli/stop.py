@@ -3,9 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from kapso.cli.options import AsJson, Campaign, Quiet
+from kapso.cli.options import AsJson, Campaign, Quiet, option
 from kapso.cli.output import show
 
 if TYPE_CHECKING:
@@ -14,9 +12,7 @@ if TYPE_CHECKING:
 
 def stop(
     campaign: Campaign = None,
-    no_wait: Annotated[
-        bool, typer.Option("--no-wait", help="Return at once, without the result.")
-    ] = False,
+    no_wait: Annotated[bool, option("--no-wait", "Return at once, without the result.")] = False,
     as_json: AsJson = False,
     quiet: Quiet = False,
 ) -> None:

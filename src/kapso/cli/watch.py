@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from kapso.cli.options import AsJson, ConfigFile
+from kapso.cli.options import AsJson, ConfigFile, option
 from kapso.errors import InputError
 
 
@@ -22,10 +22,8 @@ def watch(
             show_default=False,
         ),
     ] = None,
-    follow: Annotated[
-        bool, typer.Option("-f", "--follow", help="Keep showing it until it ends.")
-    ] = False,
-    tree: Annotated[bool, typer.Option("--tree", help="Add the tree of experiments.")] = False,
+    follow: Annotated[bool, option("-f --follow", "Keep showing it until it ends.")] = False,
+    tree: Annotated[bool, option("--tree", "Add the tree of experiments.")] = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
