@@ -58,8 +58,8 @@ class GuardedEvaluator:
         self.spec = outcome.calibrated_spec
         return outcome
 
-    async def run(self, changed=(), **fields):
-        shell, private = self.setup.shell, self.setup.private
+    async def run(self, changed=(), shell=None, **fields):
+        shell, private = shell or self.setup.shell, self.setup.private
         if reason := planted_file(shell.worktree, list(changed), private):
             return EvaluationOutcome(failure=reason, cheated=True)
         if self._evaluator is None:
