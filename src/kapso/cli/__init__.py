@@ -38,7 +38,7 @@ def kapso() -> None:
 
 
 def _tidied(command: Any) -> Any:
-    """Typer's help would print <bool> beside every flag."""
+    """Remove the `<bool>` that Typer's help would print beside every switch."""
     for parameter in command.params:
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""
@@ -48,6 +48,7 @@ def _tidied(command: Any) -> Any:
 
 
 def main() -> None:
+    """Run the command. A `KapsoError` becomes one message and an exit status."""
     # Searching the imported modules for garbage, as they load and again at exit, finds none.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)

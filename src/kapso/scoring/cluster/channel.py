@@ -36,6 +36,7 @@ class Channel:
             self._writer.write(len(data).to_bytes(8) + data)
 
     def close(self) -> None:
+        """Close this end, which ends the other's iteration."""
         self._writer.close()
 
     def __aiter__(self) -> "Channel":

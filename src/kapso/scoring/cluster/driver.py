@@ -62,6 +62,7 @@ class Driver:
         return RemoteOutcome(outcome, self._incoming / "nothing", [])
 
     async def close(self) -> None:
+        """End Kapso's processes on all nodes, and delete the files there."""
         await asyncio.gather(*(node.close() for node in self._nodes.values()))
         remove_tree(self._incoming)
 

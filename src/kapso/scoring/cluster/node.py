@@ -108,6 +108,7 @@ class Node:
         """Do nothing, to show that the node is alive."""
 
     async def close(self) -> None:
+        """End all runs, and delete the node's folder."""
         await self._runner.__aexit__()
 
     async def _evaluate(self, number: int, request: EvaluationRequest) -> EvaluationOutcome:

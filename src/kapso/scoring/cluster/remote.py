@@ -78,6 +78,7 @@ class RemoteNode:
             await _tried(self._actor.drop.remote(number))
 
     async def close(self) -> None:
+        """End Kapso's process on the node, and delete the files there."""
         if self._opening:
             self._opening.cancel()
         if self._actor:
