@@ -135,7 +135,7 @@ def test_any_other_goal_is_refused_with_flags_that_settle_it(goal, report):
 
 
 def test_the_manual_is_right():
-    manual = (ROOT / "docs" / "objective.md").read_text()
+    manual = (ROOT / "docs" / "reference" / "contract.md").read_text()
     table = re.findall(r"^\| (.+) \| `(.+)` \| (m..imize .+) \|$", manual, re.MULTILINE)
     assert len(table) > 10
     assert [contract(goal, report).describe() for goal, report, _ in table] == [r[2] for r in table]
