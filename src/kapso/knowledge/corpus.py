@@ -158,9 +158,7 @@ def _graph(graph: object) -> Corpus:
     if not isinstance(nodes, dict):
         raise ValueError("it has no nodes with ids")
     pages = [_node(_text(id_), node, links.pop(_text(id_), [])) for id_, node in nodes.items()]
-    lazy_pages = [
-        (page.id, LazyPage(fingerprint(repr(page)), partial(replace, page))) for page in pages
-    ]
+    lazy_pages = [(p.id, LazyPage(fingerprint(repr(p)), partial(replace, p))) for p in pages]
     orphan_links = [(source, link) for source in links for link in links[source]]
     return Corpus(_without_repeats(lazy_pages), orphan_links=orphan_links)
 

@@ -110,9 +110,8 @@ class FindingsWriter:
         if not (citations.cited and text):
             return None
         page = citations.cited[0]
-        return WrittenFinding(
-            page, title or self._title(page), _flag_new_code(text, citations.cited)
-        )
+        text = _flag_new_code(text, citations.cited)
+        return WrittenFinding(page, title or self._title(page), text)
 
     async def _by_page(self, mode: ResearchMode, ranked: Sequence[Passage]) -> list[WrittenFinding]:
         """Make a finding of each of the best pages, by quoting its best passages."""

@@ -77,9 +77,8 @@ class RepositoryPages:
         implementations = [id_ for module in modules for id_ in self._module_pages(module)]
         defining = {module.path for module in modules}
         scripts = (p for p in code if _SCRIPT.fullmatch(p) and p not in defining)
-        guides += (
-            [] if "__init__.py" in files else [i for p in scripts for i in self._example_page(p)]
-        )
+        if "__init__.py" not in files:  # in a package, they are modules
+            guides += [id_ for path in scripts for id_ in self._example_page(path)]
         self.documents, self.modules = documents, [module.path for module in modules]
         environment = self._environment_page()
         if not (self.drafts.pages or self.checkout.files.get(self._readme, "").strip()):

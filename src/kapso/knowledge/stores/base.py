@@ -3,6 +3,7 @@
 All ranking is done above the store, so results are alike whichever store is used.
 """
 
+import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -147,6 +148,19 @@ def batches(items: Iterable[T]) -> Iterator[list[T]]:
     """Split `items` into lists that are small enough for one request to a server."""
     rest = iter(items)
     return iter(lambda: list(islice(rest, _BATCH)), [])
+
+
+def decode_pages(rows: Iterable[tuple[str, str]]) -> dict[str, WikiPage]:
+    """Return the pages in `rows`, each of which is an id and the JSON of `page.to_dict()`."""
+    return {id_: WikiPage.from_dict(json.loads(page)) for id_, page in rows}
+
+
+def decode_versions(rows: Iterable[tuple[str, str, str, str]]) -> dict[str, PageVersion]:
+    """Return the versions in `rows`: each an id, a fingerprint, an origin and JSON links."""
+    return {
+        id_: PageVersion(fingerprint, origin, tuple(PageLink(*link) for link in json.loads(links)))
+        for id_, fingerprint, origin, links in rows
+    }
 
 
 def newer_index(path: Path) -> InputError:

@@ -23,6 +23,7 @@ from kapso.knowledge.stores.base import (
     IndexInfo,
     Matches,
     PageVersion,
+    decode_pages,
     foreign_index,
     labels,
     newer_index,
@@ -105,8 +106,7 @@ class EmbeddedStore:
             draft.unlink(missing_ok=True)
 
     def pages(self, ids: Collection[str]) -> dict[str, WikiPage]:
-        rows = self._rows(f"SELECT * FROM pages {_WITH_IDS}", json.dumps(list(ids)))
-        return {id_: WikiPage.from_dict(json.loads(fields)) for id_, fields in rows}
+        return decode_pages(self._rows(f"SELECT * FROM pages {_WITH_IDS}", json.dumps(list(ids))))
 
     def vectors(self, ids: Collection[str]) -> dict[str, Vector]:
         rows = self._rows(f"SELECT * FROM vectors {_WITH_IDS}", json.dumps(list(ids)))

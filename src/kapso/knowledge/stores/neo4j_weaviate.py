@@ -17,7 +17,7 @@ import numpy as np
 
 from kapso.config import KnowledgeSettings, with_variables
 from kapso.errors import InputError, KapsoError
-from kapso.knowledge.pages import PageLink, WikiPage
+from kapso.knowledge.pages import WikiPage
 from kapso.knowledge.stores.base import (
     VERSION,
     Filters,
@@ -26,6 +26,8 @@ from kapso.knowledge.stores.base import (
     Matches,
     PageVersion,
     batches,
+    decode_pages,
+    decode_versions,
     labels,
 )
 from kapso.models.embeddings import Vector
@@ -110,12 +112,7 @@ class Neo4jWeaviateStore:
         return self._state()[0]
 
     def versions(self) -> dict[str, PageVersion]:
-        return {
-            id_: PageVersion(
-                fingerprint, origin, tuple(PageLink(*link) for link in json.loads(links))
-            )
-            for id_, fingerprint, origin, links in self._rows(_VERSIONS)
-        }
+        return decode_versions(self._rows(_VERSIONS))
 
     def write(
         self,
@@ -158,8 +155,7 @@ class Neo4jWeaviateStore:
                 self._vectors.remove(collection, replaced)
 
     def pages(self, ids: Collection[str]) -> dict[str, WikiPage]:
-        rows = self._rows(_PAGES, ids=list(ids))
-        return {id_: WikiPage.from_dict(json.loads(page)) for id_, page in rows}
+        return decode_pages(self._rows(_PAGES, ids=list(ids)))
 
     def vectors(self, ids: Collection[str]) -> dict[str, Vector]:
         names = dict(self._rows(_VECTORS, ids=list(ids)))

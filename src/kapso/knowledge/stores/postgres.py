@@ -21,7 +21,7 @@ import numpy as np
 
 from kapso.config import KnowledgeSettings, with_variables
 from kapso.errors import InputError, KapsoError
-from kapso.knowledge.pages import PageLink, WikiPage
+from kapso.knowledge.pages import WikiPage
 from kapso.knowledge.stores.base import (
     VERSION,
     Filters,
@@ -30,6 +30,8 @@ from kapso.knowledge.stores.base import (
     Matches,
     PageVersion,
     batches,
+    decode_pages,
+    decode_versions,
     labels,
 )
 from kapso.models.embeddings import Vector
@@ -65,12 +67,7 @@ class PostgresStore:
         return None
 
     def versions(self) -> dict[str, PageVersion]:
-        return {
-            id_: PageVersion(
-                fingerprint, origin, tuple(PageLink(*link) for link in json.loads(links))
-            )
-            for id_, fingerprint, origin, links in self._rows("versions")
-        }
+        return decode_versions(self._rows("versions"))
 
     def write(
         self,
@@ -100,8 +97,7 @@ class PostgresStore:
                 db.execute(self._sql("vacuum"))
 
     def pages(self, ids: Collection[str]) -> dict[str, WikiPage]:
-        rows = self._rows("pages", [list(ids)])
-        return {id_: WikiPage.from_dict(json.loads(page)) for id_, page in rows}
+        return decode_pages(self._rows("pages", [list(ids)]))
 
     def vectors(self, ids: Collection[str]) -> dict[str, Vector]:
         return {id_: each.to_numpy() for id_, each in self._rows("vectors", [list(ids)])}
