@@ -13,6 +13,7 @@ from itertools import count
 
 from kapso.config import BudgetSettings
 from kapso.errors import OutOfBudget
+from kapso.formatting import counted
 from kapso.journal.launch import StopReason
 from kapso.journal.records import BASELINE
 from kapso.journal.status import Gauge
@@ -80,7 +81,8 @@ class Budget:
         limits = self.limits
         if self.experiments_left() < 1:
             return Stop(
-                "max_iterations", f"the cap of {limits.max_iterations} experiments is reached"
+                "max_iterations",
+                f"the cap of {counted(limits.max_iterations, 'experiment')} is reached",
             )
         if self._search_seconds() <= 0:
             return self.exhausted("time")
@@ -278,9 +280,11 @@ class Budget:
     def exhausted(self, kind: str) -> Stop:
         """Return the stop for a spent budget of `time`, `evaluations` or `cost`."""
         limits = self.limits
+        minutes = counted(limits.time_budget_minutes or 0, "minute")
+        evaluations = counted(limits.max_evaluations or 0, "evaluation")
         details = {
-            "time": f"the time budget of {limits.time_budget_minutes or 0:g} minutes is spent",
-            "evaluations": f"the budget of {limits.max_evaluations} evaluations is spent",
+            "time": f"the time budget of {minutes} is spent",
+            "evaluations": f"the budget of {evaluations} is spent",
             "cost": f"the cost budget of ${limits.cost_budget or 0:g} is spent",
         }
         return Stop("budget_exhausted", details[kind])

@@ -11,9 +11,9 @@ def number(value: float | None) -> str:
     return "unknown" if value is None else f"{value:.6g}" if abs(value) < 1e5 else f"{value:.10g}"
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: float, noun: str) -> str:
     """Return a count with its noun, as in "1 file" and "2 files"."""
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count:.10g} {noun}{'s' * (count != 1)}"
 
 
 def table(rows: list[tuple[str, str]]) -> str:

@@ -117,7 +117,7 @@ class Kapso:
         """Search the web for `objective`, and write up what the retrieved pages say.
 
         `mode` is `idea`, `implementation`, `study` or several of them, and `depth` is `light` or
-        `deep`. `model` writes the findings; by default it is one that is at hand.
+        `deep`. `model` writes the findings; by default Kapso finds one.
         """
         from kapso.research.researcher import research
 

@@ -19,6 +19,7 @@ from kapso.campaign.setup.agent_selection import AgentSelection
 from kapso.campaign.submission import Submitter
 from kapso.campaign.tasks import TaskBuilder
 from kapso.errors import AgentCrashed, AgentFailed, AgentUnavailable, OutOfBudget
+from kapso.formatting import counted
 from kapso.journal.launch import Promotion
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, Experiment, Result
@@ -154,7 +155,7 @@ class Campaign:
             if by_budget:
                 raise OutOfBudget(self.budget.exhausted("time").detail)
             minutes = self.context.config.agents.deadline_minutes
-            failure = f"the agent changed nothing within its {minutes:g} minutes"
+            failure = f"the agent changed nothing within its {counted(minutes, 'minute')}"
         report = Report("Unfinished work, stopped at the deadline")
         await self.submit(experiment, worktree, report, failure)
 

@@ -15,8 +15,8 @@ from kapso.text import one_line
 from kapso.workspace.repository import BASELINE_BRANCH
 
 _RESUME_FLAGS = {
-    "experiments": "--iterations",
-    "evaluations": "--max-evaluations",
+    "experiment": "--iterations",
+    "evaluation": "--max-evaluations",
     "time budget": "--time-budget-minutes",
     "cost budget": "--cost-budget",
 }

@@ -21,5 +21,5 @@ Quiet = Annotated[bool, option("-q --quiet", "Print no progress.")]
 ConfigFile = Annotated[str | None, option("--config FILE", "YAML laid over the packaged config.")]
 BankFolder = Annotated[str | None, option("--bank DIR", "The lesson bank's folder.")]
 Model = Annotated[
-    str | None, option("--model PROVIDER:NAME", "By default one at hand; `none` for no model.")
+    str | None, option("--model PROVIDER:NAME", "By default Kapso finds one; `none` for no model.")
 ]

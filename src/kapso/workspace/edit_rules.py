@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
+from kapso.formatting import counted
 from kapso.workspace.layout import DATA_DIR, EVALUATION_DIR, STATE_DIR
 
 _TESTS = GitIgnoreSpec.from_lines(
@@ -114,7 +115,9 @@ class EditRules:
         if self.editable:
             return [*frozen, f"everything but {', '.join(self.editable)}"]
         tests = (
-            [f"existing tests ({len(self._existing_tests)} files)"] if self._existing_tests else []
+            [f"existing tests ({counted(len(self._existing_tests), 'file')})"]
+            if self._existing_tests
+            else []
         )
         return [*frozen, *tests, "conftest.py and test settings", *self._protect]
 

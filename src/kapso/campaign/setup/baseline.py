@@ -105,7 +105,7 @@ class BaselineRunner:
             judge = FeedbackGenerator(launch.goal, self._model, context.workspace)
             backend = LocalBackend(context.environment, judge)
         elif kind == "judged":
-            raise InputError("A model judges this campaign, and none is at hand. Pass --model.")
+            raise InputError("A model judges this campaign, and none was found. Pass --model.")
         elif kind == "callback":
             raise InputError(
                 "This campaign is scored by a function. Call evolve() with that function as "

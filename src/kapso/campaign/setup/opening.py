@@ -35,7 +35,7 @@ from kapso.campaign.tasks import TaskBuilder
 from kapso.campaign.tool_access import OpenToolkit, Toolkit
 from kapso.campaign.tunable import check_before_baseline
 from kapso.errors import InputError, KapsoError
-from kapso.formatting import number, table
+from kapso.formatting import counted, number, table
 from kapso.journal.launch import AgentChosen, Launch, Origin
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE, EvaluatorSpec
@@ -237,16 +237,18 @@ def _contract_table(campaign: Campaign) -> str:
     selection, rules = campaign.selection, campaign.tasks.rules
     config, limits = campaign.context.config, campaign.budget.limits
     caps = [
-        f"{limits.max_iterations} experiments",
-        f"{limits.max_evaluations or 'any number of'} evaluations",
-        f"{limits.time_budget_minutes:g} minutes"
+        counted(limits.max_iterations, "experiment"),
+        counted(limits.max_evaluations, "evaluation")
+        if limits.max_evaluations
+        else "any number of evaluations",
+        counted(limits.time_budget_minutes, "minute")
         if limits.time_budget_minutes
         else "no time budget",
         f"${limits.cost_budget:g}" if limits.cost_budget else "no cost budget",
     ]
     each = f"{number(campaign.evaluation_service.timeout())} s for an evaluation"
     if selection.agent:
-        each += f", {config.agents.deadline_minutes:g} minutes for an agent"
+        each += f", {counted(config.agents.deadline_minutes, 'minute')} for an agent"
         each += f", {selection.workers} at a time"
     network = "with" if config.sandbox.network else "without"
     online = not config.sandbox.network and isinstance(selection.agent, SupportsAsk)

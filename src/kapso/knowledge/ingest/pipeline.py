@@ -11,7 +11,7 @@ from typing import Any
 
 from kapso.agents.model_session import ModelSession
 from kapso.errors import InputError, KapsoError
-from kapso.formatting import number
+from kapso.formatting import counted, number
 from kapso.knowledge.corpus import fingerprint
 from kapso.knowledge.indexing import upsert_pages
 from kapso.knowledge.ingest.campaigns import CampaignPages, topic
@@ -98,7 +98,9 @@ class _Pipeline:
             if extraction := await task:
                 with self._recording_errors(_source_name(source)):
                     learned.append(await self._merge(extraction))
-                    self._operation.event(f"{_source_name(source)}: {len(learned[-1])} pages")
+                    self._operation.event(
+                        f"{_source_name(source)}: {counted(len(learned[-1]), 'page')}"
+                    )
             self._operation.count("sources", len(learned), len(sources))
         pages = [page for each in learned for page in each]
         merged = await self._index(index) if self._merger.combines else None
