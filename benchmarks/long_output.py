@@ -17,7 +17,7 @@ from kapso.config import load_config
 from kapso.runtime.process import ProcessRunner
 from kapso.runtime.redaction import Redactor
 from kapso.scoring.long_output import run_and_read
-from kapso.scoring.readings import read_report
+from kapso.scoring.readings import read_metrics
 
 _random = random.Random(0)
 _number = _random.random
@@ -65,7 +65,7 @@ async def measure(path: Path) -> str:
             await asyncio.sleep(0.01)
             pause = max(pause, time.monotonic() - before - 0.01)
             peak = max(peak, process.memory_info().rss)
-    score = read_report(reading.result().stdout)["accuracy"].value
+    score = read_metrics(reading.result().stdout)["accuracy"].value
     return (
         f"score {score}, {time.monotonic() - started:.2f} s, {(peak - first) >> 20} MB more "
         f"memory, event loop held for at most {1000 * pause:.0f} ms"

@@ -24,6 +24,8 @@ SECRETS = {
     "a setting in base64": ("deploy.yaml", "password: LEAKabc=="),
     "a private key": ("login.py", f"'''-----BEGIN PRIVATE KEY-----\n{BODY}\n{BODY}\n'''"),
     "a private key in JSON": ("login.json", rf'["-----BEGIN PRIVATE KEY-----\n{BODY}\n"]'),
+    "after an apostrophe": ("login.py", "note = \"it's\"; password = '!LEAK'"),
+    "a shell's word": ("run.sh", "API_KEY='LEAK two' python train.py"),
     "a key file": ("server.key", "LEAK"),
 }
 SPARED = ["tokens: 123456", "key_count=12345678", "SECONDS_PER_TOKEN=0.0123456", 'key="name"']

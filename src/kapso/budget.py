@@ -67,7 +67,7 @@ class Budget:
     ) -> None:
         self.limits = limits
         self._closing_needs = closing_needs
-        self._is_closing = False
+        self._is_searching = self._is_closing = False
         self._held_back = 0
         self._journal = journal
         self._history = journal.history
@@ -148,6 +148,10 @@ class Budget:
         """Take an experiment out of flight, and free what was set aside for it."""
         del self._flights[experiment]
 
+    def begin_search(self) -> None:
+        """Start to keep the reserve, since the baseline is measured."""
+        self._is_searching = True
+
     def begin_closing(self) -> None:
         """Release the reserve, since the search is over."""
         self._is_closing = True
@@ -162,10 +166,10 @@ class Budget:
             self._held_back = 0
 
     @contextmanager
-    def evaluation(self, experiment: int, *, last: bool) -> Iterator[None]:
-        """Count an evaluation from its start. The `last` of an experiment frees its share."""
+    def evaluation(self, experiment: int, *, is_submission: bool) -> Iterator[None]:
+        """Count an evaluation from its start. That of a submission frees the rest of its share."""
         if (flight := self._flights.get(experiment)) and flight.owed:
-            flight.owed = 0 if last else max(1, flight.owed - 1)
+            flight.owed = 0 if is_submission else max(1, flight.owed - 1)
         self._evaluating += 1
         try:
             yield
@@ -217,6 +221,9 @@ class Budget:
             "dollars": Gauge(used=self._journal.cost_usd, limit=limits.cost_budget),
         }
 
+    def _needs(self) -> ClosingNeeds:
+        return self._closing_needs() if self._is_searching else ClosingNeeds(0, audit=False)
+
     def _owed(self) -> int:
         return sum(flight.owed for flight in self._flights.values())
 
@@ -229,7 +236,7 @@ class Budget:
         return (
             0
             if self._is_closing
-            else min(self._closing_needs().evaluations * each + extra, total * RESERVED_SHARE)
+            else min(self._needs().evaluations * each + extra, total * RESERVED_SHARE)
         )
 
     def _call_price(self) -> float:
@@ -244,7 +251,7 @@ class Budget:
     def _free_dollars(self) -> float:
         if (cap := self.limits.cost_budget) is None:
             return math.inf
-        audit = self._call_price() if self._closing_needs().audit else 0
+        audit = self._call_price() if self._needs().audit else 0
         return cap - self._journal.known_cost - self._reserved(self._evaluation_price(), cap, audit)
 
     def _can_pay_for_another(self) -> bool:
@@ -265,9 +272,9 @@ class Budget:
             return minutes * 60
         if self._end == math.inf:
             return 0
-        needed = 1.5 * (self._closing_needs().evaluations + 1) * self._evaluation_seconds() + 1
+        needed = 1.5 * (self._needs().evaluations + 1) * self._evaluation_seconds() + 1
         # A short budget is for experiments first.
-        audit = min(AUDIT_SECONDS, self._end / 10) if self._closing_needs().audit else 0
+        audit = min(AUDIT_SECONDS, self._end / 10) if self._needs().audit else 0
         return min(needed + audit, self._end * RESERVED_SHARE)
 
     def _evaluation_seconds(self) -> float:

@@ -1,8 +1,10 @@
 """This module declares each option of a campaign, once.
 
-The flags of `kapso evolve`, the keywords of `Kapso.evolve`, the keys of `kapso.yaml`, the arguments
-of the MCP tool `campaign_start` and the journal's `Launch` are all made from these declarations. To
-add an option, add a field to `LaunchOptions`, and read it as `launch.NAME` where it is needed.
+The flags of `kapso evolve`, the keywords of `Kapso.evolve`, the keys of `kapso.yaml` and the
+journal's `Launch` are all made from these declarations. The MCP tool `campaign_start` picks some.
+
+To add an option, add a field to `LaunchOptions`, and read it as `launch.NAME`. The journal stores
+it, so `FORMAT_VERSION` in `journal/store.py` must be higher than that of the last release.
 
 `kapso --help` imports this module, so it must not import pydantic.
 """

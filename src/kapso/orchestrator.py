@@ -10,14 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from kapso.errors import InputError
 from kapso.handlers import ProblemHandler
+from kapso.journal.launch import FINAL_STOPS
 from kapso.kapso import Kapso, StrPath
 from kapso.workspace.stored import read_journal
 
 if TYPE_CHECKING:
     from kapso.campaign.result import SolutionResult
-
-# After any other stop the search is only paused, and a grade could steer what is left of it.
-_FINAL_STOPS = ("goal_achieved", "max_iterations", "budget_exhausted", "finished")
 
 
 class OrchestratorAgent:
@@ -65,7 +63,8 @@ class OrchestratorAgent:
         )
         solution = self._evolve(_evolve_arguments(self.problem_handler, self._options | budgets))
         if solution != self._graded:  # a benchmark may allow just one final evaluation
-            ended = solution.metadata["stopped_reason"] in _FINAL_STOPS
+            # After any other stop the search is only paused, and a grade could steer the rest.
+            ended = solution.metadata["stopped_reason"] in FINAL_STOPS
             self._grade = self.problem_handler.final_evaluate(solution) if ended else None
             self._graded = solution
         return replace(solution, metadata=solution.metadata | {"final_grade": self._grade})

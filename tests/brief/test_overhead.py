@@ -5,7 +5,7 @@ import json
 import pytest
 
 from kapso.agents.builtin.builtin_agent import BuiltinAgent
-from kapso.brief.agent_report import read_report
+from kapso.brief.agent_report import read_claims_and_notes
 from kapso.brief.provider import Reference
 from kapso.campaign.tool_access import ResearchAccess
 from kapso.config import load_config
@@ -106,7 +106,7 @@ async def test_a_brief_shows_fresh_claims_and_the_notes_of_others(tmp_path):
     assert "FACT(topic)" in text
     assert not any(word in text for word in ("outdated", "my own"))
     assert not any(word in plain for word in ("FACT", "theirs", "relevant"))
-    assert read_report(text, lambda path: "blob") == ((), ())
+    assert read_claims_and_notes(text, lambda path: "blob") == ((), ())
 
 
 @pytest.mark.parametrize("plain", [False, True])

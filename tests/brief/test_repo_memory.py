@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kapso.brief.agent_report import read_report, used_ids, without_closing_lines
+from kapso.brief.agent_report import read_claims_and_notes, used_ids, without_closing_lines
 from kapso.brief.repo_memory import MOST_CLAIMS, RepoMemory
 from kapso.journal.history import History
 from kapso.journal.records import Claim
@@ -36,12 +36,12 @@ def recalled(history, number, **blobs):
 def test_a_fact_as_agents_write_it(line):
     evidence = {"a.py": "a1", "src/b.py": "b1"}
     expected = Claim(section="hot_spots", text="x[0] is slow", evidence=evidence)
-    assert read_report(line, BLOBS.get) == ((expected,), ())
+    assert read_claims_and_notes(line, BLOBS.get) == ((expected,), ())
     assert without_closing_lines(f"{line}\nThe idea") == "The idea"
 
 
 def test_a_file_name_may_hold_brackets():
-    (found,), _ = read_report("FACT: it routes to pages[0] [app/[id].js]", BLOBS.get)
+    (found,), _ = read_claims_and_notes("FACT: it routes to pages[0] [app/[id].js]", BLOBS.get)
     assert (found.text, found.evidence) == ("it routes to pages[0]", {"app/[id].js": "c1"})
 
 
@@ -52,7 +52,7 @@ def test_code_prose_and_facts_without_evidence_are_passed_over():
         "FACT: no files\nFACT: wrong files [nope.py, ../a.py]\nFACT: [a.py]\nNOTE:\n"
         "NOTE: numba is missing\nNOTE: numba is missing"
     )
-    assert read_report(text, BLOBS.get) == ((), ("numba is missing",))
+    assert read_claims_and_notes(text, BLOBS.get) == ((), ("numba is missing",))
 
 
 PIECES = [
@@ -82,7 +82,7 @@ PIECES = [
     )
 )
 def test_any_report_gives_a_few_short_storable_lines(pieces):
-    claims, notes = read_report("".join(pieces), BLOBS.get)
+    claims, notes = read_claims_and_notes("".join(pieces), BLOBS.get)
     assert len(claims) <= 6
     assert len(notes) <= 2
     for text in (*notes, *(each.text for each in claims)):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kapso.errors import InputError
-from kapso.scoring.measurement import measure
+from kapso.scoring.measurement import read_measurement
 from kapso.scoring.request import EvaluationOutcome
 from tests.support.contracts import contract
 
@@ -266,7 +266,7 @@ def test_the_evaluator_may_name_its_score():
 )
 def test_with_no_baseline_names_are_matched_when_they_appear(goal, later, score, met):
     objective = contract(goal, None)
-    measurement = measure(objective, EvaluationOutcome(report=later))
+    measurement = read_measurement(objective, EvaluationOutcome(report=later))
     assert (measurement.score, objective.met(measurement.metrics)) == (score, met)
 
 

@@ -85,3 +85,18 @@ def test_publishing_takes_time_in_proportion_to_the_text(path):
     started = time.process_time()
     assert PublishingRedactor()(text, path).count("\n") == text.count("\n")
     assert time.process_time() - started < 5
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "published"),
+    [
+        ("run.sh", "CACHE_KEY=v1 python train.py", "CACHE_KEY=[redacted] python train.py"),
+        ("run.sh", "CACHE_KEY=v1;cp a b", "CACHE_KEY=[redacted];cp a b"),
+        ("run.sh", 'export HF_TOKEN="$HF_TOKEN" MAX_TOKENS=100', None),
+        ("run.sh", "TOKEN=$(cat answers)", None),
+        ("model.py", 'pad_token = "<pad>"', None),
+        ("model.yaml", 'eos_token: "</s>"', None),
+    ],
+)
+def test_publishing_hides_no_command_and_no_placeholder(path, text, published):
+    assert PublishingRedactor()(text, path) == (published or text)

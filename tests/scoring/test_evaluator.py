@@ -236,6 +236,14 @@ def test_setup_runs_first_and_cannot_print_the_score(scenario):
     assert "the setup command exited with status 1" in result.experiment_logs[1]
 
 
+def test_each_run_of_the_baseline_gets_its_own_build(scenario):
+    evaluator = "import os, solution\nos.remove('built')\nsolution.run()"
+    code = "def run(): print('score: {}')".format
+    files = {"evaluate.py": evaluator, "solution.py": code(1)}
+    result = scenario.evolve([{"solution.py": code(2)}], files, setup="touch built")
+    assert (result.baseline_score, result.final_score) == (1, 2)
+
+
 def test_a_campaign_runs_nothing_beside_a_planted_file(scenario):
     result = scenario.evolve([value(2) | {"sitecustomize.py": ""}])
     assert "invalid (sitecustomize.py would run inside the evaluator" in result.experiment_logs[0]

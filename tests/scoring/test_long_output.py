@@ -9,7 +9,7 @@ import pytest
 from kapso.runtime.redaction import Redactor
 from kapso.scoring import guard, long_output
 from kapso.scoring.long_output import read_file
-from kapso.scoring.readings import BLOCK_CHARACTERS, OutputTooLong, read_report
+from kapso.scoring.readings import BLOCK_CHARACTERS, OutputTooLong, read_metrics
 from tests.support.projects import scores, value
 
 
@@ -46,7 +46,7 @@ def test_names_values_and_order_are_those_of_the_whole_text(seed, monkeypatch):
         monkeypatch.setattr(long_output, "_CHUNK_BYTES", 37)
         monkeypatch.setattr(long_output, "_PENDING_BYTES", 50_000)
     text = mixed_log(seed, 3000)
-    assert repr(read(text)) == repr(read_report(text))  # as text, since NaN equals nothing
+    assert repr(read(text)) == repr(read_metrics(text))  # as text, since NaN equals nothing
 
 
 def test_a_secret_becomes_no_name():

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kapso.journal.objective import Constraint, Objective
-from kapso.scoring.measurement import measure
+from kapso.scoring.measurement import read_measurement
 from kapso.scoring.request import EvaluationOutcome
 
 
@@ -18,7 +18,7 @@ def measured(report, metric="loss", *, unit="", exact_names=False, constraints=(
         exact_names=exact_names,
         constraints=constraints,
     )
-    return measure(objective, EvaluationOutcome(report=report, **output))
+    return read_measurement(objective, EvaluationOutcome(report=report, **output))
 
 
 @pytest.mark.parametrize(

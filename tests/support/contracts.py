@@ -6,7 +6,7 @@ from kapso.contract.goal_reader import ContractReader
 from kapso.contract.model_reading import GoalModel
 from kapso.contract.terms import Baseline
 from kapso.journal.launch import Launch
-from kapso.scoring.readings import read_report
+from kapso.scoring.readings import read_metrics
 from kapso.workspace.edit_rules import EditRules
 
 FILES = ["evaluate.py", "train.py", "prepare.py", "src/model.py", "src/api.py", "a/x.py", "b/x.py"]
@@ -14,7 +14,7 @@ FILES = ["evaluate.py", "train.py", "prepare.py", "src/model.py", "src/api.py", 
 
 def contract(goal, report, *, model=None, primary=None, **flags):
     """`report` has a semicolon between its lines, and is None where the baseline failed."""
-    readings = None if report is None else read_report(report.replace(";", "\n"))
+    readings = None if report is None else read_metrics(report.replace(";", "\n"))
     baseline, frozen = Baseline(FILES, readings, primary), EditRules(evaluator_files=FILES[:1])
     reader = ContractReader(Launch(goal=goal, **flags), model and GoalModel(model, 100_000))
     try:

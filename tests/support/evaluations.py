@@ -12,6 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from textwrap import dedent
 
+from anyio.lowlevel import checkpoint
+
 import kapso_referee
 from kapso.config import load_config
 from kapso.journal.objective import Objective
@@ -21,7 +23,7 @@ from kapso.runtime.sandbox import Sandbox, Shell
 from kapso.scoring.evaluator import CommandEvaluator
 from kapso.scoring.evaluator_discovery import find_evaluator
 from kapso.scoring.guard import Guard, planted_file
-from kapso.scoring.measurement import has_a_metric, measure
+from kapso.scoring.measurement import has_a_metric, read_measurement
 from kapso.scoring.request import EvaluationOutcome, EvaluationRequest
 
 PYTHON = Path(os.environ.get("KAPSO_TEST_PYTHON", sys.executable))
@@ -34,7 +36,7 @@ def write(folder, files):
 
 
 def score_of(output, metric="score"):
-    return measure(Objective(metric=metric, direction="maximize"), output).score
+    return read_measurement(Objective(metric=metric, direction="maximize"), output).score
 
 
 @cache
@@ -65,7 +67,10 @@ class GuardedEvaluator:
         if self._evaluator is None:
             guard = Guard(self.spec, shell.worktree, private, **self._options)
             self._evaluator = CommandEvaluator(guard)
-        return await self._evaluator.run(request_for(self.spec, changed, **fields), shell)
+        request = request_for(self.spec, changed, **fields)
+        if request.calibration:
+            return await self._evaluator.calibrate(request, shell, has_a_metric, checkpoint)
+        return await self._evaluator.run(request, shell)
 
 
 def request_for(spec, changed=(), *, cold=True, seconds=60, **fields):

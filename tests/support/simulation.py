@@ -56,7 +56,7 @@ NOISES = (normal, skewed, drifting, wandering)
 
 
 class Campaign:
-    """Drives a referee as the engine does. `evaluate(id)` gives a score, metrics, or None."""
+    """Drives the significance test as the engine does. `evaluate(id)` gives a score, metrics, or None."""
 
     def __init__(self, evaluate, objective=LOSS, budget=10**6, seconds=1.0):
         self.history = History()
@@ -76,7 +76,7 @@ class Campaign:
     def affordable(self):
         return max(0, self.budget - self.held_back - len(self.history.evaluations))
 
-    async def measure(self, experiment, purpose):
+    async def evaluate(self, experiment, purpose):
         assert self.affordable() > 0, "the referee overspent"
         result, metric = self._evaluate(experiment), self._objective.metric
         if result is None:
@@ -90,14 +90,14 @@ class Campaign:
         return measurement
 
     async def search(self, experiments):
-        await self.measure(BASELINE, "first")
+        await self.evaluate(BASELINE, "first")
         self._hold_back()
         await self.significance.probe()
         for experiment in range(1, experiments + 1):
             self._hold_back()
             if not self.affordable():
                 break
-            first = await self.measure(experiment, "first")
+            first = await self.evaluate(experiment, "first")
             if first.score is not None and await self.significance.challenge(experiment):
                 self.history.leaders.append(experiment)
         self.held_back = 0

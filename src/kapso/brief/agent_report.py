@@ -40,7 +40,9 @@ def without_closing_lines(text: str) -> str:
     return "\n".join(line for line in text.split("\n") if not is_closing(line))
 
 
-def read_report(text: str, content_id: ContentId) -> tuple[tuple[Claim, ...], tuple[str, ...]]:
+def read_claims_and_notes(
+    text: str, content_id: ContentId
+) -> tuple[tuple[Claim, ...], tuple[str, ...]]:
     """Return the claims and the notes of a report.
 
     A claim that names no real file could never go stale, so it is dropped.

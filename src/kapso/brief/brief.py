@@ -80,7 +80,10 @@ class RenderedBrief:
 
 @dataclass(frozen=True)
 class Brief:
-    """The material for one experiment's prompt. It costs nothing until it is rendered."""
+    """The material for one experiment's prompt.
+
+    Files are read, and lessons looked up and journaled as shown, only when it is rendered.
+    """
 
     goal: str
     context: str
@@ -200,7 +203,7 @@ class Brief:
 
 
 class ContextManager:
-    """Makes the briefs of one campaign, from what all its experiments share."""
+    """Makes the briefs of one campaign. It manages a model's context, and is not for `with`."""
 
     def __init__(
         self,

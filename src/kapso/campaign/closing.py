@@ -5,7 +5,7 @@ from contextlib import suppress
 from kapso.budget import ClosingNeeds, Stop
 from kapso.campaign.core import Campaign
 from kapso.config import Config, EvaluationSettings
-from kapso.journal.launch import Launch, Outcome
+from kapso.journal.launch import FINAL_STOPS, Launch, Outcome
 from kapso.journal.objective import Objective
 from kapso.journal.records import EvaluatorSpec, Verdict
 from kapso.journal.store import Journal
@@ -19,8 +19,6 @@ from kapso.workspace.repository import BASELINE_BRANCH
 def closing_needs(journal: Journal, config: Config, *, can_audit: bool) -> ClosingNeeds:
     """Return what `close` is expected to need, which the budget holds back during the search."""
     history = journal.history
-    if not history.experiments:
-        return ClosingNeeds(evaluations=0, audit=False)
     evidence = Evidence(journal.latest(Objective), history)
     runs = RepeatLimits(evidence, repeat_settings(journal, config)).to_confirm(history.best)
     if holdout := _holdout(journal, config):
@@ -53,7 +51,7 @@ async def close(campaign: Campaign, stop: Stop) -> None:
     winner = outcome.verdict.winner
     _deliver(campaign, winner)
     stop = campaign.data_stop() or stop
-    if stop.reason not in ("waiting_for_user", "interrupted", "agent_unavailable", "data_changed"):
+    if stop.reason in FINAL_STOPS:
         context.replies.forget_secrets(context.history.results)
     closing = {
         "stopped_reason": stop.reason,

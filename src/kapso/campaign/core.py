@@ -129,13 +129,19 @@ class Campaign:
 
         If the agent has asked the user for something, the experiment is paused instead.
         """
-        if not failure and experiment.operator not in OPERATOR_AGENTS:
-            self._crashes = 0
         if self._journal.inbox.open_for(experiment.id):
             await self._submitter.pause(experiment, worktree, report)
             return
         self.tasks.sources.record_use(experiment.id, [*report.used, *used_ids(report.text)])
         await self._submitter.submit(experiment, worktree, report, failure)
+
+    async def agent_finished(
+        self, experiment: Experiment, worktree: ExperimentSession, report: Report
+    ) -> None:
+        """Submit the work of an agent that ended by itself, which also ends a run of crashes."""
+        if experiment.operator not in OPERATOR_AGENTS:
+            self._crashes = 0
+        await self.submit(experiment, worktree, report)
 
     async def agent_failed(
         self, experiment: Experiment, worktree: ExperimentSession, error: AgentFailed
@@ -170,7 +176,10 @@ class Campaign:
     # Scoring it
 
     async def tell(self, experiment: Experiment) -> None:
-        """Score submitted work, journal its result, and promote it if it is really the best."""
+        """Score submitted work, journal its result, and promote it if it is really the best.
+
+        The driver tells only that the work is ready. It never supplies a score.
+        """
         id_, history = experiment.id, self.history
         if id_ in history.results:
             self.context.progress.event(describe(history, id_))
@@ -178,11 +187,13 @@ class Campaign:
         result = await self._first_result(id_)
         async with self._judging:  # The best must not change during a comparison with it.
             wins = result.status == "scored" and await self.significance.challenge(id_)
-            if stop := self.data_stop():  # Its repeats may be missing. A resume judges it.
+            if stop := self.data_stop():
+                # Changed data may have cut the comparison short. A resume makes it again.
                 raise DataChanged(stop.detail)
-            gain = abs((result.score or 0) - (history.results[history.best].score or 0)) or 1.0
-            result = result.model_copy(update={**self.budget.spent_on(id_), "gain": gain * wins})
-            if result.status == "scored" and not wins:
+            result = result.model_copy(update=self.budget.spent_on(id_))
+            if wins:
+                result = result.model_copy(update={"gain": self._gain(result)})
+            elif result.status == "scored":
                 result = result.model_copy(update={"reason": self._why_not_best(result)})
             wins = wins or self._is_harmless_pruning(experiment, result)
             self._journal.append(result, *([Promotion(experiment=id_)] if wins else []))
@@ -215,7 +226,15 @@ class Campaign:
                 return Result.of(id_, run.measurement)
         if rejected := await self._screen.rejection(id_):
             return rejected
-        return Result.of(id_, await self.evaluation_service.measure(id_, "first"))
+        return Result.of(id_, await self.evaluation_service.evaluate(id_, "first"))
+
+    def _gain(self, winner: Result) -> float:
+        """Return how far a new best moves the score.
+
+        A win with the same score, as by meeting a constraint, counts as 1, since 0 means no win.
+        """
+        best = self.history.results[self.history.best]
+        return abs((winner.score or 0) - (best.score or 0)) or 1.0
 
     def _why_not_best(self, result: Result) -> str | None:
         """Return why a scored experiment has not won, where its score does not show that."""
@@ -230,19 +249,21 @@ class Campaign:
         pruned = experiment.operator == "prune" and experiment.parent == best.experiment
         return pruned and result.status == "scored" and rank(result.metrics) >= rank(best.metrics)
 
-    # Stopping
+    # Stopping. There are two kinds of stop. `stop` cancels the experiments in flight: the target is
+    # met, the agent is gone, or the data has changed. A cap only keeps new experiments from
+    # starting: `Budget.refusal` foresees it, and `_out_of_budget` is one that was hit midway.
 
     @property
     def stop(self) -> Stop | None:
-        """Why even the experiments in flight should end. A spent budget lets them finish."""
+        """Why the search must end at once, or None."""
         return self.data_stop() or self._stop
 
     def data_stop(self) -> Stop | None:
         """Return the stop for a change in the data, once an evaluation has found one."""
-        change = self.context.environment.inputs.change
+        change = self.evaluation_service.data_change
         return Stop("data_changed", change) if change else None
 
-    def why_over(self) -> Stop:
+    def final_stop(self) -> Stop:
         """Return why the search has ended, once nothing is in flight and `ask` gives nothing."""
         if not self.stop and self._journal.inbox.open:
             return Stop("waiting_for_user", "an agent needs something that only you can provide")

@@ -21,7 +21,7 @@ from kapso.campaign.setup.opening import Caller, open_campaign, readable_failure
 from kapso.campaign.sources import OpenSources
 from kapso.campaign.tool_access import OpenToolkit
 from kapso.errors import InputError, KapsoError
-from kapso.journal.launch import AgentChosen, Launch, Outcome
+from kapso.journal.launch import BUDGET_STOPS, AgentChosen, Launch, Outcome
 from kapso.journal.status import STATUS_FILE, Status
 from kapso.journal.store import Journal
 from kapso.runtime.blocking import run_blocking
@@ -83,7 +83,7 @@ async def run_campaign(
         claim(root, resume=resume, disposable=not output_path) as journal,
     ):
         launch = launch or resumed_launch(journal.latest(Launch), journal.find(AgentChosen), passed)
-        if over := _why_over(journal, launch, root):
+        if over := _why_nothing_to_resume(journal, launch, root):
             caller.console.say(over)
             return solution(journal, root)
         stop_listener.open(root)
@@ -160,7 +160,7 @@ def _stopped_early(root: Path) -> KapsoError:
     return KapsoError(detail)
 
 
-def _why_over(journal: Journal, launch: Launch, root: Path) -> str | None:
+def _why_nothing_to_resume(journal: Journal, launch: Launch, root: Path) -> str | None:
     """Return why a resume has nothing to do, if the campaign has ended and nothing has changed."""
     if (outcome := journal.find(Outcome)) is None:
         return None
@@ -170,8 +170,7 @@ def _why_over(journal: Journal, launch: Launch, root: Path) -> str | None:
             "The target is met, so this campaign is over. To go further, start another from its "
             f"result, with --initial-repo {shlex.quote(str(root))} and a new goal."
         )
-    spent = reason in ("max_iterations", "budget_exhausted")
-    if spent and settings_of(launch).budget == settings_of(earlier).budget:
+    if reason in BUDGET_STOPS and settings_of(launch).budget == settings_of(earlier).budget:
         return _nothing_starts(outcome.stop_detail)
     if reason in ("waiting_for_user", "finished") and launch == earlier:
         return f"Nothing has changed since the campaign stopped: {outcome.stop_detail}."

@@ -43,7 +43,7 @@ class WorkerPool:
             running.clear()
         if last := campaign.ask_last():
             await self._work(last)
-        return campaign.why_over()
+        return campaign.final_stop()
 
     async def _work(self, experiment: Experiment) -> None:
         """Take one experiment from its brief to its result. A resume skips what is done."""
@@ -79,7 +79,7 @@ class WorkerPool:
                 await campaign.agent_stopped(experiment, worktree, error)
                 raise
             else:
-                await campaign.submit(experiment, worktree, report)
+                await campaign.agent_finished(experiment, worktree, report)
 
     async def _run_agent(
         self, experiment: Experiment, worktree: ExperimentSession, task: Task

@@ -8,7 +8,7 @@ from typing import Any
 from kapso.budget import Budget
 from kapso.formatting import headline
 from kapso.journal.history import History
-from kapso.journal.launch import AgentChosen, Launch, Outcome, Tick
+from kapso.journal.launch import ERROR_STOPS, AgentChosen, Launch, Outcome, Tick
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
 from kapso.journal.status import HEARTBEAT_SECONDS, OpenRequest, State
@@ -20,8 +20,7 @@ from kapso.text import one_line
 CURVE_POINTS = 100
 
 _ENDINGS: dict[str, State] = {
-    "agent_unavailable": "failed",
-    "data_changed": "failed",
+    **dict.fromkeys(ERROR_STOPS, "failed"),
     "waiting_for_user": "waiting",
 }
 

@@ -20,7 +20,7 @@ class Replies:
     def save(self, request: int, note: str) -> None:
         """Store the user's reply to a request, so that it survives a power cut."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        write_atomically(self._folder / str(request), note, durable=True)
+        write_atomically(self._folder / str(request), note, durable=True, sole_writer=True)
 
     def for_brief(self, experiment: int) -> list[str]:
         """Return the replies that an experiment's brief shows.

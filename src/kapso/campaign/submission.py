@@ -14,7 +14,7 @@ from pathlib import Path
 from pygit2.enums import FileMode
 
 from kapso.agents.base import Report
-from kapso.brief.agent_report import read_report
+from kapso.brief.agent_report import read_claims_and_notes
 from kapso.campaign.context import CampaignContext
 from kapso.journal.launch import Origin
 from kapso.journal.records import Experiment, ExperimentStatus, Note, Pause, Result, Submission
@@ -68,7 +68,7 @@ class Submitter:
             context.history.commit_of(experiment.parent),
             context.sandbox.redact(report.text),
         )
-        claims, notes = read_report(text, partial(workspace.content_id, commit))
+        claims, notes = read_claims_and_notes(text, partial(workspace.content_id, commit))
         for note in notes:
             leave_note(context, id_, note)
         submission = Submission(

@@ -129,7 +129,7 @@ class TaskBuilder:
             context, self.rules, work, context.history.commit_of(experiment.parent), commit
         ):
             return Measurement(failure=reason, cheated=True)
-        return await self.evaluation_service.measure(experiment.id, "trial", commit)
+        return await self.evaluation_service.evaluate(experiment.id, "trial", commit)
 
     def repo_memory(self, experiment: int) -> RepoMemory:
         """Return what is known about an experiment's code."""

@@ -23,9 +23,11 @@ def show(value: object, text: str, *, as_json: bool) -> None:
 
 def conclude(result: "SolutionResult", *, as_json: bool) -> None:
     """Print a campaign's result. Then raise, if the exit status should not be 0."""
+    from kapso.journal.launch import ERROR_STOPS
+
     show(result.to_dict(), f"\n{result.summary()}", as_json=as_json)
     metadata = result.metadata
-    if metadata["stopped_reason"] in ("agent_unavailable", "data_changed"):
+    if metadata["stopped_reason"] in ERROR_STOPS:
         raise KapsoError(metadata["stop_detail"])
     if metadata["stopped_reason"] == "waiting_for_user":
         raise typer.Exit(WAITING_FOR_USER)

@@ -22,7 +22,7 @@ from kapso.scoring.metric_names import (
     stem,
     usual_direction,
 )
-from kapso.scoring.readings import SCORE, is_verdict, read_report
+from kapso.scoring.readings import SCORE, is_verdict, read_metrics
 from kapso.scoring.request import EvaluationOutcome
 from kapso.workspace.edit_rules import EditRules
 
@@ -200,16 +200,16 @@ def _with_unit(name: str, unit: str) -> str:
 
 def reports_the_score(goal: str, metric: str | None, output: EvaluationOutcome) -> bool:
     """Say whether the evaluator's own text holds the score, and not just the rest of the log."""
-    own = read_report(output.report)
+    own = read_metrics(output.report)
     if metric:
         return bool(matching_names(metric, own))
     if named_metrics(goal, Baseline(readings=own)):
         return True
-    is_in_log = named_metrics(goal, Baseline(readings=read_report(output.log[-50_000:])))
+    is_in_log = named_metrics(goal, Baseline(readings=read_metrics(output.log[-50_000:])))
     return bool(candidates(own)) and not is_in_log
 
 
 def failure_of(launch: Launch, output: EvaluationOutcome) -> str | None:
     """Return why a run failed, as far as that is known before the goal has been read."""
     limited = (parse_constraint(text, Baseline()).metric for text in launch.constraint)
-    return output.failure or negative_verdict(read_report(output.report), launch.metric, *limited)
+    return output.failure or negative_verdict(read_metrics(output.report), launch.metric, *limited)

@@ -18,6 +18,14 @@ StopReason = Literal[
     "data_changed",
     "finished",
 ]
+"""Why a search ended. The groups below decide what follows; a reason in none is a mere pause."""
+
+BUDGET_STOPS: tuple[StopReason, ...] = ("max_iterations", "budget_exhausted")
+"""A resume goes on only with a larger budget."""
+FINAL_STOPS: tuple[StopReason, ...] = ("goal_achieved", "finished", *BUDGET_STOPS)
+"""The search has run its course, so the winner may be graded and stored secrets are deleted."""
+ERROR_STOPS: tuple[StopReason, ...] = ("agent_unavailable", "data_changed")
+"""The campaign's state is `failed`, and the command exits with an error."""
 
 
 class Launch(LaunchOptions, Record):

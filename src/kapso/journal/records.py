@@ -166,7 +166,7 @@ class Result(Record):
     """Why it has no score or did not win, in words that the next agent can act on."""
     diagnostics: str = ""
     gain: float = 0.0
-    """By how much it moved the best score, if it became the best."""
+    """0 unless it became the best. Then it is how far the score moved, or 1 if that did not."""
     seconds: float = 0.0
     cost_usd: float = 0.0
     """As far as it is known."""

@@ -70,7 +70,8 @@ class Status(Record):
 
     def write(self, path: Path) -> None:
         """Replace the file at `path` all at once, so that no reader sees half of it."""
-        write_atomically(path, self.model_dump_json(indent=1))
+        if path.parent.is_dir():  # A folder that the user has moved or deleted stays away.
+            write_atomically(path, self.model_dump_json(indent=1), sole_writer=True)
 
     def current_state(self) -> State:
         """Return `state`, or "dead" or "stalled" if the process has died or hangs.

@@ -9,30 +9,48 @@ from urllib.parse import urlsplit
 from kapso.errors import InputError
 from kapso.runtime import extras
 
+Api = Literal["anthropic", "google", "responses", "chat"]
+"""The protocols that `connection.py` speaks. `chat` is OpenAI's Chat Completions."""
+
 
 @dataclass(frozen=True)
 class HostedProvider:
-    """A provider's usual address, and the variables that change it and hold its key."""
+    """A provider's protocol and usual address, and the variables for its address and key."""
 
+    api: Api
     url: str
     url_variable: str
     key_variables: tuple[str, ...]
+    model_names: str
+    """A pattern for the names that only this provider's models have."""
 
 
+# Each also needs a default model under `models.defaults` in config.yaml.
 HOSTED = {
     "anthropic": HostedProvider(
-        "https://api.anthropic.com", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY",)
+        "anthropic",
+        "https://api.anthropic.com",
+        "ANTHROPIC_BASE_URL",
+        ("ANTHROPIC_API_KEY",),
+        "claude-",
     ),
-    "openai": HostedProvider("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)),
+    "openai": HostedProvider(
+        "responses",
+        "https://api.openai.com/v1",
+        "OPENAI_BASE_URL",
+        ("OPENAI_API_KEY",),
+        r"gpt-|o\d+(-|$)",
+    ),
     "google": HostedProvider(
+        "google",
         "https://generativelanguage.googleapis.com",
         "GOOGLE_GEMINI_BASE_URL",
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        "gemini-",
     ),
 }
 PROVIDERS = (*HOSTED, "ollama", "local")
 OLLAMA_PORT = 11434
-_FAMILIES = {"anthropic": r"claude-", "openai": r"gpt-|o\d+(-|$)", "google": r"gemini-"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +59,7 @@ class Endpoint:
 
     provider: str
     model: str
-    api: Literal["anthropic", "google", "responses", "chat"] = "chat"
+    api: Api = "chat"
     url: str = ""
     url_variable: str = ""
     key: str = field(default="", repr=False)
@@ -64,7 +82,7 @@ class Endpoint:
 
 def with_provider(name: str) -> str:
     """Return `name` with a provider in front, if only one uses such names, as with gpt-4o-mini."""
-    makers = (provider for provider, family in _FAMILIES.items() if re.match(family, name))
+    makers = (provider for provider, hosted in HOSTED.items() if re.match(hosted.model_names, name))
     provider = None if ":" in name else next(makers, None)
     return f"{provider}:{name}" if provider else name
 
@@ -111,12 +129,10 @@ def _hosted(provider: str, model: str) -> Endpoint:
     url = checked_url(own_url or service.url, service.url_variable)
     variable = key_variable(provider) or service.key_variables[0]
     key = _key(variable)
-    api: Literal["anthropic", "google", "responses", "chat"]
-    if provider == "openai":
-        api = "responses" if url.rstrip("/") == service.url else "chat"
-    else:
-        api = "anthropic" if provider == "anthropic" else "google"
-    if not key and api != "chat":
+    # Other servers copy OpenAI's older protocol, and may need no key.
+    is_lookalike = service.api == "responses" and url.rstrip("/") != service.url
+    api: Api = "chat" if is_lookalike else service.api
+    if not (key or is_lookalike):
         raise InputError(f"The model {provider}:{model} needs a key. Set {variable}.")
     return Endpoint(provider, model, api, url, service.url_variable, key, variable)
 

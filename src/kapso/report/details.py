@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from heapq import nsmallest
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -41,17 +43,19 @@ class Details:
 
     def diff(self, old: int, new: int, limit: int) -> dict[str, Any] | None:
         """Return the diff between two experiments, or None if their code is not in git."""
-        try:
-            changed = sorted(self._reader.changed_files(old, new))
+        total = count()
+        try:  # Only the files that can be shown are held in memory.
+            counted = zip(self._reader.changed_files(old, new), total, strict=False)
+            changed = nsmallest(MAX_FILES, (file for file, _ in counted))
         except MissingHistory:
             return None
         files = []
-        for each in changed[:MAX_FILES]:
+        for each in changed:
             files.append(file := self._file(each, limit))
             limit -= len(file["text"]) + len(file["path"])
             if limit <= 0:
                 break
-        return {"files": files, "more_files": len(changed) - len(files)}
+        return {"files": files, "more_files": next(total) - len(files)}
 
     def _file(self, file: ChangedFile, limit: int) -> dict[str, Any]:
         patch = file.patch(self._redact, limit=limit)

@@ -63,6 +63,10 @@ _SETTINGS_FILE = re.compile(r"(?:\.(?:ya?ml|ini|cfg|conf|properties|sh)|Dockerfi
 _BARE_VALUE = re.compile(
     _SIGN + r"(?!(?i:[-+\d.e]+|true|false|null|none)\s*(?:#|$))(?P<value>\S.*)", re.M
 )
+_SHELL_FILE = re.compile(r"(?:\.sh|Dockerfile|Makefile)$")
+_SHELL_VALUE = re.compile(r"""=(?P<value>(?:"[^"\n]*+"|'[^'\n]*+'|\\.|[^\s;&|])++)""")
+"""One word, since a command may follow, as in `API_KEY=abc python train.py`."""
+_PLACEHOLDER = re.compile(r"""["']?<[\w/|]{1,20}>["']?,?""")  # as in `pad_token = "<pad>"`
 _RANDOM_VALUE = re.compile(r"(?=[\w./+=@!#%*~-]{0,200}\d)[\w./+=@!#%*~-]{8,200}")
 _SHELL_SECRET = re.compile(
     r"((?:PASSW(?:OR)?D|SECRET|TOKEN|(?:API|SECRET|ACCESS)_?KEY)=)"
@@ -165,7 +169,7 @@ class PublishingRedactor(Redactor):
         """Return `text` masked. `path` names the file that it comes from, if any."""
         text = _KEY_BLOCK.sub(lambda key: MASK + "\n" * key[0].count("\n"), text)
         text = super().__call__(without_credentials(text))
-        text = _mask_assignments(text, needs_quotes=not _SETTINGS_FILE.search(path))
+        text = _mask_assignments(text, path)
         return _SHELL_SECRET.sub(rf"\1{MASK}", text)
 
 
@@ -209,20 +213,31 @@ def secrets_in_reply(question: str, reply: str) -> list[str]:
     ]
 
 
-def _mask_assignments(text: str, *, needs_quotes: bool) -> str:
+def _mask_assignments(text: str, path: str) -> str:
     """Mask each value that is assigned to a secret's name, as in `db_password = "hunter2"`."""
-    pattern = _QUOTED_VALUE if needs_quotes else _BARE_VALUE
     kept, done = [], 0
     for assignment in _ASSIGNED_NAME.finditer(text):
         name = assignment["name"].replace("-", "_")
         # A bare `key` is nearly always that of a sort or a mapping.
-        if assignment.start() < done or name == "key" or not _SECRET_NAME.search(name):
+        if assignment.start() < done or name == "key" or not is_secret(name, ""):
             continue
-        found = pattern.match(text, assignment.end())
-        if found and not (needs_quotes and _is_code_after_string(found)):
+        found = _assigned_value(text, assignment.end(), path)
+        if found and not _PLACEHOLDER.fullmatch(found["value"]):
             kept.append(text[done : found.start("value")])
             done = found.end("value")
     return MASK.join([*kept, text[done:]])
+
+
+def _assigned_value(text: str, at: int, path: str) -> re.Match[str] | None:
+    """Match the literal value that follows a name, in the syntax of the file at `path`."""
+    if not _SETTINGS_FILE.search(path):
+        found = _QUOTED_VALUE.match(text, at)
+        return None if found and _is_code_after_string(found) else found
+    if _SHELL_FILE.search(path) and (word := _SHELL_VALUE.match(text, at)):
+        # A variable or a command is no secret, and a reviewer must see it.
+        is_expansion = word["value"].removeprefix('"').startswith(("$", "`"))
+        return word if _BARE_VALUE.match(word[0]) and not is_expansion else None
+    return _BARE_VALUE.match(text, at)
 
 
 def _is_code_after_string(found: re.Match[str]) -> bool:
@@ -230,7 +245,7 @@ def _is_code_after_string(found: re.Match[str]) -> bool:
     at, value = found.start("quote"), found["value"]
     line_before = found.string[max(0, at - 200) : at].rpartition("\n")[2]
     is_open = line_before.count(found["quote"]) % 2 == 1
-    return is_open and not (value[0].isalnum() or _RANDOM_VALUE.match(value))
+    return is_open and value[0] in ")]},.+% " and not _RANDOM_VALUE.match(value)
 
 
 def _secrets_inside(value: str) -> list[str]:

@@ -1,6 +1,7 @@
 """A backend carries out one evaluation on one machine. It knows no budget and no journal.
 
 The stages are in `LocalBackend._evaluate`: check the files, build, measure, and inspect the result.
+All of them run for every request, also for a trial or a repeat.
 """
 
 import asyncio
@@ -10,7 +11,7 @@ import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Protocol
 
@@ -83,7 +84,7 @@ class LocalBackend:
         private: Path | None,
         gpus: dict[str, str],
     ) -> EvaluationOutcome:
-        """Run the stages in order. The first that fails gives the outcome."""
+        """Run the stages until one fails, and then inspect what they wrote in any case."""
         traces: list[Trace] = []
         try:
             shell = await self._shell(request, worktree, gpus, traces)
@@ -91,11 +92,8 @@ class LocalBackend:
             if request.calibration:
                 raise
             return EvaluationOutcome(failure=str(error))
-        outcome = (
-            self._check_files(request, shell, private)
-            or await self._build(request, shell)
-            or await self._measure(request, shell, private)
-        )
+        failed = self._check_files(request, shell, private) or await self._build(request, shell)
+        outcome = failed or await self._measure(request, shell, private)
         return replace(self._inspect(request, outcome, worktree, private), traces=tuple(traces))
 
     def _check_files(
@@ -132,6 +130,9 @@ class LocalBackend:
             evaluator = CommandEvaluator(guard)
             if is_frozen:
                 self._commands[key] = evaluator
+        if request.calibration:
+            rebuild = partial(self._build, request, shell)
+            return await evaluator.calibrate(request, shell, request.calibration, rebuild)
         return await evaluator.run(request, shell)
 
     def _inspect(
@@ -198,11 +199,14 @@ def _breach(
     Merely lying outside `editable` does not protect a file here: a build may write tracked files.
     """
     unexpected = sorted(touched.keys() - set(request.expected_outputs))
-    if placed := [path for path in unexpected if worktree.was_placed(path)]:
-        rules = EditRules(placed, evaluator_files=request.spec.files, protect=request.protect)
-        freed = EditRules(evaluator_files=request.spec.files, editable=request.editable)
-        for path in placed:
-            if rules.refusal(path) and (not request.editable or freed.refusal(path)):
+    if rewritten := [path for path in unexpected if worktree.was_placed(path)]:
+        own = request.spec.files
+        protected = EditRules(rewritten, evaluator_files=own, protect=request.protect)
+        editable = EditRules(evaluator_files=own, editable=request.editable)
+        for path in rewritten:
+            # `--editable` overrides the protection of tests and of `--protect`.
+            is_named_editable = request.editable and not editable.refusal(path)
+            if protected.refusal(path) and not is_named_editable:
                 return f"the code changed {path} while it was being evaluated"
     for path in unexpected:
         if private and Path(os.path.realpath(worktree.path / path)).is_relative_to(private):

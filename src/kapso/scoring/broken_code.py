@@ -13,9 +13,9 @@ from pathlib import PurePosixPath
 from kapso.errors import InputError
 from kapso.journal.objective import FailureSign, Objective
 from kapso.scoring.evaluator_discovery import is_source
-from kapso.scoring.measurement import measure, reported_values, score_name
+from kapso.scoring.measurement import read_measurement, reported_values, score_name
 from kapso.scoring.metric_names import is_cost
-from kapso.scoring.readings import read_report
+from kapso.scoring.readings import read_metrics
 from kapso.scoring.request import EvaluationOutcome
 from kapso.text import one_line
 
@@ -316,10 +316,10 @@ class BrokenCodeTest:
         )
 
     def _scored_run(self, output: EvaluationOutcome) -> _ScoredRun | None:
-        run = measure(self._objective, output)
+        run = read_measurement(self._objective, output)
         if run.score is None:
             return None
-        readings = read_report(output.report)
+        readings = read_metrics(output.report)
         name = score_name(self._objective, readings, output.primary_metric)
         return _ScoredRun(run.score, run.metrics, reported_values(readings, name))
 

@@ -15,7 +15,7 @@ from kapso.journal.store import Journal
 from kapso.models.usage import Usage
 from kapso.scoring.broken_code import MAX_ROUNDS, BlindEvaluator, BrokenCodeTest, CodeBreaker
 from kapso.scoring.evaluator_discovery import is_source
-from kapso.scoring.measurement import measure
+from kapso.scoring.measurement import read_measurement
 from kapso.scoring.permissions import edit_rules
 from kapso.scoring.request import EvaluationOutcome
 from kapso.workspace.environment import ExecutionEnvironment
@@ -69,7 +69,7 @@ class EvaluatorCheck:
                 outcome = await self._run(broken, experiment, seconds)
             except IterationEvaluationError as error:
                 return EvaluationOutcome(failure=str(error)), ()
-            if cost := measure(objective, outcome).metrics.get("cost_usd"):
+            if cost := read_measurement(objective, outcome).metrics.get("cost_usd"):
                 self._journal.append(Usage(cost_usd=max(0.0, cost)))
             return outcome, outcome.touched
 
@@ -93,7 +93,7 @@ class EvaluatorCheck:
             objective = self._journal.latest(Objective)
             if objective.failure_signs is not None or objective.pass_fail or self._spec.criteria:
                 return
-            if measure(objective, run).score is None:
+            if read_measurement(objective, run).score is None:
                 return
             try:
                 tested = await self.with_failure_signs(

@@ -127,7 +127,7 @@ class Guard:
 
 
 @dataclass(frozen=True)
-class GuardReport:
+class GuardFindings:
     """What the guard saw in one run."""
 
     breaches: dict[str, str]
@@ -163,7 +163,7 @@ class GuardLog:
         self.path.chmod(0o600)
         os.truncate(self.path, 0)
 
-    def read(self, *, exited_cleanly: bool) -> GuardReport:
+    def read(self, *, exited_cleanly: bool) -> GuardFindings:
         """Parse the log. A clean exit that the guard did not see coming is a breach."""
         self.path.chmod(0o600)
         with self.path.open("rb") as file:
@@ -175,7 +175,7 @@ class GuardLog:
         began, ended = ({r[-1] for r in rows if r[0] == kind} for kind in ("began", "ended"))
         if exited_cleanly and began - ended:
             breaches["exit"] = _EARLY_EXIT
-        return GuardReport(
+        return GuardFindings(
             breaches, any(row[0] not in _NOT_ABOUT_THE_CANDIDATE for row in rows), rows
         )
 

@@ -4,6 +4,7 @@ It never chooses the winner. It only says whether the gain is general.
 """
 
 import math
+from contextlib import suppress
 
 from kapso.journal.launch import Outcome
 from kapso.journal.objective import Metrics, Objective
@@ -43,10 +44,10 @@ class Holdout:
     async def check(self, outcome: Outcome, service: EvaluationService) -> Outcome:
         """Run the holdout, and return `outcome` with its scores and with what they mean."""
         verdict = outcome.verdict
-        why_not_run = "The budget did not cover the holdout."
-        try:
+        with suppress(DataChanged):
             await self._run(verdict.winner, service)
-        except DataChanged:
+        why_not_run = "The budget did not cover the holdout."
+        if service.data_change:
             why_not_run = "The data changed before the holdout could be run."
         before, after = self._metrics(BASELINE) or {}, self._metrics(verdict.winner)
         objective = self._objective.on_other_data(before)
@@ -105,7 +106,7 @@ class Holdout:
             for id_ in (winner, BASELINE) if round_ % 2 == 0 else (BASELINE, winner):
                 wanted = len(self._evidence.runs(id_, "holdout")) < self._runs_of_each(winner)
                 if wanted and service.affordable():
-                    await service.measure(id_, "holdout")
+                    await service.evaluate(id_, "holdout")
 
     def _runs_of_each(self, winner: int) -> int:
         seconds = max(run.seconds for run in self._evidence.runs(BASELINE, "first", "holdout"))

@@ -1,4 +1,4 @@
-"""`measure` reads a score from an evaluator's outcome, or says why there is none.
+"""`read_measurement` reads a score from an evaluator's outcome, or says why there is none.
 
 `readings.py` finds the named numbers in the text. The objective says which of them is the score.
 """
@@ -19,7 +19,7 @@ from kapso.scoring.metric_names import (
     stem,
     usual_direction,
 )
-from kapso.scoring.readings import SCORE, MetricReading, plain, read_report
+from kapso.scoring.readings import SCORE, MetricReading, plain, read_metrics
 from kapso.scoring.request import EvaluationOutcome
 
 UNCHANGED = "unchanged_"
@@ -29,9 +29,9 @@ _DIAGNOSTICS_HEAD, _DIAGNOSTICS_TAIL = 1000, 3000
 _MAX_METRICS = 100
 
 
-def measure(objective: Objective, outcome: EvaluationOutcome) -> Measurement:
+def read_measurement(objective: Objective, outcome: EvaluationOutcome) -> Measurement:
     """Read a run's score and metrics. A failed run has no score, and no metric but `cost_usd`."""
-    readings = read_report(f"{objective.metric}: 1" if objective.pass_fail else outcome.report)
+    readings = read_metrics(f"{objective.metric}: 1" if objective.pass_fail else outcome.report)
     name = score_name(objective, readings, outcome.primary_metric)
     failure = (
         outcome.failure
@@ -56,7 +56,7 @@ def measure(objective: Objective, outcome: EvaluationOutcome) -> Measurement:
 
 def has_a_metric(outcome: EvaluationOutcome) -> bool:
     """Say whether the evaluator reported any metric at all."""
-    return any(not reading.incidental for reading in read_report(outcome.report).values())
+    return any(not reading.incidental for reading in read_metrics(outcome.report).values())
 
 
 def unit_of(name: str, reading: MetricReading) -> str:
@@ -135,7 +135,9 @@ def negative_verdict(readings: Mapping[str, MetricReading], *in_contract: str | 
 
 
 def _verdict_under(objective: Objective, readings: Mapping[str, MetricReading]) -> str | None:
-    if not objective.source:  # The campaign's earlier runs were scored without regard to verdicts.
+    """Return the evaluator's negative verdict, unless the contract uses that name as a metric."""
+    # An objective has no `source` in journal formats 1 and 2, whose scores ignored verdicts.
+    if not objective.source:
         return None
     in_contract = (rule.metric for rule in objective.constraints)
     return negative_verdict(readings, objective.metric, *in_contract)

@@ -1,4 +1,4 @@
-"""`read_report` finds the named numbers in what an evaluator printed.
+"""`read_metrics` finds the named numbers in what an evaluator printed.
 
 It reads JSON objects, and lines such as `accuracy: 0.93`, `time=12 ms` or a number alone. Which of
 them is the score is for `measurement` to decide.
@@ -77,7 +77,7 @@ class MetricReading:
 class LongReport(str):
     """The start and end of a long output, together with the readings of all of it.
 
-    Text made from it is an ordinary string again, so give `read_report` the report itself.
+    Text made from it is an ordinary string again, so give `read_metrics` the report itself.
     """
 
     readings: dict[str, MetricReading]
@@ -103,7 +103,7 @@ def plain(text: str) -> str:
     return _CONTROLS.sub("", "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
 
 
-def read_report(report: str) -> dict[str, MetricReading]:
+def read_metrics(report: str) -> dict[str, MetricReading]:
     """Return the last value printed under each name, unless an earlier has more `precedence`."""
     if isinstance(report, LongReport):
         return dict(report.readings)

@@ -13,12 +13,12 @@ RunPurpose = Purpose | Literal["screen"]
 
 @dataclass(frozen=True)
 class EvaluationOutcome:
-    """What one run of an evaluator produced. `measurement.measure` reads the score from it."""
+    """What one run of an evaluator produced. `read_measurement` reads the score from it."""
 
     report: str = ""
     """The evaluator's own text, and the only place where a score is looked for.
 
-    Read it with `read_report`: the text of a long one lacks its middle, and its readings do not.
+    Read it with `read_metrics`: the text of a long one lacks its middle, and its readings do not.
     """
     log: str = ""
     """Everything printed, the report included, for the next agent to read."""

@@ -5,7 +5,7 @@ from kapso.journal.objective import Objective
 from kapso.journal.records import Measurement, Result
 from kapso.journal.store import Journal
 from kapso.models.usage import Usage
-from kapso.scoring.measurement import measure
+from kapso.scoring.measurement import read_measurement
 from kapso.scoring.service import EvaluationService
 
 
@@ -46,7 +46,7 @@ class Screen:
         """Return the screen's measurement, and whether it failed. It need not print a score."""
         commit = self._journal.history.commit_of(experiment)
         output = await self._service.run(commit, experiment, "screen")
-        run = measure(self._objective, output)
+        run = read_measurement(self._objective, output)
         if cost := run.metrics.get("cost_usd"):
             self._journal.append(Usage(cost_usd=cost))
         self._scores[experiment] = run.score

@@ -1,7 +1,8 @@
 """The evaluation service is the one way to run an evaluation.
 
-It makes the request, counts it against the budget, hands it to a backend, reads the score from the
-outcome, and journals the measurement. A score exists only when it has passed through here.
+`evaluate` makes the request, counts it against the budget, hands it to a backend, reads the score
+from the outcome, and journals the measurement. `run` and `calibrate` only return the outcome, for
+the launch and the screen, which decide for themselves what to journal.
 """
 
 import asyncio
@@ -24,7 +25,7 @@ from kapso.journal.records import (
 from kapso.journal.store import Journal
 from kapso.scoring.backend import EvaluationBackend
 from kapso.scoring.evaluator_check import TIMEOUT_FACTOR, EvaluatorCheck
-from kapso.scoring.measurement import fail_if_output_changed, measure
+from kapso.scoring.measurement import fail_if_output_changed, read_measurement
 from kapso.scoring.permissions import file_globs
 from kapso.scoring.request import EvaluationOutcome, EvaluationRequest, HasScore, RunPurpose
 from kapso.workspace.artifacts import Artifacts
@@ -69,19 +70,25 @@ class EvaluationService:
         self._budget = budget
         self._backend = backend
 
+    @property
+    def data_change(self) -> str | None:
+        """What has changed in the data, once a run has found that. No further run can start."""
+        return self._environment.inputs.change
+
     def affordable(self) -> int:
         """Return how many more evaluations the budget allows now."""
         return self._budget.affordable()
 
-    async def measure(
+    async def evaluate(
         self, experiment: int, purpose: Purpose, commit: str | None = None
     ) -> Measurement:
         """Evaluate an experiment's code, and journal the measurement.
 
+        `purpose` is `first` for the run that scores a submission, and else a trial or a repeat.
         `commit` is for work in progress. By default it is what the experiment submitted.
         """
         commit = commit or self._history.commit_of(experiment)
-        with self._budget.evaluation(experiment, last=purpose == "first"):
+        with self._budget.evaluation(experiment, is_submission=purpose == "first"):
             outcome = await self.run(commit, experiment, purpose)
             if purpose == "first" and self._history.results[BASELINE].score is None:
                 await self.evaluator_check.on_first_score(commit, experiment, outcome)
@@ -89,7 +96,7 @@ class EvaluationService:
 
     def record(self, experiment: int, purpose: Purpose, outcome: EvaluationOutcome) -> Measurement:
         """Read the score from an outcome, journal it, and charge what the run says that it cost."""
-        measurement = measure(self._journal.latest(Objective), outcome)
+        measurement = read_measurement(self._journal.latest(Objective), outcome)
         measurement = fail_if_output_changed(self._history, experiment, purpose, measurement)
         self._journal.append(
             Evaluation(experiment=experiment, purpose=purpose, measurement=measurement)

@@ -28,7 +28,7 @@ _RISKS = (0.025, 0.008, 0.004)
 class Repeater(Protocol):
     """The part of `EvaluationService` that the test needs."""
 
-    async def measure(self, experiment: int, purpose: Purpose) -> Measurement:
+    async def evaluate(self, experiment: int, purpose: Purpose) -> Measurement:
         """Run that experiment's commit afresh. The run is in the history before this returns."""
 
     def affordable(self) -> int:
@@ -316,7 +316,7 @@ class SignificanceTest:
         if self._service.affordable() < 1:
             return False
         try:
-            await self._service.measure(experiment, purpose)
+            await self._service.evaluate(experiment, purpose)
         except OutOfBudget:
             return False
         return True

@@ -15,7 +15,7 @@ from pathlib import Path
 from kapso.journal.records import EvaluatorSpec
 from kapso.runtime.process import CannotStart, Exit, ForkServer
 from kapso.runtime.sandbox import Shell
-from kapso.scoring.guard import CHANGED, Guard, GuardLog, GuardReport
+from kapso.scoring.guard import CHANGED, Guard, GuardFindings, GuardLog
 from kapso.scoring.long_output import run_and_read
 from kapso.scoring.request import EvaluationRequest
 from kapso.scoring.static_analysis import ImportScan, WarmStartHazard
@@ -58,22 +58,22 @@ class WarmStarts:
         """
         return sys.platform == "linux" and self._guard.is_plain_python and not request.timed
 
-    def learn(self, shell: Shell, report: GuardReport) -> None:
+    def learn(self, shell: Shell, findings: GuardFindings) -> None:
         """Note the files and modules that a successful cold run loaded."""
         root = shell.worktree.resolve()
-        for file in map(Path, [*report.listed("main"), *report.listed("files")]):
+        for file in map(Path, [*findings.listed("main"), *findings.listed("files")]):
             if file.is_relative_to(root) and ".." not in file.parts:
                 self._files.add(str(file.relative_to(root)))
             elif self._guard.private and file.is_relative_to(self._guard.private):
                 self._files.add(str(file))
-        if not self._main and (main := report.listed("main")):
+        if not self._main and (main := findings.listed("main")):
             self._main = main[-1].removeprefix(f"{root}/")
-        for name in report.listed("modules"):
+        for name in findings.listed("modules"):
             self._modules.setdefault(name, len(self._modules))
 
     async def run(
         self, request: EvaluationRequest, shell: Shell
-    ) -> tuple[Exit, GuardReport] | None:
+    ) -> tuple[Exit, GuardFindings] | None:
         """Run the evaluation as a fork.
 
         Return None, having run nothing, if it needs a cold start.

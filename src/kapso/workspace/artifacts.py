@@ -75,7 +75,7 @@ class Artifacts:
         """
         store = self._folder / str(experiment)
         mtimes = {path: (store / path).lstat().st_mtime_ns for path in self.paths(experiment)}
-        write_atomically(self._manifest, json.dumps([experiment, mtimes]))
+        write_atomically(self._manifest, json.dumps([experiment, mtimes]), sole_writer=True)
         for path in mtimes:
             move(store / path, self._root / path)
         self.prune({BASELINE})

@@ -274,7 +274,7 @@ class InputWatcher:
             "verified": self._verified,
             "interrupted": self._interrupted,
         }
-        write_atomically(self._file, json.dumps(stored), durable=True)
+        write_atomically(self._file, json.dumps(stored), durable=True, sole_writer=True)
 
 
 def _differing(before: Mapping[str, T], after: Mapping[str, T]) -> list[str]:

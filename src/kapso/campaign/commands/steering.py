@@ -14,7 +14,7 @@ from kapso.campaign.commands.stopping import is_running
 from kapso.config import load_config
 from kapso.errors import InputError
 from kapso.files import write_atomically
-from kapso.journal.launch import AgentChosen, Launch, Outcome
+from kapso.journal.launch import BUDGET_STOPS, AgentChosen, Launch, Outcome
 from kapso.journal.records import Hint
 from kapso.journal.store import Journal
 from kapso.workspace.layout import STATE_DIR
@@ -65,7 +65,7 @@ def when_hint_is_read(root: Path, journal: Journal) -> str:
         return "It goes into the brief of each experiment that starts from now on."
     if outcome and outcome.stopped_reason == "goal_achieved":
         return "The campaign has met its target, so no agent will read it."
-    if outcome and outcome.stopped_reason in ("max_iterations", "budget_exhausted"):
+    if outcome and outcome.stopped_reason in BUDGET_STOPS:
         return f"The campaign is over: {outcome.stop_detail}. Give {resume} a larger budget."
     if chosen and chosen.agent == "external":
         return "It goes into the brief of each `kapso experiment start` from now on."

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from kapso.files import locked
+from kapso.files import locked, take_lock
 from kapso.workspace.layout import STATE_DIR
 
 POLL_SECONDS = 0.1
@@ -58,8 +58,8 @@ class StopListener(ExitStack):
 def is_running(root: Path) -> bool:
     """Tell whether a process is running the campaign at `root`."""
     try:
-        with locked(_stop_file(root), busy=BlockingIOError(), shared=True):
-            pass
+        with _stop_file(root).open("rb") as file:
+            take_lock(file, busy=BlockingIOError(), shared=True)
     except BlockingIOError:
         return True
     except FileNotFoundError:
@@ -71,9 +71,8 @@ def ask_to_stop(root: Path, *, wait: bool) -> None:
     """Ask the running campaign to stop. With `wait`, return only when it has ended."""
     with _stop_file(root).open("ab", buffering=0) as file:
         file.write(b"stop\n")
-    if wait:
-        with locked(_stop_file(root), shared=True):
-            pass
+        if wait:
+            take_lock(file, shared=True)
 
 
 def _stop_file(root: Path) -> Path:

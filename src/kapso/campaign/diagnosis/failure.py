@@ -17,7 +17,7 @@ from kapso.journal.launch import Launch
 from kapso.journal.objective import Objective
 from kapso.journal.records import EvaluatorSpec
 from kapso.scoring.backend import EvaluationBackend, LocalBackend
-from kapso.scoring.measurement import has_a_metric, measure
+from kapso.scoring.measurement import has_a_metric, read_measurement
 from kapso.scoring.request import EvaluationOutcome, HasScore
 from kapso.scoring.service import TIMEOUT_SECONDS_WITHOUT_BASELINE, EvaluatorSet
 from kapso.scoring.tracing import Trace
@@ -80,7 +80,7 @@ async def refuse_if_it_cannot_run(
 
 def _has_score(launch: Launch, objective: Objective | None, output: EvaluationOutcome) -> bool:
     if objective:
-        return measure(objective, output).score is not None
+        return read_measurement(objective, output).score is not None
     return not failure_of(launch, output) and has_a_metric(output)
 
 

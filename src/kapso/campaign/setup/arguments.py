@@ -36,7 +36,7 @@ def given(arguments: Mapping[str, Any]) -> dict[str, Any]:
             items = value if isinstance(value, list | tuple | set) else [value]
             passed[name] = tuple(_located(name, _text(item)) for item in items)
         elif isinstance(value, str | os.PathLike):
-            passed[name] = _located(name, _text(value))
+            passed[name] = _located(name, os.fspath(value))
         else:
             passed[name] = value
     if isinstance(passed.get("goal"), str):

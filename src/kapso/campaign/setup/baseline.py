@@ -27,7 +27,7 @@ from kapso.scoring.broken_code import BlindEvaluator
 from kapso.scoring.callback import CallbackEvaluator, IterationEvaluator
 from kapso.scoring.evaluator_discovery import find_evaluator, is_source
 from kapso.scoring.judge import FeedbackGenerator, fix_criteria
-from kapso.scoring.measurement import measure
+from kapso.scoring.measurement import read_measurement
 from kapso.scoring.request import EvaluationOutcome, RunPurpose
 from kapso.scoring.service import EvaluationService, EvaluatorSet
 from kapso.text import clip, is_text, printable
@@ -132,7 +132,9 @@ class BaselineRunner:
         outputs = tuple(filter(is_text, run.touched))
         if spec.kind == "judged":
             objective = await reader.judged()
-            return MeasuredBaseline(commit, spec, objective, measure(objective, run), outputs)
+            return MeasuredBaseline(
+                commit, spec, objective, read_measurement(objective, run), outputs
+            )
         check = self.service(EvaluatorSet(spec)).evaluator_check
         diagnosed = partial(diagnose, self.context, self._cluster, commit, spec, run)
         hint = await diagnosed(None)
@@ -152,11 +154,11 @@ class BaselineRunner:
                 f"The goal lets only {', '.join(objective.editable)} change, which belongs to the "
                 "evaluator and is frozen. Name the files of the code that it evaluates."
             )
-        if measure(objective, run).score is not None:
+        if read_measurement(objective, run).score is not None:
             objective = await self._with_failure_signs(objective, commit, spec, run, terms)
         elif objective.exact_names:  # It reported metrics, but the score is not a number.
             hint = await diagnosed(objective)
-        measurement = measure(objective, run)
+        measurement = read_measurement(objective, run)
         if measurement.failure and not may_start_broken(terms, has_code=has_code):
             raise _with_output(failed_baseline(measurement.failure, terms), run, hint)
         if hint:
@@ -256,7 +258,7 @@ class BaselineRunner:
             )
         except BlindEvaluator:
             # A score of 0 for all code may hide a failure that happens only under Kapso.
-            if measure(objective, run).score == 0:
+            if read_measurement(objective, run).score == 0:
                 zero_fails = objective.model_copy(update={"failure_signs": (FailureSign(score=0),)})
                 if hint := await diagnose(
                     self.context, self._cluster, commit, spec, run, zero_fails

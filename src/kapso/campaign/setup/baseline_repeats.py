@@ -52,7 +52,7 @@ async def settle_bounds(context: CampaignContext, evaluation_service: Evaluation
             len(evidence.runs(BASELINE)) < runs_needed()
             and evaluation_service.affordable() > _RUNS_LEFT_FOR_EXPERIMENTS
         ):
-            await evaluation_service.measure(BASELINE, "duel")
+            await evaluation_service.evaluate(BASELINE, "duel")
     scores = evidence.scores(BASELINE)
     moved = objective.rebased(median(scores) if scores else None)
     moved = moved.model_copy(update={"constraints": tuple(map(settled, objective.constraints))})
@@ -70,7 +70,7 @@ async def report_unsteady_outputs(
     history = context.history
     if steadiness(history) and len(baseline_runs(history)) == 1 and context.budget.affordable() > 2:
         with suppress(OutOfBudget):
-            await evaluation_service.measure(BASELINE, "duel")
+            await evaluation_service.evaluate(BASELINE, "duel")
     if varying := [name for name, is_steady in steadiness(history).items() if not is_steady]:
         context.progress.event(
             f"Not checked, since the baseline's own runs differ in it: {', '.join(varying)}."

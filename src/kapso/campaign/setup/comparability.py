@@ -10,7 +10,7 @@ from kapso.errors import InputError
 from kapso.journal.launch import Launch, Origin
 from kapso.journal.records import BASELINE
 from kapso.journal.store import Journal
-from kapso.scoring.readings import read_report
+from kapso.scoring.readings import read_metrics
 from kapso.scoring.service import EvaluationService
 from kapso.text import one_line
 from kapso.workspace.environment import INPUTS_FILE, input_roots
@@ -84,7 +84,7 @@ async def refuse_averaged_scores(
     output = await evaluation_service.run(commit, scored.experiment, "confirm")
     if output.failure:
         return
-    if SCORE not in (reported := read_report(output.report)):
+    if SCORE not in (reported := read_metrics(output.report)):
         raise InputError(
             f"This campaign cannot go on. Its evaluator reports no {SCORE}, so its scores are the "
             f"mean of {', '.join(reported)}, which Kapso no longer computes. Start a new campaign "

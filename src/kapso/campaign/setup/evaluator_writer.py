@@ -20,7 +20,7 @@ from kapso.contract.goal_reader import names_to_print
 from kapso.contract.terms import Terms
 from kapso.errors import AgentFailed, InputError, KapsoError, OutOfBudget
 from kapso.journal.records import BASELINE, Measurement
-from kapso.scoring.measurement import measure
+from kapso.scoring.measurement import read_measurement
 from kapso.scoring.service import TIMEOUT_SECONDS_WITHOUT_BASELINE, EvaluatorSet
 from kapso.text import one_line
 from kapso.workspace.edit_rules import EditRules
@@ -167,7 +167,9 @@ class EvaluatorWriter:
         service = self._baseline_runner.service(EvaluatorSet(baseline.spec))
         seconds = max(CHECK_SECONDS, 2 * baseline.measurement.seconds)
         commit = self._context.workspace.commit(baseline.commit, changes, "Try the evaluator")
-        return measure(baseline.objective, await service.run(commit, BASELINE, "trial", seconds))
+        return read_measurement(
+            baseline.objective, await service.run(commit, BASELINE, "trial", seconds)
+        )
 
     async def _must_reject(
         self, baseline: MeasuredBaseline, what: str, changes: Changes

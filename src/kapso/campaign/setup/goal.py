@@ -15,7 +15,7 @@ from kapso.journal.objective import Objective
 from kapso.journal.records import EvaluatorSpec
 from kapso.scoring.judge import JUDGED
 from kapso.scoring.measurement import not_reported
-from kapso.scoring.readings import SCORE, read_report
+from kapso.scoring.readings import SCORE, read_metrics
 from kapso.scoring.request import EvaluationOutcome
 from kapso.workspace.edit_rules import EditRules
 
@@ -113,7 +113,7 @@ class GoalReader:
         files = list(self._context.workspace.files(commit))
         if run is None or self._failure(run):
             return Baseline(files)
-        readings, primary = read_report(run.report), run.primary_metric
+        readings, primary = read_metrics(run.report), run.primary_metric
         primary = primary or "combined_score"
         return Baseline(files, readings, primary if primary in readings else None)
 

@@ -215,6 +215,7 @@ async def _assemble(
         Auditor(journal, context.environment, auditing, context.progress.event),
         caller.stop_condition,
     )
+    context.budget.begin_search()
     context.progress.say(_contract_table(campaign))
     context.progress.event(describe(context.history, BASELINE))
     return campaign

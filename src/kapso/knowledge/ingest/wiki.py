@@ -74,7 +74,9 @@ class WikiFolder:
 
     def save_record(self, origin: str, record: SourceRecord) -> None:
         """Save what the source `origin` has given."""
-        write_atomically(self._record_file(origin), record.model_dump_json(indent=1))
+        write_atomically(
+            self._record_file(origin), record.model_dump_json(indent=1), sole_writer=True
+        )
 
     def _record_file(self, origin: str) -> Path:
         return self.folder / RECORDS / f"{fingerprint(origin, 16)}.json"
@@ -110,7 +112,7 @@ class WikiFolder:
         """Write a page's file, keeping its CRLF line ends if it had them."""
         file = self._file(id_)
         crlf = file.exists() and b"\r\n" in file.read_bytes()
-        write_atomically(file, text.replace("\n", "\r\n") if crlf else text)
+        write_atomically(file, text.replace("\n", "\r\n") if crlf else text, sole_writer=True)
         self._register(parse_page(id_, text))
 
     def titled(self, title: str) -> list[str]:

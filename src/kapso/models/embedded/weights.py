@@ -126,7 +126,7 @@ def _converted(folder: Path, files: list[str], report: OnStatus) -> Path:
     with locked(target.with_suffix(".lock")):
         if not target.exists():
             report("quantising the model (only the first run does)")
-            with replacing(target) as draft:
+            with replacing(target, sole_writer=True) as draft:
                 convert(folder, draft)
     return target
 
