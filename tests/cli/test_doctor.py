@@ -1,5 +1,6 @@
 import json
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 from kapso.campaign.commands import doctor as checks
 from kapso.cli.doctor import doctor
 from tests.support.model_server import KEY, ScriptedServer
+from tests.support.projects import kapso
 from tests.support.tasks import write_files
 
 
@@ -72,3 +74,7 @@ def test_broken_settings_of_others_are_findings(tools, monkeypatch):
     for name in ("claude", "codex"):
         (tools / name).touch(0o755)
     assert "OLLAMA_HOST" in findings()["ollama"]["fix"]
+
+
+def test_the_version_is_printed():
+    assert kapso("--version").stdout == f"kapso {version('kapso-engine')}\n"

@@ -69,6 +69,18 @@ def test_open_experiments_count_against_the_cap_and_may_be_submitted_at_once(sce
     assert answer("experiment", "start", "out")["parent"] == 2
 
 
+def test_start_names_its_code_and_says_when_it_reopens_the_campaign(scenario):
+    set_up(scenario)
+    first = answer("experiment", "start", "out")
+    assert (first["starts_from"], first["reopens_campaign"]) == ("Baseline: scored 1", False)
+    write(first["worktree"], value(4))
+    answer("experiment", "submit", "out", 1)
+    answer("experiment", "finish", "out")
+    again = kapso("experiment", "start", "out").stdout
+    assert "is open again" in again
+    assert "starts from: Experiment 1: scored 4\nid: 2\n" in again
+
+
 def test_other_folders_are_refused(scenario):
     assert "holds no campaign" in kapso("experiment", "start", "nowhere").stderr
     kapso(*scenario.command_line(COUNTING_AGENT, "-i", 1))

@@ -66,7 +66,7 @@ def test_a_secret_never_survives_and_a_number_always_does(secret, noise, number)
 
 
 def test_code_that_an_agent_edits_keeps_what_only_publishing_masks():
-    code = 'eos_token = "</s>"\n'
+    code = 'eos_token = "stop"\n'
     assert Redactor({})(code) == code
     assert PublishingRedactor()(code) == f'eos_token = "{MASK}"\n'
 
@@ -95,6 +95,7 @@ def test_publishing_takes_time_in_proportion_to_the_text(path):
         ("run.sh", 'export HF_TOKEN="$HF_TOKEN" MAX_TOKENS=100', None),
         ("run.sh", "TOKEN=$(cat answers)", None),
         ("model.py", 'pad_token = "<pad>"', None),
+        ("model.py", 'api_key = "${WIKI_API_KEY}"', None),
         ("model.yaml", 'eos_token: "</s>"', None),
     ],
 )

@@ -106,7 +106,7 @@ class SolutionResult:
             *self.evidence_rows(),
             ("Stopped", f"{facts['stopped_reason']}: {facts['stop_detail']}"),
             ("Code", f"{self.code_path} (branch {facts['branch']})"),
-            *[("Take it", f"kapso report, diff or apply {folder}")] * has_gain,
+            *[("Review", f"kapso diff {folder}"), ("Take it", f"kapso apply {folder}")] * has_gain,
             *self._next_steps(),
         ]
 

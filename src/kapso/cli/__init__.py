@@ -5,7 +5,7 @@ import gc
 import signal
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -32,8 +32,20 @@ for panel, names in COMMANDS.items():
             app.command(name, rich_help_panel=panel)(getattr(module, name))
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"kapso {version('kapso-engine')}")
+        raise typer.Exit
+
+
 @app.callback()
-def kapso() -> None:
+def kapso(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
     """Run experiments with coding agents, and get better code with a score you can trust."""
 
 

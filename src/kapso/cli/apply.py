@@ -25,7 +25,11 @@ def apply(
         str | None, option("--onto COMMIT", "The branch's base; by default HEAD.")
     ] = None,
     all_uncommitted: Annotated[
-        bool, option("--all-uncommitted", "Also commit all that the baseline had uncommitted.")
+        bool,
+        option(
+            "--all-uncommitted",
+            "Put all work that was uncommitted at the launch on the new branch too.",
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -17,12 +17,15 @@ Id = Annotated[int, typer.Argument(metavar="ID")]
 
 @app.command()
 def start(campaign: ExternalCampaign, as_json: AsJson = False) -> None:
-    """Open an experiment: its id, the worktree to edit, and its brief."""
+    """Open an experiment. Prints its brief, then its id and the worktree to edit."""
     from kapso.tools.context_sources import open_sources
 
     opened = _run_step("start", campaign, open_sources)
-    text = f"{opened['brief']}\n\nid: {opened['id']}\nworktree: {opened['worktree']}"
-    show(opened, text, as_json=as_json)
+    lines = [opened["brief"], ""]
+    if opened["reopens_campaign"]:
+        lines.append("The campaign was finished, and is open again. Finish it again afterwards.")
+    lines += [f"starts from: {opened['starts_from']}", f"id: {opened['id']}"]
+    show(opened, "\n".join([*lines, f"worktree: {opened['worktree']}"]), as_json=as_json)
 
 
 @app.command()
@@ -53,7 +56,7 @@ def submit(
 @app.command()
 def finish(campaign: ExternalCampaign, as_json: AsJson = False) -> None:
     """Confirm the winner and deliver it."""
-    typer.echo("Confirming the winner on fresh runs.", err=True)
+    typer.echo("Confirming the winner. It is run again unless that has been done.", err=True)
     conclude(_run_step("finish", campaign), as_json=as_json)
 
 

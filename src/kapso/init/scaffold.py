@@ -135,7 +135,8 @@ def _cautions(
         ),
         (
             command and timed,
-            "What the command prints must not change, timings aside. If it prints no results, "
+            "What the command prints must not change, timings aside: the evaluator compares "
+            "checksums named unchanged_*. If it prints no results, "
             "only the tests notice skipped work.",
         ),
         (command and not harness, "Agents may change all that the command runs. See `protect`."),

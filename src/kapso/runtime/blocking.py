@@ -31,7 +31,8 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     threading.Thread(target=serve, name="kapso").start()
     while not ended.is_set():
         try:
-            ended.wait()
+            # Another thread may receive the signal, which this one notices only when it wakes.
+            ended.wait(0.2)
         except KeyboardInterrupt:
             with suppress(RuntimeError):  # the loop has just closed
                 loop.call_soon_threadsafe(task.cancel)

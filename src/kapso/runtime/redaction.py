@@ -66,7 +66,7 @@ _BARE_VALUE = re.compile(
 _SHELL_FILE = re.compile(r"(?:\.sh|Dockerfile|Makefile)$")
 _SHELL_VALUE = re.compile(r"""=(?P<value>(?:"[^"\n]*+"|'[^'\n]*+'|\\.|[^\s;&|])++)""")
 """One word, since a command may follow, as in `API_KEY=abc python train.py`."""
-_PLACEHOLDER = re.compile(r"""["']?<[\w/|]{1,20}>["']?,?""")  # as in `pad_token = "<pad>"`
+_PLACEHOLDER = re.compile(r"""["']?(?:<[\w/|]{1,20}>|\$\{\w+\})["']?,?""")  # <pad>, or ${API_KEY}
 _RANDOM_VALUE = re.compile(r"(?=[\w./+=@!#%*~-]{0,200}\d)[\w./+=@!#%*~-]{8,200}")
 _SHELL_SECRET = re.compile(
     r"((?:PASSW(?:OR)?D|SECRET|TOKEN|(?:API|SECRET|ACCESS)_?KEY)=)"

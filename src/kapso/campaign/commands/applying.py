@@ -205,7 +205,7 @@ def _caveats(patch: PatchResult) -> list[str]:
     """Return a note for each way in which the applied code is not the code that was measured."""
     notes = {
         "The code has changed since. This merge was not measured.": patch.changed_since,
-        "It was measured together with uncommitted work that is not here.": patch.left_behind,
+        "The branch omits uncommitted work that the measured code had.": patch.left_behind,
     }
     return [note for note, files in notes.items() if files]
 

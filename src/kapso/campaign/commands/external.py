@@ -43,6 +43,8 @@ async def set_up(arguments: dict[str, Any]) -> SolutionResult:
 
 async def start(folder: StrPath, open_sources: OpenSources) -> dict[str, Any]:
     """Open an experiment, and return its `id`, the `worktree` to edit, and its `brief`."""
+    with read_journal(campaign_root(folder)) as journal:
+        was_finished = journal.find(Outcome) is not None
     async with _opened(folder, open_sources) as campaign:
         await campaign.check_target()
         experiment = campaign.ask()
@@ -65,6 +67,8 @@ async def start(folder: StrPath, open_sources: OpenSources) -> dict[str, Any]:
         return {
             "id": experiment.id,
             "parent": experiment.parent,
+            "starts_from": describe(campaign.history, experiment.parent),
+            "reopens_campaign": was_finished,
             "worktree": str(worktree.path),
             "brief": brief,
         }
@@ -109,7 +113,7 @@ async def finish(folder: StrPath) -> SolutionResult:
         for id_ in campaign.budget.in_flight:  # their worktrees stay, in case the campaign goes on
             campaign.budget.end(id_)
         await campaign.check_target()
-        ended = Stop("finished", "its agent ended the campaign")
+        ended = Stop("finished", "you or your agent finished the campaign")
         await close_campaign(campaign, campaign.stop or campaign.budget.refusal() or ended)
         return solution(campaign.context.journal, root)
 

@@ -247,7 +247,8 @@ class _Diagnosis:
             if package := missing_package(spec, worktree.path, ran_in, again):
                 return (
                     f"{who} cannot run: it needs the module {package}. "
-                    "Install it, or add it to requirements.txt."
+                    f"Kapso uses {context.origin.python}. Activate the environment that has the "
+                    "module, or install it, or add it to requirements.txt."
                 )
         files = context.workspace.files(self._commit)
         rules = context.edit_rules(None, spec)

@@ -51,7 +51,7 @@ from kapso.status.reporter import StatusCallback
 from kapso.text import is_text, printable
 from kapso.workspace.edit_rules import EditRules
 from kapso.workspace.environment import ExecutionEnvironment
-from kapso.workspace.layout import STATE_DIR
+from kapso.workspace.layout import DATA_DIR, STATE_DIR
 
 
 @dataclass(frozen=True)
@@ -251,17 +251,19 @@ def _contract_table(campaign: Campaign) -> str:
     if selection.agent:
         each += f", {counted(config.agents.deadline_minutes, 'minute')} for an agent"
         each += f", {selection.workers} at a time"
-    network = "with" if config.sandbox.network else "without"
-    online = not config.sandbox.network and isinstance(selection.agent, SupportsAsk)
-    network += " network, except for the agent's program" if online else " network"
+    network = "network access is allowed" if config.sandbox.network else "no network access"
+    if not config.sandbox.network and isinstance(selection.agent, SupportsAsk):
+        network += ", except for the agent's program"
+    absent = () if campaign.context.launch.data_dir else (DATA_DIR,)
+    protected = (each.removeprefix("/") for each in rules.protected() if each not in absent)
     rows = [
         ("Objective", campaign.objective.describe()),
-        *[("Read from", campaign.objective.source)] * bool(campaign.objective.source),
+        *[("", f"(as read from {campaign.objective.source})")] * bool(campaign.objective.source),
         *(("Criterion", text) for text in campaign.evaluation_service.evaluators.main.criteria),
         ("Limits", ", ".join(caps)),
         ("", each),
-        ("Protected", ", ".join(dict.fromkeys(rules.protected()))),
+        ("Protected", ", ".join(dict.fromkeys(protected))),
         ("Python", campaign.context.journal.latest(Origin).python),
-        ("Sandbox", f"on, {network}" if config.sandbox.enabled else "off"),
+        ("Sandbox", f"on; {network}" if config.sandbox.enabled else "off"),
     ]
     return table(rows)
