@@ -1,7 +1,7 @@
 """The worker pool drives a campaign: each worker takes the next experiment as soon as it is free.
 
-One experiment is `_work`: ask the campaign, run the agent, submit its work, and tell the campaign
-to score it. The pool only schedules. The campaign decides what a failure means, and when to stop.
+`run` asks the campaign for experiments. For each, `_work` runs the agent, submits its work, and
+tells the campaign to score it. The campaign decides what a failure means, and when to stop.
 """
 
 import asyncio

@@ -20,6 +20,7 @@ _RESUME_FLAGS = {
     "time budget": "--time-budget-minutes",
     "cost budget": "--cost-budget",
 }
+"""The flag that raises each cap, by the words that name the cap in a stored `stop_detail`."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A backend carries out one evaluation on one machine. It knows no budget and no journal.
 
 The stages are in `LocalBackend._evaluate`: check the files, build, measure, and inspect the result.
-All of them run for every request, also for a trial or a repeat.
+Nothing is kept between requests: a trial or a repeat goes through the stages again.
 """
 
 import asyncio

@@ -68,14 +68,14 @@ async def run_and_read(command: RunCommand, redact: Redact) -> Exit:
 
 
 def read_file(file: IO[bytes], redact: Redact) -> dict[str, MetricReading]:
-    """Return what `read_report` finds in the file's redacted text, or raise `OutputTooLong`."""
+    """Return what `read_metrics` finds in the file's redacted text, or raise `OutputTooLong`."""
     reader = _LogReader(redact)
     reader.read(blocks(chain.from_iterable(_lines(file))))
     return with_marked_score({name: reading for name, (_, reading) in reader.best.items()})
 
 
 class _LogReader:
-    """Finds the reading of each name that `read_report` would, while parsing few of the lines."""
+    """Finds the reading of each name that `read_metrics` would, while parsing few of the lines."""
 
     def __init__(self, redact: Redact) -> None:
         self.best: dict[str, tuple[tuple[int, int], MetricReading]] = {}

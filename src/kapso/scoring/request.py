@@ -74,9 +74,14 @@ class EvaluationRequest:
     """Record what the run asks of the system, which slows it down."""
 
     @property
+    def is_repeat(self) -> bool:
+        """Whether it runs code that has a score again, or runs the holdout."""
+        return self.purpose not in ("first", "trial", "screen")
+
+    @property
     def cold(self) -> bool:
         """Whether it needs a new interpreter. Repeats do, since they decide what is delivered."""
-        return bool(self.calibration) or self.purpose not in ("first", "trial", "screen")
+        return bool(self.calibration) or self.is_repeat
 
     @property
     def keeps_artifacts(self) -> bool:

@@ -117,7 +117,7 @@ class EvaluationService:
         request = self._request(commit, experiment, purpose, seconds)
         changed = self._environment.workspace.changed(request.baseline, commit)
         # A repeat starts only if the budget has room for it, and is never cut short.
-        time_left = None if request.cold else self._budget.scoring_seconds()
+        time_left = None if request.is_repeat else self._budget.scoring_seconds()
         return await self._send(replace(request, changed=changed), time_left)
 
     async def calibrate(
