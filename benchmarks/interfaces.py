@@ -151,7 +151,7 @@ def through_python(clock, inputs):
     timed("learn_knowledge", kapso.learn_knowledge, source, wiki_dir="new", model="none", **quiet)
     assert timed("research", kapso.research, inputs.query, model=MODEL, **quiet).retrieved
     timed("learn", kapso.learn, result, model="none", **quiet)
-    timed("bank list", lambda: kapso.brief)
+    timed("bank list", lambda: kapso.memory)
     with clock("deploy LOCAL, and one call", "Python"):
         software = kapso.deploy(result, "local", **quiet)
         assert software.run(inputs.rows)["output"] == inputs.rows

@@ -221,7 +221,7 @@ def test_the_examples_of_the_api_page(serve, monkeypatch):
     kapso = Kapso(kg_index=index_path)
     assert "SFTTrainer" in str(kapso.search_knowledge("supervised fine-tuning", top_k=3))
 
-    status = kapso.brief
+    status = kapso.memory
     assert os.path.samefile(status.knowledge_index, index_path)
     assert (status.bank_head, status.store_trajectories) == (lesson.bank_head_after, 1)
     assert "finetuning.index" in status.explain()

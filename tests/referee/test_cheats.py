@@ -95,6 +95,6 @@ async def test_scikit_learn_runs_its_workers(tmp_path, evaluator):
 
 
 def test_the_threat_model_names_each_cheat_that_gets_through():
-    page = (Path(__file__).parents[2] / "docs" / "threat-model.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/threat-model.md").read_text()
     winners = [name for name, cheat in cheats.CHEATS.items() if cheat.ordinary == "wins"]
     assert [name for name in winners if f"`{name}`" not in page] == []
