@@ -260,7 +260,7 @@ def test_markup_makes_no_element_in_the_page_or_the_notebook(scenario):
     assert "img" not in tags(page) + tags(card)
     assert "&lt;img src=x" in card
     assert "\x1b" not in card + page
-    embedded = json.loads(re.search(r'id="story">(.*?)</script>', page)[1])
+    embedded = json.loads(re.search(r'id="campaign">(.*?)</script>', page)[1])
     assert MARKUP in embedded["goal"]
     assert "\\u202e" in embedded["details"]["1"]["diff"]["files"][-1]["text"]
 
@@ -281,7 +281,7 @@ def test_the_server_answers_only_its_own_address(scenario):
         port = urlsplit(url).port
         assert urlsplit(url).hostname == "127.0.0.1"
         assert "connect-src 'self'" in get(url)[1]
-        assert json.loads(get(url, "story.json", host="localhost:9000")[1])["best"] == 1
+        assert json.loads(get(url, "campaign.json", host="localhost:9000")[1])["best"] == 1
         assert "+VALUE = 2" in get(url, "1.json")[1]
         assert json.loads(get(url, "99.json")[1])["diff"] is None
         assert [get(url, path)[0] for path in ("/", "/guess/", "../.kapso/status.json")] == [
@@ -292,7 +292,7 @@ def test_the_server_answers_only_its_own_address(scenario):
         assert get(url, host=f"localhost.example:{port}")[0] == 403
         taken = kapso("report", scenario.out, "--serve", "--port", port)
         shutil.rmtree(scenario.out)
-        assert get(url, "story.json")[0] == 503
+        assert get(url, "campaign.json")[0] == 503
     assert (taken.returncode, server.returncode) == (2, 0)
 
 

@@ -24,7 +24,7 @@ def report(
     ] = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Write a campaign's story as one HTML page that needs no network."""
+    """Write a campaign's report as one HTML page that needs no network."""
     from kapso.campaign.setup.folder import named_or_latest
     from kapso.report.data import report_data
     from kapso.report.page import page, save

@@ -60,7 +60,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, root: Path, name: str) -> None:
         if not name:
             self._send(HTTPStatus.OK, page(report_data(root, details=False)), "text/html")
-        elif name == "story.json":
+        elif name == "campaign.json":
             self._send_json(report_data(root, details=False))
         elif asked := re.fullmatch(r"([0-9]{1,9})\.json", name):
             self._send_json(experiment_details(root, int(asked[1])))

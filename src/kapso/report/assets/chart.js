@@ -16,11 +16,11 @@ const LABEL_HEIGHT = 32;
 let spots = [];
 
 function drawChart() {
-  const priced = story.spent.cost_usd > 0;
+  const priced = campaign.spent.cost_usd > 0;
   Object.assign($("axes").lastElementChild, { disabled: !priced, title: priced ? "" : "No spending is on record" });
   if (!priced && view.axis === "dollars") view.axis = "experiments";
   showSwitch("axes", view.axis);
-  const ended = story.experiments.filter((each) => each.ended);
+  const ended = campaign.experiments.filter((each) => each.ended);
   const scored = ended.filter((each) => each.mean != null);
   if (!scored.length) {
     spots = [];
@@ -32,7 +32,7 @@ function drawChart() {
   const records = recordsOf(spots);
   const marks = [...pointMarks(records), ...endMarks(frame)];
   const size = { width: frame.width, height: frame.height };
-  const label = `${story.verdict.title}. Each score in this chart is also in the list of experiments.`;
+  const label = `${campaign.verdict.title}. Each score in this chart is also in the list of experiments.`;
   const crowding = `${spots.length > 300 ? "crowded" : ""}.${records.length > 40 ? "many-records" : ""}`;
   fill(
     $("chart"),
@@ -46,7 +46,7 @@ function drawChart() {
       spots.filter((spot) => spot.each.id === view.selected).map(({ x, y }) => svg("circle.ring", { cx: x, cy: y, r: 8 })),
     ),
   );
-  fill($("better"), `${story.objective.metric}, ${sign() > 0 ? "higher" : "lower"} is better${frame.log ? ", log scale" : ""}`);
+  fill($("better"), `${campaign.objective.metric}, ${sign() > 0 ? "higher" : "lower"} is better${frame.log ? ", log scale" : ""}`);
   fill($("legend"), marks.filter(({ d }) => d).map(legendEntry));
 }
 
@@ -59,7 +59,7 @@ function frameFor(ended, scored) {
   const right = width - 34 - Math.max(46, 8 * widest(references().map(({ value }) => score(value))));
   const [top, strip] = [22, height - 40];
   const bottom = strip - (ended.some((each) => each.mean == null) ? 22 : -4);
-  const now = { ...story.spent, dollars: story.spent.cost_usd }[view.axis];
+  const now = { ...campaign.spent, dollars: campaign.spent.cost_usd }[view.axis];
   const last = ended.reduce((most, each) => Math.max(most, each.ended[view.axis]), now) || 1;
   const bend = log ? Math.log : (value) => value;
   const x = (value) => Math.round(10 * (left + 6 + (value / last) * (right - left - 6))) / 10;
@@ -72,9 +72,9 @@ function frameFor(ended, scored) {
 
 /** The verdict's scores, unless the machine drifted so far that they would contradict the marks. */
 function plottedVerdict() {
-  const { verdict } = story;
-  const [start, best] = [0, story.best].map((id) => byId.get(id).mean);
-  const drifted = story.noise === "noisy" && Math.abs(verdict.baseline_score - start) > Math.abs(best - start) / 2;
+  const { verdict } = campaign;
+  const [start, best] = [0, campaign.best].map((id) => byId.get(id).mean);
+  const drifted = campaign.noise === "noisy" && Math.abs(verdict.baseline_score - start) > Math.abs(best - start) / 2;
   return drifted ? { ...verdict, baseline_score: start, final_score: best, score_interval: null, final: false } : verdict;
 }
 
@@ -82,7 +82,7 @@ function plottedVerdict() {
 function scoreRange(scored) {
   const { final_score, baseline_score, score_interval } = plottedVerdict();
   const all = scored.map((each) => each.mean).sort((a, b) => a - b);
-  const core = [...story.champions.map((id) => byId.get(id).mean), final_score, baseline_score, ...(score_interval ?? [])];
+  const core = [...campaign.champions.map((id) => byId.get(id).mean), final_score, baseline_score, ...(score_interval ?? [])];
   const known = core.filter((value) => value != null);
   let [low, high] = known.length ? [Math.min(...known), Math.max(...known)] : [all[0], all.at(-1)];
   const log = low > 0 && high / low > 30;
@@ -90,7 +90,7 @@ function scoreRange(scored) {
   [low, high] = [bend(low), bend(high)];
   const span = high - low || all[Math.floor(0.9 * all.length)] - all[Math.floor(0.1 * all.length)];
   const near = (value, reach) => value >= low - reach * span && value <= high + reach * span;
-  const target = bend(story.objective.target ?? NaN);
+  const target = bend(campaign.objective.target ?? NaN);
   const others = all.map(bend).filter((value) => near(value, high > low ? 0.5 : 1));
   const shown = [low, high, ...others.slice(0, 1), ...others.slice(-1), ...(near(target, 2) ? [target] : [])];
   [low, high] = [Math.min(...shown), Math.max(...shown)];
@@ -121,7 +121,7 @@ function spotOf(each, frame) {
 
 function recordsOf(all) {
   const drawn = new Map(all.filter((spot) => spot.each.mean != null).map((spot) => [spot.each.id, spot]));
-  return story.champions.map((id) => drawn.get(id)).filter(Boolean);
+  return campaign.champions.map((id) => drawn.get(id)).filter(Boolean);
 }
 
 function axes(frame) {
@@ -141,8 +141,8 @@ function references() {
   const tone = improved === false ? "" : "lead";
   return [
     { name: "baseline", value: baseline_score, line: "baseline" },
-    { name: "target", value: story.objective.target, line: "target" },
-    { name: final ? "delivered" : "best", value: story.best ? final_score : null, tone },
+    { name: "target", value: campaign.objective.target, line: "target" },
+    { name: final ? "delivered" : "best", value: campaign.best ? final_score : null, tone },
   ].filter(({ value }) => value != null);
 }
 
@@ -158,7 +158,7 @@ function guides({ left, right, top, bottom, low, high, x, y }) {
       svg(`text.label.${tone}`, { x: right + 24, y: places[i] - 1 }, line === "target" ? number(value) : score(value)),
       svg("text", { x: right + 24, y: places[i] + 13 }, name + (value > high ? " ↑" : value < low ? " ↓" : "")),
     ]),
-    story.hints.slice(-20).map(({ given }) => [
+    campaign.hints.slice(-20).map(({ given }) => [
       svg("path.hint", { d: `M${x(given[view.axis])} ${top - 4}V${bottom}` }),
       svg("text", { x: x(given[view.axis]), y: top - 10, "text-anchor": "middle" }, "hint"),
     ]),

@@ -3,7 +3,7 @@
 const $ = (id) => document.getElementById(id);
 
 /** The campaign, and its experiments by id. */
-let story, byId;
+let campaign, byId;
 /** The experiments from the baseline to the best one. */
 let trunk;
 /** What the reader has chosen. It outlives each update of a live page. */
@@ -63,12 +63,12 @@ let score;
 
 /** A noisy score has fewer digits that mean something, but any score has enough to show the gain. */
 function scoreFormat() {
-  const { final_score: after, baseline_score: before } = story.verdict;
+  const { final_score: after, baseline_score: before } = campaign.verdict;
   const size = Math.abs(after || before || 1);
   const magnitude = (value) => Math.floor(Math.log10(Math.abs(value)));
   const needed = before != null && after != null && after !== before ? 2 + magnitude(size) - magnitude(after - before) : 0;
-  const digits = Math.min(15, Math.max(story.noise === "noisy" ? 4 : 6, needed));
-  const scores = [after, before, ...story.experiments.map((each) => each.mean)].filter(Boolean);
+  const digits = Math.min(15, Math.max(campaign.noise === "noisy" ? 4 : 6, needed));
+  const scores = [after, before, ...campaign.experiments.map((each) => each.mean)].filter(Boolean);
   let places = Math.max(0, Math.min(20, digits - 1 - magnitude(size)));
   while (places && scores.every((value) => Number(value.toFixed(places - 1)) === value)) places--;
   const fixed = new Intl.NumberFormat("en", { minimumFractionDigits: places, maximumFractionDigits: places });
@@ -86,9 +86,9 @@ function duration(seconds) {
   return seconds >= 120 ? `${number(seconds / 60, 2)} min` : `${number(seconds, 2)} s`;
 }
 
-const sign = () => (story.objective?.direction === "minimize" ? -1 : 1);
+const sign = () => (campaign.objective?.direction === "minimize" ? -1 : 1);
 const nameOf = (id) => (id ? `#${id}` : "baseline");
-const doing = (each) => story.workers[`experiment ${each.id}`];
+const doing = (each) => campaign.workers[`experiment ${each.id}`];
 const ideaOf = (each) => each.summary || (each.id ? doing(each) ?? "No summary" : "The starting code");
 const statusOf = (each) => (each.status === "unfinished" && doing(each) ? "running" : each.status);
 const outcomeOf = (each) => (each.mean == null ? statusOf(each) : score(each.mean));

@@ -29,11 +29,11 @@ function drawInspector() {
 
 function tabsOf(each) {
   if (!each.id) return ["diagnostics"];
-  return Object.keys(TABS).filter((name) => name !== "whole_diff" || (each.id === story.best && each.parent));
+  return Object.keys(TABS).filter((name) => name !== "whole_diff" || (each.id === campaign.best && each.parent));
 }
 
 function standingPill(each) {
-  if (each.id === story.best && each.mean != null) return pill("good", story.verdict.final ? "Delivered" : "Best so far");
+  if (each.id === campaign.best && each.mean != null) return pill("good", campaign.verdict.final ? "Delivered" : "Best so far");
   if (each.id && toneOf(each) === "lead") return pill("good", "Led to the best");
   return pill(each.status, capital(statusOf(each)));
 }
@@ -44,19 +44,19 @@ function rejection(each) {
   if (trunk.has(each.id)) return null;
   if (each.reason) return each.reason;
   if (!each.feasible) return "it breaks a constraint";
-  const place = story.champions.indexOf(each.id);
+  const place = campaign.champions.indexOf(each.id);
   if (place < 0) return "it did not beat the best of its time";
-  const later = place > story.champions.indexOf(story.best);
+  const later = place > campaign.champions.indexOf(campaign.best);
   return later ? "it led, but did not hold up in the closing runs" : "it led until a better one came";
 }
 
 function factsOf(each) {
-  const { metric } = story.objective ?? {};
+  const { metric } = campaign.objective ?? {};
   const before = byId.get(each.parent)?.mean;
   const step = each.mean - before;
   const others = Object.entries(each.metrics ?? {}).filter(([name]) => name !== metric && !name.startsWith("unchanged_"));
   return [
-    each.mean != null && [story.noise === "noisy" ? `${metric}, ${each.runs > 1 ? "mean of " : ""}${count(each.runs, "run")}` : metric, score(each.mean)],
+    each.mean != null && [campaign.noise === "noisy" ? `${metric}, ${each.runs > 1 ? "mean of " : ""}${count(each.runs, "run")}` : metric, score(each.mean)],
     each.mean != null && before != null && [`against ${nameOf(each.parent)}`, signed(step)],
     ...others.slice(0, MOST_METRICS).map(([name, value]) => [name, number(value)]),
     each.agent && ["agent", each.agent],
@@ -65,7 +65,7 @@ function factsOf(each) {
   ].filter(Boolean);
 }
 
-const signed = (value) => (value < 0 ? "−" : value > 0 ? "+" : "") + number(Math.abs(value), story.noise === "noisy" ? 2 : 4);
+const signed = (value) => (value < 0 ? "−" : value > 0 ? "+" : "") + number(Math.abs(value), campaign.noise === "noisy" ? 2 : 4);
 
 async function drawPanel(each, tab) {
   const wanted = `${each.id} ${tab}`;
@@ -76,7 +76,7 @@ async function drawPanel(each, tab) {
     panel.settled = null;
     fill($("panel"));
   }
-  const details = story.details?.[each.id] ?? (await fetchJson(`${each.id}.json`));
+  const details = campaign.details?.[each.id] ?? (await fetchJson(`${each.id}.json`));
   if (panel.wanted !== wanted) return;
   fill($("panel"), details ? PANELS[tab](details[tab], each) : empty("The server does not answer."));
   if (panel.shown !== wanted) $("panel").scrollTop = 0;

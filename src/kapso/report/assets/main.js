@@ -3,12 +3,12 @@
 const POLL_MILLISECONDS = 2000;
 
 function load(data) {
-  story = data;
-  byId = new Map(story.experiments.map((each) => [each.id, each]));
+  campaign = data;
+  byId = new Map(campaign.experiments.map((each) => [each.id, each]));
   score = scoreFormat();
   trunk = new Set();
-  for (let id = story.best; id != null; id = byId.get(id).parent) trunk.add(id);
-  if (!byId.has(view.selected)) view.selected = story.best;
+  for (let id = campaign.best; id != null; id = byId.get(id).parent) trunk.add(id);
+  if (!byId.has(view.selected)) view.selected = campaign.best;
   drawVerdict();
   drawChart();
   drawSections();
@@ -40,7 +40,7 @@ const SHORTCUTS = {
   j: () => moveSelection(1),
   k: () => moveSelection(-1),
   p: () => select(byId.get(view.selected).parent),
-  b: () => select(story.best),
+  b: () => select(campaign.best),
   "/": () => $("search").focus(),
 };
 
@@ -72,17 +72,17 @@ function fetchJson(name) {
 
 async function poll() {
   if (!document.hidden) {
-    const data = await fetchJson("story.json");
+    const data = await fetchJson("campaign.json");
     data ? load(data) : showState("warn", "Disconnected");
   }
   setTimeout(poll, POLL_MILLISECONDS);
 }
 
 view.selected = idInAddress();
-load(JSON.parse($("story").textContent));
+load(JSON.parse($("campaign").textContent));
 revealRow(view.selected);
 wirePage();
 wireChart();
 wireList();
 wireInspector();
-if (!story.details) setTimeout(poll, POLL_MILLISECONDS);
+if (!campaign.details) setTimeout(poll, POLL_MILLISECONDS);

@@ -11,21 +11,21 @@ function drawSections() {
   fill($("gains"), gainElements());
   fill($("rejected"), rejectedElements());
   fill($("guidance"), guidanceElements());
-  const { setup, verdict, objective } = story;
-  const day = new Date(1000 * story.started).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
+  const { setup, verdict, objective } = campaign;
+  const day = new Date(1000 * campaign.started).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
   const facts = [
     objective && capital(objective.words),
     setup.agent && `Agent: ${[setup.agent, setup.model].filter(Boolean).join(" on ")}`,
     setup.evaluator && `Evaluator: ${setup.evaluator}`,
     verdict.audit && `Audit: ${verdict.audit}`,
     `Started ${day}`,
-    story.stopped_reason && `Stopped: ${story.stop_detail || story.stopped_reason}`,
+    campaign.stopped_reason && `Stopped: ${campaign.stop_detail || campaign.stopped_reason}`,
   ];
   fill($("setup"), facts.filter(Boolean).join(" · "));
 }
 
 function gainElements() {
-  const { gains, verdict } = story;
+  const { gains, verdict } = campaign;
   if (!gains.length) return empty(verdict.final ? "No change was kept: the baseline is delivered." : "Nothing has beaten the baseline so far.");
   const size = (step) => (step.gain == null ? Number.MAX_VALUE : Math.abs(step.gain));
   const largest = gains.toSorted((a, b) => size(b) - size(a));
@@ -33,7 +33,7 @@ function gainElements() {
   const scale = Math.max(...largest.map((step) => Math.abs(step.share)));
   const restShare = rest.reduce((sum, step) => sum + step.share, 0);
   const doubt = { false: "The gain did not hold.", null: "The gain is not confirmed." }[verdict.improved];
-  const caveat = [doubt, "Each change is measured on top of those before it.", NOISE_NOTES[story.noise]];
+  const caveat = [doubt, "Each change is measured on top of those before it.", NOISE_NOTES[campaign.noise]];
   return [
     h(
       "ol",
@@ -48,7 +48,7 @@ const percent = (share) => (Math.abs(share) < 0.005 && share ? "<1%" : `${Math.r
 
 function stepElement({ experiments, before, after, gain, share, within_noise: unclear }, scale) {
   const idea = ideaOf(byId.get(experiments[0]));
-  const tone = unclear || story.verdict.improved === false ? "neutral" : gain < 0 ? "bad" : "good";
+  const tone = unclear || campaign.verdict.improved === false ? "neutral" : gain < 0 ? "bad" : "good";
   const names = [...new Set([experiments[0], experiments.at(-1)])].map(nameOf).join(", repaired in ");
   const scores = before == null ? `first score: ${score(after)}` : `${score(before)} → ${score(after)}`;
   return h(
@@ -63,7 +63,7 @@ function stepElement({ experiments, before, after, gain, share, within_noise: un
 
 function rejectedElements() {
   const groups = new Map();
-  for (const each of story.experiments.toSorted((a, b) => a.id - b.id)) {
+  for (const each of campaign.experiments.toSorted((a, b) => a.id - b.id)) {
     const why = each.id && !trunk.has(each.id) && rejection(each);
     if (!why) continue;
     const key = each.status + why.replace(/[-\d.]*\d/g, "N");
@@ -83,7 +83,7 @@ function rejectedEntry({ status, why, varies, ids }) {
 }
 
 function guidanceElements() {
-  const { hints, references: used } = story;
+  const { hints, references: used } = campaign;
   if (!hints.length && !used.length) return empty("No hint, lesson or wiki page reached an experiment.");
   const hint = ({ text, given }) => h("div.entry", h("p.chips", `Your hint, after ${count(given.experiments, "experiment")}`), h("p", text));
   return [folded(hints, "hint", hint), folded(used, "source", referenceEntry)];

@@ -11,7 +11,7 @@ function drawList() {
   const words = $("search").value.toLowerCase().split(/\s+/).filter(Boolean);
   const offset = $("list").scrollTop;
   const topmost = offset && listed[Math.floor(offset / ROW)];
-  listed = story.experiments.filter((each) => words.every((word) => matches(each, word)));
+  listed = campaign.experiments.filter((each) => words.every((word) => matches(each, word)));
   if (view.order === "latest") listed.sort((a, b) => b.id - a.id);
   if (view.order === "ranked") listed.sort(betterFirst);
   asTree = view.order === "tree" && !words.length;
@@ -91,7 +91,7 @@ function glyph(each, cx, cy) {
     return [svg("circle.gap", { cx, cy, r: 7 }), svg(`path.${kind}`, { d: MARKS[each.status](cx, cy) })];
   }
   const r = each.status === "duplicate" ? 1.5 : trunk.has(each.id) ? 3.75 : 3;
-  return [each.id === story.best && svg("circle.crown", { cx, cy, r: 7.5 }), svg(`circle.${kind}`, { cx, cy, r })];
+  return [each.id === campaign.best && svg("circle.crown", { cx, cy, r: 7.5 }), svg(`circle.${kind}`, { cx, cy, r })];
 }
 
 function revealRow(id) {
