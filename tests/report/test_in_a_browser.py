@@ -139,7 +139,8 @@ def test_it_fits_a_phone_and_has_both_themes(scenario, tab, show):
     ],
 )
 def test_odd_scores_are_drawn(scenario, tab, show, start, steps, title):
-    show(lambda: scenario.evolve(steps, PROJECT | start))
+    goal = "Fix the code. " * (start == BROKEN) + "Maximize the score"
+    show(lambda: scenario.evolve(steps, PROJECT | start, goal))
     expect(tab.get_by_role("heading", level=1)).to_contain_text(title)
     text = tab.locator("main").inner_html()
     assert [word for word in ("NaN", "undefined", "null", "Infinity") if word in text] == []

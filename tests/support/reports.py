@@ -41,7 +41,7 @@ def hostile_campaign(scenario):
 
 @contextmanager
 def paused_campaign(scenario):
-    """Experiment N scores N + 1. The third waits until `bench.repo / "go"` exists."""
+    """Experiment N scores N + 1. The third waits until `scenario.repo / "go"` exists."""
     script = f"""
         while [ $KAPSO_EXPERIMENT = 3 ] && [ ! -e {scenario.repo}/go ]; do sleep 0.05; done
         echo "VALUE = $((KAPSO_EXPERIMENT + 1))" > solution.py"""
