@@ -94,10 +94,13 @@ def test_publishing_takes_time_in_proportion_to_the_text(path):
         ("run.sh", "CACHE_KEY=v1;cp a b", "CACHE_KEY=[redacted];cp a b"),
         ("run.sh", 'export HF_TOKEN="$HF_TOKEN" MAX_TOKENS=100', None),
         ("run.sh", "TOKEN=$(cat answers)", None),
-        ("model.py", 'pad_token = "<pad>"', None),
+        ("run.sh", 'PASSWORD="$USER-hunter" make', "PASSWORD=[redacted] make"),
+        ("run.sh", "PASSWORD=${PASSWORD:-hunter} make", "PASSWORD=[redacted] make"),
+        ("Makefile", "TOKEN=two words", "TOKEN=[redacted]"),
+        ("Makefile", "\tTOKEN=abc make", "\tTOKEN=[redacted] make"),
+        ("login.py", 'password = "<hunter2>"', 'password = "[redacted]"'),
         ("model.py", 'api_key = "${WIKI_API_KEY}"', None),
-        ("model.yaml", 'eos_token: "</s>"', None),
     ],
 )
-def test_publishing_hides_no_command_and_no_placeholder(path, text, published):
+def test_publishing_masks_literal_values_and_hides_no_command(path, text, published):
     assert PublishingRedactor()(text, path) == (published or text)

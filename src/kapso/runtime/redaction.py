@@ -63,10 +63,10 @@ _SETTINGS_FILE = re.compile(r"(?:\.(?:ya?ml|ini|cfg|conf|properties|sh)|Dockerfi
 _BARE_VALUE = re.compile(
     _SIGN + r"(?!(?i:[-+\d.e]+|true|false|null|none)\s*(?:#|$))(?P<value>\S.*)", re.M
 )
-_SHELL_FILE = re.compile(r"(?:\.sh|Dockerfile|Makefile)$")
 _SHELL_VALUE = re.compile(r"""=(?P<value>(?:"[^"\n]*+"|'[^'\n]*+'|\\.|[^\s;&|])++)""")
 """One word, since a command may follow, as in `API_KEY=abc python train.py`."""
-_PLACEHOLDER = re.compile(r"""["']?(?:<[\w/|]{1,20}>|\$\{\w+\})["']?,?""")  # <pad>, or ${API_KEY}
+_VARIABLE_REFERENCE = re.compile(r"""["']?\$\{\w+\}["']?,?""")  # as in "${API_KEY}"
+_SHELL_VARIABLE = re.compile(r'"?\$\w+"?')
 _RANDOM_VALUE = re.compile(r"(?=[\w./+=@!#%*~-]{0,200}\d)[\w./+=@!#%*~-]{8,200}")
 _SHELL_SECRET = re.compile(
     r"((?:PASSW(?:OR)?D|SECRET|TOKEN|(?:API|SECRET|ACCESS)_?KEY)=)"
@@ -222,7 +222,7 @@ def _mask_assignments(text: str, path: str) -> str:
         if assignment.start() < done or name == "key" or not is_secret(name, ""):
             continue
         found = _assigned_value(text, assignment.end(), path)
-        if found and not _PLACEHOLDER.fullmatch(found["value"]):
+        if found and not _VARIABLE_REFERENCE.fullmatch(found["value"]):
             kept.append(text[done : found.start("value")])
             done = found.end("value")
     return MASK.join([*kept, text[done:]])
@@ -233,11 +233,19 @@ def _assigned_value(text: str, at: int, path: str) -> re.Match[str] | None:
     if not _SETTINGS_FILE.search(path):
         found = _QUOTED_VALUE.match(text, at)
         return None if found and _is_code_after_string(found) else found
-    if _SHELL_FILE.search(path) and (word := _SHELL_VALUE.match(text, at)):
-        # A variable or a command is no secret, and a reviewer must see it.
-        is_expansion = word["value"].removeprefix('"').startswith(("$", "`"))
-        return word if _BARE_VALUE.match(word[0]) and not is_expansion else None
+    if _is_shell(text, at, path) and (word := _SHELL_VALUE.match(text, at)):
+        # A lone variable is no secret, and a reviewer must see a command that is run.
+        value = word["value"]
+        is_code = _SHELL_VARIABLE.fullmatch(value) or value.lstrip('"').startswith(("$(", "`"))
+        return word if _BARE_VALUE.match(word[0]) and not is_code else None
     return _BARE_VALUE.match(text, at)
+
+
+def _is_shell(text: str, at: int, path: str) -> bool:
+    """Tell whether a shell reads that place. In a Makefile it reads the lines after a tab."""
+    if path.endswith("Makefile"):
+        return text[max(0, at - 200) : at].rpartition("\n")[2].startswith("\t")
+    return path.endswith((".sh", "Dockerfile"))
 
 
 def _is_code_after_string(found: re.Match[str]) -> bool:
