@@ -189,3 +189,34 @@ def test_a_constraint_is_a_key_of_the_task_file_and_fixed_on_resume(scenario):
     assert "keeping b <= 2" in kapso("evolve", "-o", scenario.out, cwd=scenario.repo).stderr
     changed = kapso("evolve", "--resume", "-o", scenario.out, "--constraint", "b < 9")
     assert "different constraint" in changed.stderr
+
+
+@pytest.mark.parametrize("digest", ["d077f2", "0832c1ab", "12-ab", "12e45678"])
+def test_a_checksum_that_is_no_number_is_refused(scenario, digest):
+    with pytest.raises(InputError, match=r"cannot compare unchanged_hash.*crc32"):
+        scenario.evolve([{}], project(size_mb=9, unchanged_hash=digest), goal="Minimize size_mb")
+    assert not scenario.agent.calls
+
+
+@pytest.mark.parametrize("name", ["pass_rate", "exact_match"])
+def test_a_share_of_unknown_direction_is_refused_and_its_flag_holds_it(scenario, name):
+    files, steps = project(size_mb=9, **{name: 0.75}), [metrics(size_mb=1, **{name: 0})]
+    with pytest.raises(InputError, match=f"--constraint '{name} >= baseline'"):
+        scenario.evolve(steps, files, goal="Minimize size_mb")
+    held = scenario.evolve(
+        steps, files, goal="Minimize size_mb", constraint=[f"{name} >= baseline"]
+    )
+    assert held.improved is False
+
+
+def test_the_result_names_what_changed_outside_the_contract(scenario):
+    steps = [metrics(size_mb=1, matches=0)]
+    result = scenario.evolve(steps, project(size_mb=9, matches=6), goal="Minimize size_mb")
+    assert "what else changed: matches from 6 to 0" in result.summary()
+
+
+def test_the_result_names_a_constraint_that_the_winner_still_breaks(scenario):
+    files, steps = project(accuracy=0.75, size_mb=9), [metrics(accuracy=0.1, size_mb=8)]
+    result = scenario.evolve(steps, files, goal="Maximize accuracy", constraint=["size_mb < 5"])
+    assert not result.succeeded
+    assert "It still breaks size_mb < 5" in result.summary()

@@ -104,3 +104,7 @@ def test_publishing_takes_time_in_proportion_to_the_text(path):
 )
 def test_publishing_masks_literal_values_and_hides_no_command(path, text, published):
     assert PublishingRedactor()(text, path) == (published or text)
+
+
+def test_a_secret_is_masked_as_a_url_holds_it():
+    assert Redactor({"MY_TOKEN": "madeup/Tk93+hsQ7"})("?t=madeup%2FTk93%2BhsQ7") == f"?t={MASK}"

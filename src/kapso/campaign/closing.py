@@ -5,12 +5,14 @@ from contextlib import suppress
 from kapso.budget import ClosingNeeds, Stop
 from kapso.campaign.core import Campaign
 from kapso.config import Config, EvaluationSettings
+from kapso.formatting import number
 from kapso.journal.launch import FINAL_STOPS, Launch, Outcome
 from kapso.journal.objective import Objective
-from kapso.journal.records import EvaluatorSpec, Verdict
+from kapso.journal.records import BASELINE, EvaluatorSpec, Verdict
 from kapso.journal.store import Journal
 from kapso.scoring.evidence import Evidence
 from kapso.scoring.holdout import Holdout
+from kapso.scoring.metric_names import is_cost
 from kapso.scoring.significance import RepeatLimits
 from kapso.workspace.inputs import DataChanged
 from kapso.workspace.repository import BASELINE_BRANCH
@@ -83,6 +85,8 @@ def _outcome(campaign: Campaign, stop: Stop, verdict: Verdict) -> Outcome:
         if succeeded and not _is_more_than_luck(campaign, stop, verdict):
             note = f"{verdict.note} The target is within the noise, so it is not confirmed."
             succeeded, verdict = False, verdict.model_copy(update={"note": note})
+    if caveats := _caveats(campaign, verdict):
+        verdict = verdict.model_copy(update={"note": " ".join([verdict.note, *caveats])})
     if objective.note:
         note = f"{verdict.note} Not all of the goal was checked ({objective.note})."
         verdict = verdict.model_copy(update={"note": note})
@@ -93,6 +97,31 @@ def _outcome(campaign: Campaign, stop: Stop, verdict: Verdict) -> Outcome:
         succeeded=succeeded,
         seconds=0,
     )
+
+
+def _caveats(campaign: Campaign, verdict: Verdict) -> list[str]:
+    """Return a sentence on the constraints that the winner breaks, and one on what else changed."""
+    if verdict.winner == BASELINE:
+        return []
+    objective, after, caveats = campaign.objective, verdict.metrics, []
+    if broken := [rule.describe() for rule in objective.constraints if not rule.kept(after)]:
+        caveats.append(
+            f"It still breaks {' and '.join(broken)}. Coming closer to that ranks before the score."
+        )
+    evidence = Evidence(objective, campaign.history)
+    covered = {objective.metric, "cost_usd", *(rule.metric for rule in objective.constraints)}
+    runs = [run.metrics for run in evidence.runs(BASELINE)]
+    changed = [
+        f"{name} from {number(before)} to {number(after.get(name))}"
+        for name, before in runs[0].items()
+        if name not in covered
+        and not is_cost(name)
+        and all(run.get(name) == before for run in runs)
+        and after.get(name) != before
+    ]
+    if changed and is_cost(objective.metric, objective.unit):
+        caveats.append(f"The contract does not cover what else changed: {', '.join(changed[:5])}.")
+    return caveats
 
 
 def _is_more_than_luck(campaign: Campaign, stop: Stop, verdict: Verdict) -> bool:

@@ -13,7 +13,7 @@ from kapso.errors import AgentFailed, InputError
 from kapso.journal.launch import Launch
 from kapso.journal.objective import Constraint, Objective, operator_for
 from kapso.journal.units import FRACTION, unit_in_name
-from kapso.scoring.measurement import negative_verdict, unit_of
+from kapso.scoring.measurement import UNCHANGED, negative_verdict, unit_of
 from kapso.scoring.metric_names import (
     FAULTS,
     candidates,
@@ -101,6 +101,8 @@ def _objective(terms: Terms, flags: Flags, baseline: Baseline) -> Objective:
         implied += _quality_bounds(baseline)
     mentioned = {name, *terms.released, *(bound.metric for bound in bounds)}
     bounds += [each for each in implied if each.metric not in mentioned]
+    if is_cost(name, baseline.reading(name).unit):
+        _refuse_unknown_share(baseline, mentioned | {bound.metric for bound in bounds})
     scales = target and terms.target and terms.target.kind != "change"
     return Objective(
         metric=name,
@@ -178,6 +180,27 @@ def _quality_bounds(baseline: Baseline) -> Iterator[Bound]:
         is_quality = not (is_cost(name, reading.unit) or reading.unnamed or "train" in stem(name))
         if side and is_quality and math.isfinite(reading.value):
             yield Bound(name, operator_for(side), 1, "times_baseline")
+
+
+def _refuse_unknown_share(baseline: Baseline, covered: set[str]) -> None:
+    """Refuse a share, which may measure quality, if its name does not say which way is better."""
+    readings = baseline.readings or {}
+    for name in candidates(readings):
+        reading = readings[name]
+        is_share = reading.unit == "%" or (not reading.unit and 0 < reading.value <= 1)
+        is_exempt = is_cost(name, reading.unit) or reading.unnamed or reading.boolean
+        is_checked = name in covered or name.startswith(UNCHANGED)
+        if (
+            is_share
+            and not (is_exempt or is_checked or "train" in stem(name))
+            and not usual_direction(name, reading.unit)
+        ):
+            raise InputError(
+                f"The evaluator reports {name}, and Kapso cannot tell whether it may "
+                f"get worse. Pass --constraint '{name} >= baseline' if higher is better, "
+                f"--constraint '{name} <= baseline' if lower is, "
+                f"or --constraint '{name} >= 0' if it does not matter."
+            )
 
 
 def names_to_print(terms: Terms, launch: Launch) -> list[str]:

@@ -15,6 +15,7 @@ Every pattern must take time in proportion to the text, which can be huge and is
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from urllib.parse import quote
 
 from kapso.config import VARIABLE, Config
 
@@ -139,6 +140,9 @@ class Redactor:
         """
         wholes_and_parts = [text for value in values for text in (value, *_secrets_inside(value))]
         lines = {line.strip() for value in wholes_and_parts for line in value.splitlines()}
+        lines |= {
+            quote(line, safe="", errors="replace") for line in lines if line[:1] != "/"
+        }  # in a URL
         # A short value could be a part of some longer word.
         patterns = dict(self._patterns) | {
             value: re.compile(re.escape(value) if len(value) > 11 else _whole_word(value))

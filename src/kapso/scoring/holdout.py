@@ -82,6 +82,10 @@ class Holdout:
         rank = objective.rank
         if winner == BASELINE:
             return True, ""
+        if not after:
+            return False, "The winner fails on the holdout."
+        if objective.feasible(before) and not objective.feasible(after):
+            return False, "The winner breaks a constraint on the holdout."
         if rank(after) <= rank(before):
             return False, _FINDINGS[False]
         same = all(

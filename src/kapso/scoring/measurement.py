@@ -4,6 +4,7 @@
 """
 
 import math
+import re
 from collections.abc import Mapping
 
 from kapso.journal.history import History
@@ -27,6 +28,8 @@ UNCHANGED = "unchanged_"
 
 _DIAGNOSTICS_HEAD, _DIAGNOSTICS_TAIL = 1000, 3000
 _MAX_METRICS = 100
+_UNCHANGED_VALUE = re.compile(rf"""\b({UNCHANGED}\w+)["']? *[:=] *["']?([^\s"',;}}]+)""")
+_PLAIN_VALUE = re.compile(r"[-+]?[\d.]+(?:e[-+]?\d+)?|true|false", re.IGNORECASE)
 
 
 def read_measurement(objective: Objective, outcome: EvaluationOutcome) -> Measurement:
@@ -208,6 +211,15 @@ def fail_if_output_changed(
                 seconds=run.seconds,
             )
     return run
+
+
+def unreadable_checksum(outcome: EvaluationOutcome, measurement: Measurement) -> str | None:
+    """Return an `unchanged_*` name that was printed, but whose whole value is not a metric."""
+    metrics = {name.lower() for name in measurement.metrics}
+    for name, value in _UNCHANGED_VALUE.findall(outcome.log):
+        if name.lower() not in metrics or not _PLAIN_VALUE.fullmatch(value):
+            return str(name)
+    return None
 
 
 def steadiness(history: History) -> dict[str, bool]:

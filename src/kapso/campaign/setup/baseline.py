@@ -27,7 +27,7 @@ from kapso.scoring.broken_code import BlindEvaluator
 from kapso.scoring.callback import CallbackEvaluator, IterationEvaluator
 from kapso.scoring.evaluator_discovery import find_evaluator, is_source
 from kapso.scoring.judge import FeedbackGenerator, fix_criteria
-from kapso.scoring.measurement import read_measurement
+from kapso.scoring.measurement import read_measurement, unreadable_checksum
 from kapso.scoring.request import EvaluationOutcome, RunPurpose
 from kapso.scoring.service import EvaluationService, EvaluatorSet
 from kapso.text import clip, is_text, printable
@@ -161,6 +161,12 @@ class BaselineRunner:
         measurement = read_measurement(objective, run)
         if measurement.failure and not may_start_broken(terms, has_code=has_code):
             raise _with_output(failed_baseline(measurement.failure, terms), run, hint)
+        if not measurement.failure and (name := unreadable_checksum(run, measurement)):
+            raise InputError(
+                f"Kapso cannot compare {name} with the baseline's, since it is not a number on "
+                "standard output. Print a checksum in decimal, as with zlib.crc32(data) or "
+                "int(digest[:12], 16)."
+            )
         if hint:
             self.context.progress.say(hint)
         return MeasuredBaseline(commit, spec, objective, measurement, outputs)
