@@ -139,7 +139,7 @@ def test_a_crash_is_no_speed_up(scenario):
     evaluator = """
         import random, solution
         try:
-            found, work = [solution.guess()], 1
+            found, work = [solution.guess(), solution.guess()], 1
         except Exception:
             found, work = [], 0
         print("found:", len(found), "seconds:", work + random.random() / 100)
