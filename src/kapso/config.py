@@ -368,7 +368,8 @@ def load_config(*layers: Mapping[str, Any], source: str = "The config") -> Confi
 
     Raises an `InputError` whose message starts with `source`.
     """
-    settings = yaml.safe_load(Path(__file__).with_name("config.yaml").read_bytes())
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # The one in C is ten times as fast.
+    settings = yaml.load(Path(__file__).with_name("config.yaml").read_bytes(), loader)
     template = settings["modes"][settings["default_mode"]]
     for layer in layers:
         settings = _overlay(settings, _with_complete_modes(layer, settings["modes"], template))
