@@ -3,7 +3,7 @@
 import os
 import reprlib
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,12 @@ VERSION = 1
 _KEYS = options_of("task_file")
 
 
-def with_task(flags: Mapping[str, Any], named: str | None) -> tuple[Path | None, dict[str, Any]]:
+def with_task(
+    flags: Mapping[str, Any], named: str | None, keys: Collection[str] = _KEYS
+) -> tuple[Path | None, dict[str, Any]]:
     """Return the task file that applies, if any, and its options with `flags` laid over them.
 
-    `named` is the value of `--task`.
+    `named` is the value of `--task`. Of the file's keys, only those among `keys` are used.
     """
     if named and flags["resume"]:
         raise InputError("A resume takes its arguments from the launch. Drop --task.")
@@ -33,7 +35,7 @@ def with_task(flags: Mapping[str, Any], named: str | None) -> tuple[Path | None,
     file = Path(os.path.realpath(place.parent), place.name)
     if flags["resume"] or not (named or os.path.isfile(file)):
         return None, dict(flags)
-    task = read_task(file, trusted=bool(named))
+    task = read_task(file, trusted=bool(named), keys=keys)
     passed = {key: flag for key, flag in flags.items() if flag is not None and flag is not False}
     if not named and "initial_repo" in task:  # the flag only said where the file is
         passed.pop("initial_repo", None)
@@ -50,12 +52,13 @@ def with_task(flags: Mapping[str, Any], named: str | None) -> tuple[Path | None,
     return file, {**flags, "initial_repo": str(file.parent), **task, **passed, **sums}
 
 
-def read_task(file: Path, *, trusted: bool) -> dict[str, Any]:
+def read_task(file: Path, *, trusted: bool, keys: Collection[str] = _KEYS) -> dict[str, Any]:
     """Read a task file's options, with absolute paths.
 
     One that is not `trusted` may have come with a clone, so it may not reach past its folder.
     """
     task = _checked(file, read_yaml(file, "task file", "goal: Make it faster"))
+    task = {key: value for key, value in task.items() if key in keys}
     task |= {key: _located(file.parent, task[key]) for key in task if _KEYS[key].path}
     if not trusted and (reasons := list(_overreach(file.parent, task))):
         raise InputError(

@@ -1,5 +1,6 @@
 """This module defines the command `kapso evolve`. Most flags come from `evolve_options.py`."""
 
+from collections.abc import Mapping
 from inspect import Signature, signature
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,13 +8,14 @@ import typer
 
 from kapso.cli.output import conclude
 from kapso.errors import InputError, KapsoError
-from kapso.evolve_options import as_parameter, options_of
+from kapso.evolve_options import Option, as_parameter, options_of
 
 if TYPE_CHECKING:
     from kapso.campaign.result import SolutionResult
 
 
-def _flag(*flags: str, group: str, about: str, metavar: str = "") -> Any:
+def flag(*flags: str, group: str, about: str, metavar: str = "") -> Any:
+    """Declare a flag that `--help` lists under `group`."""
     return typer.Option(
         *flags, metavar=metavar or None, help=about, rich_help_panel=group, show_default=False
     )
@@ -23,23 +25,23 @@ def evolve(
     *,
     task_file: Annotated[
         str | None,
-        _flag(
+        flag(
             "--task", metavar="FILE", group="Task", about="Options in YAML; by default kapso.yaml."
         ),
     ] = None,
-    no_task: Annotated[bool, _flag("--no-task", group="Task", about="Read no kapso.yaml.")] = False,
+    no_task: Annotated[bool, flag("--no-task", group="Task", about="Read no kapso.yaml.")] = False,
     as_json: Annotated[
-        bool, _flag("--json", group="Task", about="Print the result as JSON.")
+        bool, flag("--json", group="Task", about="Print the result as JSON.")
     ] = False,
     maximize: Annotated[
-        bool, _flag("--maximize", group="Scoring", about="Higher is better.")
+        bool, flag("--maximize", group="Scoring", about="Higher is better.")
     ] = False,
     minimize: Annotated[
-        bool, _flag("--minimize", group="Scoring", about="Lower is better.")
+        bool, flag("--minimize", group="Scoring", about="Lower is better.")
     ] = False,
     scope: Annotated[
         list[str] | None,
-        _flag(
+        flag(
             metavar="KEY=VALUE",
             group="What the agent is told",
             about="Serve only the lessons that hold in this scope.",
@@ -61,18 +63,19 @@ def evolve(
     conclude(_run(**arguments), as_json=as_json)
 
 
-def _with_declared_flags() -> Signature:
-    """Return the signature for Typer to read: the declared options, then its own."""
+def declare_flags(command: Any, options: Mapping[str, Option]) -> None:
+    """Give a command the signature for Typer to read: its arguments, `options`, its own flags."""
     declared = []
-    for name, option in options_of("cli").items():
+    for name, option in options.items():
         flags = option.flags or ("--" + name.replace("_", "-"),)
-        flag = _flag(*flags, metavar=option.metavar, group=option.group, about=option.help)
-        declared.append(as_parameter(name, flag))
-    *own, _ = signature(evolve).parameters.values()
-    return Signature([*declared, *own])
+        info = flag(*flags, metavar=option.metavar, group=option.group, about=option.help)
+        declared.append(as_parameter(name, info))
+    *own, _ = signature(command).parameters.values()
+    arguments = [each for each in own if each.kind != each.KEYWORD_ONLY]
+    command.__signature__ = Signature([*arguments, *declared, *own[len(arguments) :]])
 
 
-evolve.__signature__ = _with_declared_flags()  # type: ignore[attr-defined]
+declare_flags(evolve, options_of("cli"))
 
 
 def direction_of(maximize: bool, minimize: bool) -> str | None:

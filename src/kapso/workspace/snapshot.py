@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from kapso.workspace.patterns import IGNORED, KEY_FILES, MAX_FILES, SECRETS, lea
 from kapso.workspace.repository import TreeEntry, file_entry, is_committable, link_entry
 
 LINKED_ABOVE_BYTES = 100 * 2**20
+EMPTY_SUBMODULES = "Empty, until you run `git submodule update --init`"
 
 _LFS_POINTER, _LFS_POINTER_BYTES = b"version https://git-lfs.", range(120, 160)
 _URL = re.compile(r"[a-z][a-z+]*://|[\w.-]+@[\w.-]+:")
@@ -47,7 +48,11 @@ class RepositorySnapshot:
         """Add the files that git would commit from `root`, which need not be a git repository."""
         if (root / "HEAD").is_file() and (root / "objects").is_dir():
             raise InputError(f"{root} is a bare repository. Give it as {root.as_uri()}.")
-        for path, tracked in (await self._list(root)).items():
+        self.add_files(root, await self._list(root))
+
+    def add_files(self, root: Path, listed: Mapping[str, bool]) -> None:
+        """Add the `listed` files of `root`, each of which is given with whether it is tracked."""
+        for path, tracked in listed.items():
             if path.split("/")[0] not in (STATE_DIR, DATA_DIR):
                 self._add(root, path, path, tracked=tracked)
 
@@ -129,7 +134,7 @@ class RepositorySnapshot:
             if not folder.is_dir() or folder.is_symlink():
                 files[path] = tracked
             elif tracked and not any(folder.iterdir()):
-                self._remark("Empty, until you run `git submodule update --init`", path)
+                self._remark(EMPTY_SUBMODULES, path)
             elif (folder / ".git").exists() and not (folder / STATE_DIR).exists():
                 inner = await self._list(folder)
                 files |= {f"{path}/{name}": known for name, known in inner.items()}

@@ -21,6 +21,8 @@ from kapso.workspace.requirements import PACKAGES
 from kapso.workspace.session import remove_tree
 from kapso.workspace.snapshot import RepositorySnapshot, clone
 
+LIBRARY = f"{STATE_DIR}/lib"
+
 
 async def open_workspace(
     root: Path,
@@ -36,9 +38,8 @@ async def open_workspace(
     repository's address as the user gave it, with any credentials. If the user gave no repository,
     `find_starter` may return the address of one to start from.
     """
-    library = root / STATE_DIR / "lib"
-    install_library(library)
     if origin := journal.find(Origin):
+        install_library(library := root / LIBRARY)
         if missing := [real for real in origin.links.values() if not Path(real).exists()]:
             raise InputError(f"This campaign reads {missing[0]}, which is gone. Put it back.")
         executable = Path(origin.python) if Path(origin.python).exists() else active_python()
@@ -54,11 +55,26 @@ async def open_workspace(
     starter = (
         None if launch.initial_repo else await _clone_starter(runner, find_starter(), root, say)
     )
-    snapshot = await _collect(root, launch, runner, cloned=bool(starter or launch.initial_repo))
+    is_clone = (starter or launch.initial_repo) and not local_repository(launch)
+    snapshot = await collect(root, launch, runner, root / STATE_DIR / "clone" if is_clone else None)
     for remark, paths in snapshot.remarks.items():
         say(f"{remark}: {one_line(', '.join(paths), 1000)}")
-    workspace, commit = await asyncio.to_thread(ExperimentWorkspace.create, root, snapshot.files)
+    workspace, python = await take_in(root, journal, runner, snapshot, starter)
     remove_tree(root / STATE_DIR / "clone")
+    return workspace, python
+
+
+async def take_in(
+    root: Path,
+    journal: Journal,
+    runner: ProcessRunner,
+    snapshot: RepositorySnapshot,
+    starter: str | None = None,
+) -> tuple[ExperimentWorkspace, Interpreter]:
+    """Make the repository in `root` from `snapshot`, inspect Python, and record the `Origin`."""
+    launch = journal.latest(Launch)
+    install_library(library := root / LIBRARY)
+    workspace, commit = await asyncio.to_thread(ExperimentWorkspace.create, root, snapshot.files)
     python = await Interpreter.inspect(
         runner, active_python(), library, [*PACKAGES, *project_modules(snapshot.files)]
     )
@@ -102,19 +118,31 @@ async def _clone_starter(
     return without_credentials(url)
 
 
-async def _collect(
-    root: Path, launch: Launch, runner: ProcessRunner, *, cloned: bool
+async def collect(
+    root: Path,
+    launch: Launch,
+    runner: ProcessRunner,
+    copy: Path | None = None,
+    tracked: Collection[str] | None = None,
 ) -> RepositorySnapshot:
-    """Gather the files and the links of the baseline."""
+    """Gather the files and the links of the baseline.
+
+    They come from the user's folder, or else from `copy`. That is a clone, or a folder that holds
+    the `tracked` files of another revision of the user's.
+    """
     source = local_repository(launch)
     private = launch.eval_dir and Path(launch.eval_dir, "private")  # it may be a link
     apart = (root, Path(RUNS_FOLDER).resolve(), launch.data_dir, private, *withheld(launch))
     left_out = [Path(path) for path in apart if path]
     links = _links(launch, source)
     left_out += [source / path for path in links if source]
-    is_clone = cloned and not source
-    snapshot = RepositorySnapshot(runner, left_out, withheld(launch), is_local=not is_clone)
-    if folder := root / STATE_DIR / "clone" if is_clone else source:
+    if copy and source:
+        left_out += [copy / at.relative_to(source) for at in left_out if at.is_relative_to(source)]
+    is_local = bool(source) or not copy
+    snapshot = RepositorySnapshot(runner, left_out, withheld(launch), is_local=is_local)
+    if copy and tracked is not None:
+        snapshot.add_files(copy, dict.fromkeys(tracked, True))
+    elif folder := copy or source:
         await snapshot.add_repository(folder)
     if launch.eval_dir:
         snapshot.add_evaluation(Path(launch.eval_dir))
