@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 from kapso.scoring.suites.workloads import WorkloadResult, median, workload_failed
 
 _SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+_MEGABYTE = 1e6
 
 
 class _ToolJson(BaseModel):
@@ -68,9 +69,12 @@ def read_pyperf(document: object) -> Iterator[WorkloadResult]:
     for entry in report.benchmarks:
         own = entry.metadata or common
         unit = own.unit or common.unit or "second"
-        if unit in ("second", "byte"):
-            value = median([value for run in entry.runs for value in run.values])
-            yield WorkloadResult(own.name or common.name, value, is_memory=unit == "byte")
+        name = own.name or common.name
+        value = median([value for run in entry.runs for value in run.values])
+        if unit == "second":
+            yield WorkloadResult(name, value)
+        elif unit == "byte":
+            yield WorkloadResult(name, value / _MEGABYTE, is_memory=True)
 
 
 class _HyperfineEntry(_ToolJson):
@@ -94,7 +98,7 @@ def read_hyperfine(document: object) -> Iterator[WorkloadResult]:
     # hyperfine reports the largest peak of all its children so far, so a later command's figure
     # may be an earlier command's.
     if entries and (peak := max(entries[0].memory_usage_byte, default=0)):
-        yield WorkloadResult(entries[0].command, peak, is_memory=True)
+        yield WorkloadResult(entries[0].command, peak / _MEGABYTE, is_memory=True)
 
 
 class _GoogleContext(_ToolJson):
@@ -163,6 +167,7 @@ def read_asv(document: object, index: object) -> Iterator[WorkloadResult]:
             continue
         # asv leaves out the empty columns at the end of a row.
         row = _AsvRow.model_validate(dict(zip(report.result_columns, columns, strict=False)))
+        is_memory = kind == "peakmemory"
         if row.result is None:
             raise workload_failed(name)
         for arguments, value in zip(product(*row.params), row.result, strict=True):
@@ -170,7 +175,7 @@ def read_asv(document: object, index: object) -> Iterator[WorkloadResult]:
             if value is None:
                 raise workload_failed(case)
             if not math.isnan(value):
-                yield WorkloadResult(case, value, is_memory=kind == "peakmemory")
+                yield WorkloadResult(case, value / _MEGABYTE if is_memory else value, is_memory)
 
 
 class _CriterionId(_ToolJson):

@@ -35,7 +35,7 @@ class WorkloadResult:
 
     name: str
     value: float
-    """Seconds for one operation, or bytes if `is_memory`."""
+    """Seconds for one operation, or megabytes if `is_memory`."""
     is_memory: bool = False
     full_name: str = ""
     """The name with its file, package or program. It is used only where `name` is not unique."""
@@ -67,7 +67,7 @@ def merge(tool: str, results: Sequence[WorkloadResult], root: Path | None) -> Su
     """Check the results, and give each a name that does not depend on the folder `root`."""
     times = _by_name([result for result in results if not result.is_memory], root)
     peaks = _by_name([result for result in results if result.is_memory], root)
-    return Suite(tool, times, {name: peak / 1e6 for name, peak in peaks.items()})
+    return Suite(tool, times, peaks)
 
 
 def _by_name(results: list[WorkloadResult], root: Path | None) -> dict[str, float]:
