@@ -10,10 +10,11 @@ import re
 import reprlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import yaml
 from pydantic import (
+    Field,
     JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
@@ -184,9 +185,13 @@ class EvaluationSettings(Record):
     slow_seconds: PositiveFloat
     """An evaluation that takes longer is slow, and only the finalists are run again."""
     max_repeats: PositiveInt
-    """The most runs of each side in one comparison."""
+    """The most runs of each side in one comparison. The final one may take four times as many."""
     max_slow_repeats: PositiveInt
     """The same, for a slow evaluation."""
+    comparison_seconds: PositiveFloat
+    """The time after which a comparison takes no more runs, once it has had a few."""
+    worthwhile_gain: Annotated[float, Field(gt=0, lt=1)]
+    """The smallest gain in a time or a size, as a share, that a comparison must not miss."""
     screen_margin: NonNegativeFloat
     """How far behind the best, as a share, a candidate may be and pass `--screen-command`."""
 

@@ -66,8 +66,10 @@ models:
 evaluation:
   timeout_seconds: null  # null: a generous multiple of the baseline's duration
   slow_seconds: 60       # above this, only the finalists are run again
-  max_repeats: 30        # of each side, in one comparison
+  max_repeats: 30        # of each side, in one comparison; the final one may take 4 times as many
   max_slow_repeats: 3
+  comparison_seconds: 60 # for one comparison; the final one may take 4 times as long
+  worthwhile_gain: 0.02  # in a time or a size: `not_better` rules out a gain of this share
   screen_margin: 0.1     # how far behind the best, as a share, passes --screen-command
 
 workspace:

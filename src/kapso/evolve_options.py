@@ -91,6 +91,15 @@ class LaunchOptions:
     eval_command: Annotated[
         str | None, scoring("CMD", "A command that prints the score.", fixed=True)
     ] = None
+    bench_command: Annotated[
+        str | None,
+        scoring(
+            "CMD", "A command to time, or a benchmark tool. It needs no evaluator.", fixed=True
+        ),
+    ] = None
+    test_command: Annotated[
+        str | None, scoring("CMD", "Tests that must pass. They run once for a commit.", fixed=True)
+    ] = None
     screen_command: Annotated[
         str | None, scoring("CMD", "A cheap first evaluation that rejects hopeless code.")
     ] = None
@@ -98,7 +107,7 @@ class LaunchOptions:
         str | None, scoring("DIR", "A second evaluation folder that no agent sees.", path="folder")
     ] = None
     setup: Annotated[
-        str | None, scoring("CMD", "A build step before each evaluation.", fixed=True)
+        str | None, scoring("CMD", "A build step. It runs once for a commit.", fixed=True)
     ] = None
     eval_timeout: Annotated[
         Amount | None,

@@ -29,6 +29,21 @@ def duration(seconds: float) -> str:
     return f"{max(0, seconds):.0f} s"
 
 
+def percent(share: float) -> str:
+    """Format a share, as in "7.1%"."""
+    return f"{_rounded(100 * share)}%"
+
+
+def ratio_in_words(ratio: float, interval: tuple[float, float] | None) -> str:
+    """Describe a ratio of scores, as in "7.1% lower (5.0% to 9.3% lower)"."""
+    centre, *ends = (change(1, each) or "unchanged" for each in (ratio, *(interval or ())))
+    if not ends or ends[0] == ends[1] or min(interval or ()) <= 0:
+        return centre
+    near, far = ends if ratio >= 1 else reversed(ends)
+    way = near.rpartition(" ")[2]
+    return f"{centre} ({near.removesuffix(f' {way}') if far.endswith(way) else near} to {far})"
+
+
 def change(before: float | None, after: float | None) -> str | None:
     """Describe how a score moved, as in "7.1% lower". None if it did not, or is not known."""
     if before is None or after is None or before == after:
@@ -38,12 +53,12 @@ def change(before: float | None, after: float | None) -> str | None:
         return f"{number(abs(after - before))} {way}"
     if (factor := max(after / before, before / after)) >= 2:
         return f"{_rounded(factor)}\N{MULTIPLICATION SIGN} {way}"
-    return f"{_rounded(100 * abs(after - before) / before)}% {way}"
+    return f"{percent(abs(after - before) / before)} {way}"
 
 
 def headline(improved: bool | None, succeeded: bool, target: float | None) -> str:
     """Say whether a campaign improved the score and met its target."""
-    gain = {True: "improved", False: "not improved", None: "improvement not confirmed"}[improved]
+    gain = {True: "improved", False: "not improved", None: "inconclusive"}[improved]
     if target is None:
         return f"{gain} ({'succeeded' if succeeded else 'not succeeded'})"
     return f"{gain}; target {number(target)} {'met' if succeeded else 'missed'}"

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from kapso.config import load_config
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE, Evaluation, Measurement
+from kapso.journal.records import BASELINE, Evaluation, Measurement, Result
 from kapso.scoring.evidence import Evidence
-from kapso.scoring.significance import RepeatLimits, SignificanceTest
+from kapso.scoring.repeat_limits import RepeatLimits
+from kapso.scoring.significance import SignificanceTest
 
 SETTINGS = load_config().evaluation
 LOSS = Objective(metric="loss", direction="minimize")
@@ -58,7 +59,7 @@ NOISES = (normal, skewed, drifting, wandering)
 class Campaign:
     """Drives the significance test as the engine does. `evaluate(id)` gives a score, metrics, or None."""
 
-    def __init__(self, evaluate, objective=LOSS, budget=10**6, seconds=1.0):
+    def __init__(self, evaluate, objective=LOSS, budget=10**9, seconds=1.0):
         self.history = History()
         self.budget = budget
         self.held_back = 0
@@ -76,7 +77,11 @@ class Campaign:
     def affordable(self):
         return max(0, self.budget - self.held_back - len(self.history.evaluations))
 
-    async def evaluate(self, experiment, purpose):
+    async def evaluate_pair(self, first, second, purpose):
+        await self.evaluate(first, purpose)
+        await self.evaluate(second, purpose, partner=len(self.history.evaluations) - 1)
+
+    async def evaluate(self, experiment, purpose, partner=None):
         assert self.affordable() > 0, "the referee overspent"
         result, metric = self._evaluate(experiment), self._objective.metric
         if result is None:
@@ -85,7 +90,9 @@ class Campaign:
             metrics = result if isinstance(result, dict) else {metric: result}
             measurement = Measurement(score=metrics[metric], metrics=metrics, seconds=self._seconds)
         self.history.add_evaluation(
-            Evaluation(experiment=experiment, purpose=purpose, measurement=measurement)
+            Evaluation(
+                experiment=experiment, purpose=purpose, measurement=measurement, partner=partner
+            )
         )
         return measurement
 
@@ -93,13 +100,19 @@ class Campaign:
         await self.evaluate(BASELINE, "first")
         self._hold_back()
         await self.significance.probe()
+        usual = Evidence(self._objective, self.history).metrics(BASELINE)
+        self.history.results[BASELINE] = Result(experiment=BASELINE, status="scored", metrics=usual)
         for experiment in range(1, experiments + 1):
             self._hold_back()
             if not self.affordable():
                 break
             first = await self.evaluate(experiment, "first")
-            if first.score is not None and await self.significance.challenge(experiment):
-                self.history.leaders.append(experiment)
+            if first.score is not None:
+                challenge = await self.significance.challenge(experiment)
+                self.history.results[experiment] = challenge.applied_to(
+                    Result.of(experiment, first)
+                )
+                self.history.leaders += [experiment] * challenge.wins
         self.held_back = 0
 
     async def run(self, experiments):
@@ -107,7 +120,7 @@ class Campaign:
         return await self.significance.confirm()
 
     def reserve(self):
-        limits = RepeatLimits(Evidence(self._objective, self.history), SETTINGS)
+        limits = RepeatLimits(self._objective, Evidence(self._objective, self.history), SETTINGS)
         return limits.to_confirm(self.history.best)
 
     def _hold_back(self):

@@ -99,6 +99,8 @@ class Brief:
     """The command that scores the code."""
     evaluator_file: str | None = None
     """The script that this command runs."""
+    tests: str | None = None
+    """The command whose tests must pass."""
     parent: Result | None = None
     """The result of the code that the experiment starts from."""
     attempts: Attempts | None = None
@@ -232,6 +234,7 @@ class ContextManager:
         *,
         evaluator: str | None,
         evaluator_file: str | None,
+        tests: str | None = None,
         repo_memory: Callable[[], RepoMemory] | None = None,
         answers: Sequence[str] = (),
         advice: str = "",
@@ -247,6 +250,7 @@ class ContextManager:
             objective=objective.describe(),
             evaluator=evaluator,
             evaluator_file=evaluator_file,
+            tests=tests,
             parent=self._history.results.get(experiment.parent),
             attempts=None if experiment.operator == "restart" else attempts,
             repo_memory=repo_memory,

@@ -1,5 +1,6 @@
 """Closing a campaign confirms the winner, audits it, tries it on the holdout, and delivers it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from kapso.budget import ClosingNeeds, Stop
@@ -13,16 +14,16 @@ from kapso.journal.store import Journal
 from kapso.scoring.evidence import Evidence
 from kapso.scoring.holdout import Holdout
 from kapso.scoring.metric_names import is_cost
-from kapso.scoring.significance import RepeatLimits
+from kapso.scoring.repeat_limits import RepeatLimits
 from kapso.workspace.inputs import DataChanged
 from kapso.workspace.repository import BASELINE_BRANCH
 
 
 def closing_needs(journal: Journal, config: Config, *, can_audit: bool) -> ClosingNeeds:
     """Return what `close` is expected to need, which the budget holds back during the search."""
-    history = journal.history
-    evidence = Evidence(journal.latest(Objective), history)
-    runs = RepeatLimits(evidence, repeat_settings(journal, config)).to_confirm(history.best)
+    history, objective = journal.history, journal.latest(Objective)
+    limits = RepeatLimits(objective, Evidence(objective, history), repeat_settings(journal, config))
+    runs = limits.to_confirm(history.best)
     if holdout := _holdout(journal, config):
         runs += holdout.runs_needed()
     return ClosingNeeds(runs, audit=can_audit and not journal.latest(EvaluatorSpec).criteria)
@@ -79,7 +80,8 @@ def _outcome(campaign: Campaign, stop: Stop, verdict: Verdict) -> Outcome:
     elif objective.target is None:
         succeeded = bool(verdict.improved) and objective.feasible(verdict.metrics)
     else:
-        # "2x faster" must also hold against the baseline's runs from beside the winner's.
+        # A time is counted from the baseline's by a paired ratio. Any other score is not, so
+        # "5% more" must also hold against the baseline's runs from beside the winner's.
         targets = (objective, objective.rebased(verdict.baseline_score))
         succeeded = all(target.met(verdict.metrics) for target in targets)
         if succeeded and not _is_more_than_luck(campaign, stop, verdict):
@@ -130,7 +132,10 @@ def _is_more_than_luck(campaign: Campaign, stop: Stop, verdict: Verdict) -> bool
     tested = stop.reason == "goal_achieved" and verdict.winner == campaign.history.best
     if tested or not Evidence(objective, campaign.history).noisy():
         return True
-    ends = verdict.score_interval or ()
+    ends: Sequence[float] = verdict.score_interval or ()
+    score = verdict.changes.get(objective.metric)
+    if objective.relative_to and score and score.before and score.ratio_interval:
+        ends = [score.before * end for end in score.ratio_interval]
     return bool(ends) and all(
         objective.met({**verdict.metrics, objective.metric: end}) for end in ends
     )

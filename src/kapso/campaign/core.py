@@ -7,7 +7,7 @@ work, and calls `tell` to have it scored. `pool.py` and `commands/external.py` a
 import asyncio
 import heapq
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from kapso.agents.base import Report
 from kapso.brief.agent_report import used_ids
@@ -186,24 +186,38 @@ class Campaign:
             return
         result = await self._first_result(id_)
         async with self._judging:  # The best must not change during a comparison with it.
-            wins = result.status == "scored" and await self.significance.challenge(id_)
-            if stop := self.data_stop():
-                # Changed data may have cut the comparison short. A resume makes it again.
-                raise DataChanged(stop.detail)
-            result = result.model_copy(update=self.budget.spent_on(id_))
-            if wins:
-                result = result.model_copy(update={"gain": self._gain(result)})
-            elif result.status == "scored":
-                result = result.model_copy(update={"reason": self._why_not_best(result)})
-            wins = wins or self._is_harmless_pruning(experiment, result)
-            self._journal.append(result, *([Promotion(experiment=id_)] if wins else []))
-            self.context.progress.event(describe(history, id_, best=wins))
-            if wins:
-                if self.auditor.is_due():
-                    await self.passes_audit(id_)
-                await self.check_target()
+            await self._judge(experiment, result)
         finalists = history.leaders[-LEADERS_WITH_ARTIFACTS:]
         self.artifacts.prune({BASELINE, *finalists, *set(self.budget.in_flight) - {id_}})
+
+    async def remeasure(self, id_: int) -> None:
+        """Give a scored experiment more pairs: against the best or, if it is that, the baseline."""
+        if id_ == self.history.best:
+            await self.significance.strengthen_lead()
+        else:
+            await self._judge(self.history.experiments[id_], self.history.results[id_], again=True)
+
+    async def _judge(self, experiment: Experiment, result: Result, *, again: bool = False) -> None:
+        """Compare the experiment with the best, and journal its result and any promotion."""
+        id_, wins = experiment.id, False
+        if result.status == "scored":
+            challenge = await self.significance.challenge(id_, again=again)
+            result, wins = challenge.applied_to(result), challenge.wins
+            result = result.model_copy(update=self._gain(result) if wins else self._breach(result))
+        if stop := self.data_stop():
+            # Changed data may have cut the comparison short. A resume makes it again.
+            raise DataChanged(stop.detail)
+        wins = wins or self._is_harmless_pruning(experiment, result)
+        if wins and (failed := await self.evaluation_service.test(id_)):
+            result, wins = Result.of(id_, failed), False
+        if id_ in self.budget.in_flight:
+            result = result.model_copy(update=self.budget.spent_on(id_))
+        self._journal.append(result, *([Promotion(experiment=id_)] if wins else []))
+        self.context.progress.event(describe(self.history, id_, best=wins))
+        if wins:
+            if self.auditor.is_due():
+                await self.passes_audit(id_)
+            await self.check_target()
 
     async def passes_audit(self, experiment: int) -> bool:
         """Audit an experiment. If it is struck out, the runners-up may challenge the best again."""
@@ -214,9 +228,11 @@ class Campaign:
         for result in heapq.nlargest(RUNNERS_UP, scored, key=lambda result: rank(result.metrics)):
             if result.experiment in history.leaders:
                 break
-            if await self.significance.challenge(result.experiment):
-                self._journal.append(Promotion(experiment=result.experiment))
-                break
+            with suppress(OutOfBudget):  # Code whose tests cannot be run does not lead.
+                wins = (await self.significance.challenge(result.experiment)).wins
+                if wins and not await self.evaluation_service.test(result.experiment):
+                    self._journal.append(Promotion(experiment=result.experiment))
+                    break
         return False
 
     async def _first_result(self, id_: int) -> Result:
@@ -228,20 +244,19 @@ class Campaign:
             return rejected
         return Result.of(id_, await self.evaluation_service.evaluate(id_, "first"))
 
-    def _gain(self, winner: Result) -> float:
-        """Return how far a new best moves the score.
+    def _gain(self, winner: Result) -> dict[str, float]:
+        """Return how far a new best moves the score, as a field of its result.
 
         A win with the same score, as by meeting a constraint, counts as 1, since 0 means no win.
         """
         best = self.history.results[self.history.best]
-        return abs((winner.score or 0) - (best.score or 0)) or 1.0
+        return {"gain": abs((winner.score or 0) - (best.score or 0)) or 1.0}
 
-    def _why_not_best(self, result: Result) -> str | None:
-        """Return why a scored experiment has not won, where its score does not show that."""
+    def _breach(self, result: Result) -> dict[str, str]:
+        """Return the constraints that a result breaks, if any, as its field `reason`."""
         rules = self.objective.constraints
-        if broken := [rule.describe() for rule in rules if not rule.kept(result.metrics)]:
-            return f"it breaks {' and '.join(broken)}"
-        return self.significance.why_not(result.experiment)
+        broken = [rule.describe() for rule in rules if not rule.kept(result.metrics)]
+        return {"reason": f"it breaks {' and '.join(broken)}"} if broken else {}
 
     def _is_harmless_pruning(self, experiment: Experiment, result: Result) -> bool:
         """Say whether it is the best's code with a smaller diff, and scores no worse."""

@@ -132,6 +132,8 @@ async def _search(campaign: Campaign) -> Stop | None:
     """
     try:
         await report_unsteady_outputs(campaign.context, campaign.evaluation_service)
+        if campaign.context.journal.was_inconclusive and campaign.selection.agent:
+            await campaign.significance.strengthen_lead()  # A lead is worth more than a new try.
         await campaign.check_target()
         if campaign.selection.agent is None:
             return campaign.stop

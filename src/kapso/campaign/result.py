@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kapso.formatting import counted, duration, headline, number, table, why
+from kapso.formatting import counted, duration, headline, number, ratio_in_words, table, why
 from kapso.journal.history import History
 from kapso.journal.launch import Launch, Outcome
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE, EvaluatorSpec, Verdict
+from kapso.journal.records import BASELINE, EvaluatorSpec, Judgement, MetricChange, Verdict
 from kapso.journal.store import Journal
+from kapso.scoring.checks import checks_of
+from kapso.scoring.final_verdict import IMPROVED
+from kapso.scoring.metric_names import is_cost
 from kapso.text import one_line
 from kapso.workspace.repository import BASELINE_BRANCH
 
@@ -49,12 +52,25 @@ class SolutionResult:
     score_interval: tuple[float, float] | None = None
     holdout_score: float | None = None
     improved: bool | None = None
-    """None when there is a gain that the budget could not confirm."""
+    """None when the verdict is inconclusive."""
+    ratio: float | None = None
+    """The winner's score over the baseline's. For a noisy score it comes from paired runs."""
+    ratio_interval: tuple[float, float] | None = None
+    metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each metric and workload: `before`, `after`, `ratio` and `ratio_interval`."""
+    checks: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each check of the winner: its `status`, and `why`."""
+
+    @property
+    def verdict(self) -> Judgement:
+        """`better`, `not_better` or `inconclusive`."""
+        return next(name for name, improved in IMPROVED.items() if improved is self.improved)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `kapso evolve --json` prints."""
         own = ["goal", "code_path", "baseline_score", "final_score", "score_interval"]
         own += ["holdout_score", "improved", "succeeded", "requests"]
+        own += ["verdict", "ratio", "ratio_interval", "metrics", "checks"]
         return {name: getattr(self, name) for name in own} | self.metadata
 
     def explain(self) -> str:
@@ -89,11 +105,36 @@ class SolutionResult:
             ("Result", headline(self.improved, self.succeeded, facts["target"])),
             ("Score", self._scores()),
             ("Evidence", self.final_feedback.feedback),
+            *self._workload_rows(),
+            ("Checks", self._passed_checks()),
             ("Holdout", ", from ".join(map(number, holdout)) * (holdout != (None, None))),
             ("Audit", facts["audit"]),
             ("Spent", ", ".join([*spent, cost, duration(facts["seconds"])])),
         ]
         return [(label, text) for label, text in rows if text]
+
+    def _workload_rows(self) -> list[tuple[str, str]]:
+        prefix = f"{self.metadata['metric']} of "
+        lines = [
+            f"{one_line(name.removeprefix(prefix))}: "
+            + ratio_in_words(each["ratio"], each["ratio_interval"])
+            for name, each in self.metrics.items()
+            if name.startswith(prefix) and each["ratio"]
+        ]
+        return [("" if index else "Workloads", line) for index, line in enumerate(lines)]
+
+    def _passed_checks(self) -> str:
+        """Say whether the tests and the output were checked, if Kapso could check them."""
+        checks = {name: self.checks[name] for name in ("tests", "output") if name in self.checks}
+        is_relevant = "peak_memory_mb" in self.metrics or any(
+            check["status"] != "not_run" for check in checks.values()
+        )
+        if not is_relevant or self.metadata["branch"] == BASELINE_BRANCH:
+            return ""
+        return "; ".join(
+            f"{name} {check['status'].replace('_', ' ')} ({one_line(check['why'])})"
+            for name, check in checks.items()
+        )
 
     def _verdict_rows(self) -> list[tuple[str, str]]:
         facts, folder = self.metadata, shlex.quote(self.code_path)
@@ -108,8 +149,20 @@ class SolutionResult:
             ("Stopped", f"{facts['stopped_reason']}: {facts['stop_detail']}"),
             ("Code", f"{self.code_path} (branch {facts['branch']})"),
             *[("Review", f"kapso diff {folder}"), ("Take it", f"kapso apply {folder}")] * has_gain,
+            *self._remeasure_row(),
             *self._next_steps(),
         ]
+
+    def _remeasure_row(self) -> list[tuple[str, str]]:
+        """Return the command for more runs of the winner, or else of the likeliest lead."""
+        facts = self.metadata
+        open_ = [each for each in facts["experiments"] if each["verdict"] == "inconclusive"]
+        open_.sort(key=lambda each: each["score"], reverse=facts["direction"] == "maximize")
+        ids = [each["id"] for each in facts["experiments"] if each["branch"] == facts["branch"]]
+        ids += [each["id"] for each in open_]
+        if self.improved is not None or not ids or facts["stopped_reason"] == "budget_exhausted":
+            return []
+        return [("To decide", f"kapso experiment remeasure {shlex.quote(self.code_path)} {ids[0]}")]
 
     def _next_steps(self) -> list[tuple[str, str]]:
         folder, reason = shlex.quote(self.code_path), self.metadata["stopped_reason"]
@@ -141,6 +194,8 @@ class SolutionResult:
             start = "from a baseline that failed"
         elif self.metadata["branch"] == BASELINE_BRANCH:
             start = "the baseline's"
+        if self.ratio and self.ratio_interval and low != high and is_cost(self.metadata["metric"]):
+            spread, start = "", f"{start}: {ratio_in_words(self.ratio, self.ratio_interval)}"
         return f"{self.metadata['metric']} {number(self.final_score)}{spread}, {start}{judged}"
 
 
@@ -151,6 +206,7 @@ def solution(journal: Journal, root: Path) -> SolutionResult:
     verdict = outcome.verdict
     finished = sorted(history.results.keys() - {BASELINE})
     winner = history.experiments.get(verdict.winner)
+    score = verdict.changes.get(objective.metric, MetricChange())
     metadata = {
         "metric": objective.metric,
         "direction": objective.direction,
@@ -188,6 +244,12 @@ def solution(journal: Journal, root: Path) -> SolutionResult:
         score_interval=verdict.score_interval,
         holdout_score=outcome.holdout_score,
         improved=verdict.improved,
+        ratio=score.ratio,
+        ratio_interval=score.ratio_interval,
+        metrics={name: each.model_dump() for name, each in verdict.changes.items()},
+        checks={
+            name: each.model_dump() for name, each in checks_of(journal, verdict.winner).items()
+        },
     )
 
 
@@ -231,4 +293,5 @@ def entry(history: History, id_: int) -> dict[str, Any]:
         "score": result.score,
         "summary": history.submissions[id_].summary or result.reason or "",
         "reason": result.reason,
+        "verdict": result.verdict,
     }

@@ -108,6 +108,7 @@ class TaskBuilder:
             context.journal.latest(Objective),
             evaluator=spec.command,
             evaluator_file=spec.script,
+            tests=context.launch.test_command,
             repo_memory=partial(self.repo_memory, experiment.parent),
             advice=experiment.advice,
             consult=partial(self.sources.consult, experiment),

@@ -54,6 +54,23 @@ def submit(
 
 
 @app.command()
+def remeasure(
+    campaign: Annotated[str, typer.Argument(help="The campaign's folder.")],
+    id_: Id,
+    as_json: AsJson = False,
+) -> None:
+    """Run a scored experiment in more pairs, as when its verdict was inconclusive."""
+    typer.echo("Measuring, until the answer is clear or the limits are reached.", err=True)
+    found = _run_step("remeasure", campaign, id_)
+    lines = [found["outcome"]]
+    if found["is_out_of_budget"]:
+        lines.append("The budget is spent. Raise it with `kapso evolve --resume`.")
+    if result := found["campaign"]:
+        lines += ["", result.summary()]
+    show(found | {"campaign": result and result.to_dict()}, "\n".join(lines), as_json=as_json)
+
+
+@app.command()
 def finish(campaign: ExternalCampaign, as_json: AsJson = False) -> None:
     """Confirm the winner and deliver it."""
     typer.echo("Confirming the winner. It is run again unless that has been done.", err=True)

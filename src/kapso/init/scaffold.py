@@ -13,7 +13,7 @@ from kapso.config import load_config
 from kapso.errors import InputError
 from kapso.init.survey import Survey, completion_pattern
 from kapso.runtime.process import ProcessRunner
-from kapso.scoring.evaluator_discovery import find_evaluator
+from kapso.scoring.evaluator_discovery import find_evaluator, harness_files
 from kapso.task_file import VERSION
 from kapso.text import macros
 from kapso.workspace.layout import EVALUATION_DIR, RUNS_FOLDER, TASK_FILE
@@ -81,10 +81,10 @@ def _with_new_evaluator(survey: Survey, options: InitOptions) -> Scaffold:
             f"{'run for the metric' if metric else 'time'} with --command, as in "
             '--command "python bench.py".'
         )
-    harness = survey.harness_files(command, timed=not metric) if command else []
+    harness = harness_files(root, survey.files, command, timed=not metric) if command else []
     protected = [
         *harness,
-        *(survey.harness_files(tests) if tests else ()),
+        *(harness_files(root, survey.files, tests) if tests else ()),
         *survey.unprotected_tests(),
     ]
     if metric:

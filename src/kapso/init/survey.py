@@ -8,22 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from kapso.scoring.evaluator_discovery import find_evaluator, is_source, looks_like_evaluator
+from kapso.scoring.evaluator_discovery import BUILD_FILES, INTERPRETERS
 from kapso.user_files import MAX_TEXT_CHARACTERS
 from kapso.workspace.edit_rules import TEST_SETTINGS, is_test
 
-_INTERPRETERS = {".py": "python", ".sh": "bash", ".js": "node", ".mjs": "node"}
 _BENCHMARK = re.compile(r"(?:(?:bench|benchmarks?|scripts)/)?(?:run_)?bench\w*|bench\w*/run")
 _BENCH_TARGETS = ("bench", "benchmark")
 _TEST_FOLDER = re.compile(r"(?:specs?|testing|testdata|bench|benches|benchmarks?)/")
 _TEST_FILE = re.compile(
     r"tests?\.\w+|.+\.(?:test|spec)\.\w+|(?:jest|vitest)\.config\.\w+|\.mocharc.*"
 )
-_BUILD_FILES = {
-    "make": ("Makefile", "makefile", "GNUmakefile"),
-    "npm": ("package.json",),
-    "cargo": ("Cargo.toml",),
-}
 # An exit status of 0 is not enough: code under test can end the run early.
 _COMPLETION_PATTERNS = {
     "pytest": r"\d+ passed",
@@ -55,7 +49,7 @@ class Survey:
         """Return the commands that run benchmarks, the likeliest first."""
         paths = (PurePosixPath(path) for path in self.files if "bench" in path)
         scripts = sorted(filter(self._is_benchmark, paths), key=lambda p: (len(p.parts), p))
-        found = [shlex.join([_INTERPRETERS[path.suffix], str(path)]) for path in scripts]
+        found = [shlex.join([INTERPRETERS[path.suffix], str(path)]) for path in scripts]
         found += [f"npm run {name}" for name in _BENCH_TARGETS if name in self._npm_scripts()]
         return [*found, *filter(None, [self._make(*_BENCH_TARGETS)])]
 
@@ -66,27 +60,6 @@ class Survey:
             (build for start, build in builds.items() if (tests or "").startswith(start)), None
         )
 
-    def harness_files(self, command: str, *, timed: bool = False) -> list[str]:
-        """Return the files that define what `command` does, as opposed to the code that it runs.
-
-        For a `timed` command, these include its data files, and its script unless that is all the
-        code there is.
-        """
-        spec = find_evaluator(self.root, list(self.files), eval_command=command, callback=False)
-        words = [word.removeprefix("./") for word in re.findall(r"[^\s;&|<>=\"']+", command)]
-        named = [word for word in words if word in self.files]
-        build_files = [
-            file for word in words for file in _BUILD_FILES.get(word, ()) if file in self.files
-        ]
-        found = [*(spec.files if spec else ()), *build_files]
-        if timed:
-            found += [path for path in named if not is_source(path)]
-            scripts = [path for path in named if PurePosixPath(path).suffix in _INTERPRETERS][:1]
-            code = (path for path in self.files if is_source(path) and not is_test(path))
-            if any(path not in scripts and not looks_like_evaluator(path) for path in code):
-                found += scripts
-        return found
-
     def unprotected_tests(self) -> list[str]:
         """Return the tests and benchmarks that a campaign does not protect by default."""
         others = [path for path in self.files if not is_test(path)]
@@ -95,7 +68,7 @@ class Survey:
         return sorted([*folders, *(p for p in loose if _TEST_FILE.fullmatch(p.rpartition("/")[2]))])
 
     def _is_benchmark(self, path: PurePosixPath) -> bool:
-        if path.suffix not in _INTERPRETERS or not _BENCHMARK.fullmatch(str(path.with_suffix(""))):
+        if path.suffix not in INTERPRETERS or not _BENCHMARK.fullmatch(str(path.with_suffix(""))):
             return False
         # A suite for asv or pytest-benchmark does nothing when it is run as a script.
         text = self._text(str(path))
@@ -124,7 +97,7 @@ class Survey:
 
     def _make(self, *targets: str) -> str | None:
         """Return the `make` command for the first of `targets` that the Makefile has."""
-        text = "\n".join(map(self._text, _BUILD_FILES["make"]))
+        text = "\n".join(map(self._text, BUILD_FILES["make"]))
         found = (target for target in targets if re.search(rf"^{target} ?:(?!=)", text, re.M))
         return next((f"make {target}" for target in found), None)
 

@@ -10,13 +10,18 @@ from kapso.journal.records import (
     Evaluation,
     Experiment,
     Hint,
+    Measurement,
     Note,
     Pause,
+    Purpose,
     Request,
     Result,
     Submission,
+    Tested,
 )
 from kapso.models.usage import Usage
+
+Pair = tuple[Measurement, Measurement]
 
 
 @dataclass
@@ -36,6 +41,10 @@ class History:
     evaluations_of: dict[int, list[Evaluation]] = field(default_factory=dict)
     repeats: dict[int, int] = field(default_factory=dict)
     """For each experiment that was run again, the place of its first repeat in `evaluations`."""
+    pairs: dict[tuple[int, int, Purpose], list[Pair]] = field(default_factory=dict)
+    """The paired runs of two experiments for a purpose, under both orders of their ids."""
+    tested: dict[str, Tested] = field(default_factory=dict)
+    """The run of the tests for each git tree that has had one."""
     leaders: list[int] = field(default_factory=lambda: [BASELINE])
     """Each experiment that has been the best, oldest first."""
     notes: list[Note] = field(default_factory=list)
@@ -53,6 +62,11 @@ class History:
     def commit_of(self, experiment: int) -> str:
         """Return the commit that holds a submitted experiment's code."""
         return self.submissions[experiment].commit
+
+    def place_of_first(self, experiment: int) -> int:
+        """Return the place in `evaluations` of the run that scored a submitted experiment."""
+        runs = enumerate(self.evaluations)
+        return next(at for at, e in runs if (e.experiment, e.purpose) == (experiment, "first"))
 
     def ancestry(self, experiment: int) -> Iterator[int]:
         """Yield the experiment, its parent, and so on. The baseline is left out."""
@@ -78,6 +92,11 @@ class History:
         """Add `evaluation` to the list and to its indexes."""
         if evaluation.purpose in ("duel", "confirm", "estimate"):
             self.repeats.setdefault(evaluation.experiment, len(self.evaluations))
+        if evaluation.partner is not None:
+            other = self.evaluations[evaluation.partner]
+            for one, two in ((other, evaluation), (evaluation, other)):
+                key = one.experiment, two.experiment, evaluation.purpose
+                self.pairs.setdefault(key, []).append((one.measurement, two.measurement))
         self.evaluations.append(evaluation)
         self.evaluations_of.setdefault(evaluation.experiment, []).append(evaluation)
 

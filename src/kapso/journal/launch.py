@@ -98,6 +98,9 @@ class Outcome(Record):
     verdict: Verdict
     holdout_baseline_score: float | None = None
     holdout_score: float | None = None
+    holds: bool | None = None
+    """Whether the gain holds on the holdout. None if that is unknown."""
+    holdout_note: str = ""
     succeeded: bool
     audit: str | None = None
     """What the audit says of the winner, or why there was none."""

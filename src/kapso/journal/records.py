@@ -54,11 +54,12 @@ Operator = Literal["draft", "improve", "debug", "explore", "restart", "tune", "m
 class EvaluatorSpec(Record):
     """How the campaign's code is evaluated. Paths are relative to the root of the repository."""
 
-    kind: Literal["callback", "command", "script", "openevolve", "judged"]
+    kind: Literal["callback", "command", "bench", "script", "openevolve", "judged"]
     """What gives the score.
 
     - callback: a Python function of the caller's.
     - command: the command from `--eval-command`.
+    - bench: the command from `--bench-command`, which Kapso times.
     - script: a script with a usual name, such as `evaluate.py`.
     - openevolve: a task in any `layout`, which a runner in `kapso_referee` evaluates.
     - judged: a model, by the `criteria`.
@@ -132,6 +133,32 @@ class Submission(Record):
     claims: tuple[Claim, ...] = ()
 
 
+Clock = Literal["cpu", "elapsed", "suite"]
+"""What a benchmark's metric `seconds` is.
+
+- cpu: the time that it would take with a core to itself.
+- elapsed: the time that it took.
+- suite: the geometric mean of the times that a benchmark tool reported.
+"""
+
+WORKLOAD_SECONDS, WORKLOAD_MEMORY = "seconds of ", "peak_memory_mb of "
+"""These start the names of the metrics of each workload in a suite."""
+
+
+class Timing(Record):
+    """How Kapso timed one run of `--bench-command`."""
+
+    clock: Clock
+    is_cpu_bound: bool = False
+    """It used one core all the time, and no GPU."""
+    shared_core: bool = False
+    """It ran at the same moment as its partner, on the same core."""
+    tool: str = ""
+    words: int = 0
+    output: tuple[int, ...] = ()
+    """Checksums of the `words` that it printed: one for each, or for each stretch if many."""
+
+
 class Measurement(Record):
     """What one run of the evaluator showed about the objective. It has a score or a failure."""
 
@@ -145,6 +172,9 @@ class Measurement(Record):
     diagnostics: str = ""
     """An excerpt of what the evaluator printed, for the next agent to read."""
     seconds: float = 0.0
+    """How long the run took, without the build and the tests."""
+    build_seconds: float = 0.0
+    timing: Timing | None = None
 
 
 class Evaluation(Record):
@@ -153,6 +183,42 @@ class Evaluation(Record):
     experiment: int
     purpose: Purpose
     measurement: Measurement
+    partner: int | None = None
+    """For the second run of a pair, the place of the first among the campaign's evaluations."""
+
+
+class Tested(Record):
+    """One run of `--test-command`. Code is tested once, and is known by its git tree."""
+
+    tree: str
+    failure: str | None = None
+    cheated: bool = False
+    diagnostics: str = ""
+    seconds: float = 0.0
+    has_summary: bool = False
+    """A test runner printed its closing line, so the code did not end the run early."""
+
+    def as_measurement(self) -> Measurement:
+        """Return failed tests as a measurement without a score."""
+        return Measurement(**self.model_dump(include={"failure", "cheated", "diagnostics"}))
+
+
+Judgement = Literal["better", "not_better", "inconclusive"]
+"""Whether code beats other code.
+
+- better: the gain is beyond the noise.
+- not_better: a worthwhile gain is ruled out, or it breaks a constraint.
+- inconclusive: there was too much noise, or there were too few runs.
+"""
+
+
+class MetricChange(Record):
+    """A metric before and after a change. What is unknown, or has no meaning, is None."""
+
+    before: float | None = None
+    after: float | None = None
+    ratio: float | None = None
+    ratio_interval: tuple[float, float] | None = None
 
 
 class Result(Record):
@@ -170,6 +236,8 @@ class Result(Record):
     seconds: float = 0.0
     cost_usd: float = 0.0
     """As far as it is known."""
+    verdict: Judgement | None = None
+    """What paired runs against the best said, if there were any. They then give the metrics too."""
 
     @classmethod
     def of(cls, experiment: int, measurement: Measurement) -> "Result":
@@ -199,9 +267,11 @@ class Verdict(Record):
     """
     metrics: dict[str, float]
     improved: bool | None
-    """Whether the winner beats the baseline. None if the budget could not confirm the gain."""
+    """Whether the winner beats the baseline. None if that is inconclusive."""
     note: str
     """One sentence on the evidence."""
+    changes: dict[str, MetricChange] = {}
+    """Each metric and workload, from the baseline to the winner."""
 
 
 class Note(Record):

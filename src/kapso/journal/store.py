@@ -45,6 +45,7 @@ from kapso.journal.records import (
     Request,
     Result,
     Submission,
+    Tested,
 )
 from kapso.models.usage import Usage
 from kapso.record import Record
@@ -64,6 +65,7 @@ _KINDS: dict[str, type[Record]] = {
     "usage": Usage,
     "submission": Submission,
     "evaluation": Evaluation,
+    "tested": Tested,
     "result": Result,
     "promotion": Promotion,
     "audit": Audit,
@@ -152,6 +154,11 @@ class Journal:
         """The baseline's commit, which includes the evaluator once an agent has written one."""
         submitted = self.history.submissions.get(BASELINE)
         return submitted.commit if submitted else self.latest(Origin).commit
+
+    @property
+    def was_inconclusive(self) -> bool:
+        """Whether the run before this resume ended with a gain that it could not confirm."""
+        return self._earlier_outcome is not None and self._earlier_outcome.verdict.improved is None
 
     @property
     def open_requests(self) -> list[Request]:
@@ -256,6 +263,8 @@ class Journal:
                 if id_ in history.results and record.status != "scored" and id_ != BASELINE:
                     history.leaders[:] = [other for other in history.leaders if other != id_]
                 history.results[id_] = record
+            case Tested():
+                history.tested[record.tree] = record
             case Promotion():
                 history.leaders.append(record.experiment)
             case Audit():

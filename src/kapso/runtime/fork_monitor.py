@@ -53,7 +53,8 @@ def _start(
     channel.settimeout(_ANSWER_SECONDS)
     os.close(streams[0])
     try:
-        server = _ServerProcess(*monitor.start(spec, [far_end.detach(), *streams[1:]]), channel)
+        child = monitor.start(spec, [far_end.detach(), *streams[1:]])
+        server = _ServerProcess(child.pid, child.started, channel)
         ended = Monitor(spec, server).wait(link, sigchld)
         if ended.status or not server.is_alone():
             return None, None, replace(ended, status=ended.status or 1)

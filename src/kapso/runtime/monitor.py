@@ -6,22 +6,29 @@ says why the command could not start. A closed link ends the command.
 """
 
 import json
+import math
 import os
 import select
 import signal
 import socket
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn, Self, TypedDict
 
-from kapso.runtime import confinement, process_tree
+from kapso.runtime import confinement, process_tree, stopwatch
 from kapso.runtime.scratch import Scratch, create_scratch, remove_folder
+from kapso.runtime.stopwatch import Placement, ResourceUse, Stopwatch
 
 PAUSE, RESUME = b"p", b"r"
 _POLL_SECONDS = 0.1
 _BUSY_SHARE = 0.15  # of one core
+_SUSPENDED_SECONDS = 3
+"""A monitor that has not run for this long was suspended, and the command with it."""
+_LEAST_SAMPLE_SECONDS, _SAMPLED_SHARE = 0.004, 0.02
+"""The stopwatch samples so often that it misses little more than this share of a run."""
 
 
 class CommandSpec(TypedDict):
@@ -35,6 +42,8 @@ class CommandSpec(TypedDict):
     processes: int
     confinement: confinement.Confinement | None
     scratch: Scratch | None
+    benchmark: Placement | None
+    """Set for a command whose use of time and memory is to be measured."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,10 @@ class Exit:
     overrun: str | None = None
     """Why the command was killed, such as a limit that it broke. The status is then never 0."""
     timed_out: bool = False
+    suspended: bool = False
+    """The machine stood still for a while, so times that the command took are wrong."""
+    use: ResourceUse | None = None
+    """What a benchmark used."""
 
     @classmethod
     def killed(cls, seconds: float, why: str, *, timed_out: bool = False) -> Self:
@@ -67,6 +80,58 @@ class Child:
     def status(self) -> int | None:
         """Return the exit status, or None while the process runs."""
         return process_tree.reap().get(self.pid)
+
+    def patience(self) -> float:
+        """Return the longest time to let pass until `status` is asked again."""
+        return _POLL_SECONDS
+
+    def inspect(self, pids: list[int]) -> None:
+        """Look at the command's processes, while the monitor checks its limits."""
+
+    def completed(self, ended: Exit) -> Exit:
+        """Return `ended` with what else is known of the command."""
+        return ended
+
+
+class _TimedChild(Child):
+    """The first process of a benchmark, with a stopwatch on its tree."""
+
+    def __init__(self, pid: int, started: float, offsets: list[float]) -> None:
+        super().__init__(pid, started)
+        self._stopwatch = Stopwatch(offsets)
+        self._own_queued = self._queued_so_far()
+        self._lateness = 0.0
+        """How long the monitor itself waited for a core before it saw the end."""
+        self._seen_at = started
+
+    def status(self) -> int | None:
+        # The end is looked for first, since reaping a process deletes its account.
+        has_ended = sys.platform != "linux" or os.waitid(
+            os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT
+        )
+        self._seen_at, queued = time.monotonic(), self._queued_so_far()
+        self._lateness, self._own_queued = queued - self._own_queued, queued
+        self._stopwatch.read_clocks()
+        return super().status() if has_ended else None
+
+    def patience(self) -> float:
+        share = _SAMPLED_SHARE * (time.monotonic() - self.started)
+        return min(_POLL_SECONDS, max(_LEAST_SAMPLE_SECONDS, share))
+
+    def inspect(self, pids: list[int]) -> None:
+        self._stopwatch.inspect(pids)
+
+    def completed(self, ended: Exit) -> Exit:
+        process_tree.kill_all()  # What it left running counts too, once that is reaped.
+        use = self._stopwatch.total()
+        # The monitor may have begun to wait before the command ended.
+        least = min(self._seen_at - self.started, use.main_seconds + use.queued_seconds)
+        seconds = max(least, self._seen_at - self.started - self._lateness)
+        return replace(ended, seconds=seconds, use=use)
+
+    @staticmethod
+    def _queued_so_far() -> float:
+        return (stopwatch.schedule_of(os.getpid()) or stopwatch.Schedule()).queued
 
 
 def run(link: socket.socket, streams: list[int]) -> None:
@@ -112,18 +177,19 @@ def cleaning_up(spec: CommandSpec) -> Iterator[int]:
 
 def _run(spec: CommandSpec, link: socket.socket, streams: list[int], sigchld: int) -> Exit | str:
     try:
-        child = Child(*start(spec, streams))
+        child = start(spec, streams)
     except OSError as error:
         return str(error)
     try:
-        return Monitor(spec, child).wait(link, sigchld)
+        ended = Monitor(spec, child).wait(link, sigchld)
     finally:
         # Where orphans cannot be adopted, the process group is the only way to reach them.
         process_tree.send([-child.pid], signal.SIGKILL)
+    return child.completed(ended)
 
 
-def start(spec: CommandSpec, streams: list[int]) -> tuple[int, float]:
-    """Start the command, and return its process id and the moment at which it began.
+def start(spec: CommandSpec, streams: list[int]) -> Child:
+    """Start the command, and return its first process.
 
     Raises `OSError` if it cannot be confined or executed.
     """
@@ -139,13 +205,15 @@ def start(spec: CommandSpec, streams: list[int]) -> tuple[int, float]:
         started, _, error = status_pipe.read().partition("!")
     if error or not started:
         raise OSError(error or "it was killed while it started")
-    return pid, float(started)
+    moment, *offsets = map(float, started.split())
+    return _TimedChild(pid, moment, offsets) if spec["benchmark"] else Child(pid, moment)
 
 
 def _execute(spec: CommandSpec, streams: list[int], status_pipe: int) -> NoReturn:
     """Replace this process with the command.
 
-    `status_pipe` gets the time just before that, and "!" and the error if anything fails.
+    `status_pipe` gets the time just before that and the stopwatch's offsets, and "!" and the error
+    if anything fails.
     """
     try:
         os.setsid()
@@ -159,7 +227,8 @@ def _execute(spec: CommandSpec, streams: list[int], status_pipe: int) -> NoRetur
             score.write(b"1000")  # When memory runs out, the kernel kills this and not the engine.
         os.chdir(spec["cwd"])
         argv = confinement.enter(spec["confinement"], spec["argv"])
-        os.write(status_pipe, str(time.monotonic()).encode())
+        offsets = stopwatch.prepare(spec["benchmark"]) if spec["benchmark"] else []
+        os.write(status_pipe, " ".join(map(str, [time.monotonic(), *offsets])).encode())
         try:
             os.execvpe(argv[0], argv, spec["env"])
         except OSError as error:
@@ -171,25 +240,33 @@ def _execute(spec: CommandSpec, streams: list[int], status_pipe: int) -> NoRetur
 
 
 class Monitor:
-    """The limits and the clock of a running command. The clock stands still during a pause."""
+    """The limits and the clock of a running command.
+
+    The clock stands still during a pause, and while the machine is suspended.
+    """
 
     def __init__(self, spec: CommandSpec, child: Child) -> None:
         self._spec, self._child, self._started = spec, child, child.started
         self._pause_wanted = self._busy = False
         self._paused_at: float | None = None
         self._polled_at, self._cpu_seconds = child.started, 0.0
+        self._awake_at = child.started, time.time()
+        self._was_suspended = False
 
     def wait(self, link: socket.socket, sigchld: int) -> Exit:
         """Wait until the command ends, breaks a limit or is stopped. The caller then kills it."""
+        return replace(self._wait(link, sigchld), suspended=self._was_suspended)
+
+    def _wait(self, link: socket.socket, sigchld: int) -> Exit:
         limit = self._spec["seconds"]
         while (status := self._child.status()) is None:
-            left = _POLL_SECONDS if limit is None else limit - self._seconds()
+            left = (math.inf if limit is None else limit) - self._seconds()
             if left <= 0:
                 why = f"it ran past its limit of {limit:g} s"
                 return Exit.killed(self._seconds(), why, timed_out=True)
             if overrun := self._poll():
                 return Exit.killed(self._seconds(), overrun)
-            wait = _POLL_SECONDS if self._paused_at else min(left, _POLL_SECONDS)
+            wait = _POLL_SECONDS if self._paused_at else min(left, self._child.patience())
             ready = select.select([link.fileno(), sigchld, *self._child.wakeups], [], [], wait)[0]
             if sigchld in ready:
                 os.read(sigchld, 4096)
@@ -198,7 +275,13 @@ class Monitor:
         return Exit(status, "", "", self._seconds())
 
     def _seconds(self) -> float:
-        return (self._paused_at or time.monotonic()) - self._started
+        now, (awake_at, calendar) = time.monotonic(), self._awake_at
+        # A stopped process sees the monotonic clock go on. A sleeping machine sees only the date.
+        if max(now - awake_at, time.time() - calendar) > _SUSPENDED_SECONDS:
+            self._was_suspended = True
+            self._started += 0 if self._paused_at else now - awake_at
+        self._awake_at = now, time.time()
+        return (self._paused_at or now) - self._started
 
     def _poll(self) -> str | None:
         """Return the limit that the tree has broken, if any. Pause it if a pause is due."""
@@ -211,6 +294,7 @@ class Monitor:
         load, limit = process_tree.measure(pids), self._spec["memory_mb"] << 20
         if load.memory > limit and sum(map(process_tree.own_memory, pids)) > limit:
             return f"it used more than its limit of {self._spec['memory_mb']} MB of memory"
+        self._child.inspect(pids)
         self._busy = abs(load.cpu_seconds - self._cpu_seconds) > _BUSY_SHARE * interval
         self._polled_at, self._cpu_seconds = time.monotonic(), load.cpu_seconds
         if self._pause_wanted and self._busy:

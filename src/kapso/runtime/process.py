@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Self
@@ -30,9 +31,11 @@ from kapso.runtime.confinement import Confinement
 from kapso.runtime.monitor import PAUSE, RESUME, CommandSpec
 from kapso.runtime.monitor import Exit as Exit
 from kapso.runtime.scratch import Scratch
+from kapso.runtime.stopwatch import Placement, ResourceUse
 from kapso.runtime.streams import InputPipe, LineSplitter, OutputPipe
 
 TEMPORARY_PREFIX = "kapso-tmp-"
+_IS_EXCLUSIVE: ContextVar[bool] = ContextVar("is_exclusive", default=False)
 _START_SUPERVISOR = (
     "import sys; sys.path += sys.argv[2:]; "
     "from kapso.runtime.supervisor import serve; serve(sys.argv[1])"
@@ -125,6 +128,7 @@ class ProcessRunner:
         fork_server: ForkServer | None = None,
         copy_stdout: IO[bytes] | None = None,
         limit_output: bool = True,
+        benchmark: Placement | None = None,
     ) -> Exit:
         """Run `argv` with exactly `env`. When this returns or raises, its whole tree is gone.
 
@@ -134,10 +138,12 @@ class ProcessRunner:
         With `fork_server`, status 0 means that the command is ready for `fork`, and it stays.
         The result holds only the start and end of a long output; `copy_stdout` gets all of it.
         With `limit_output` off, the command may print more than the configured limit.
+        The result of a `benchmark` says what it used.
 
         Raises `CannotStart` if the program cannot be executed or confined.
         """
         spec = self._spec(argv, os.path.abspath(cwd), env, seconds, confinement, scratch)
+        spec["benchmark"] = benchmark
         output_mb = self._limits.output_mb if limit_output else float("inf")
         if fork_server:
             self._fork_servers = [each for each in self._fork_servers if each.is_open]
@@ -184,21 +190,34 @@ class ProcessRunner:
             processes=self._limits.processes,
             confinement=confinement,
             scratch=scratch,
+            benchmark=None,
         )
+
+    @asynccontextmanager
+    async def exclusively(self) -> AsyncIterator[None]:
+        """Pause busy commands, and hold back new ones but those that the block itself starts."""
+        async with self._start_lock:
+            token = _IS_EXCLUSIVE.set(True)
+            try:
+                await asyncio.gather(*(command.pause() for command in self._running))
+                yield
+            finally:
+                _IS_EXCLUSIVE.reset(token)
+                for command in self._running:
+                    command.resume()
 
     @asynccontextmanager
     async def _turn(self, exclusive: bool) -> AsyncIterator[None]:
         """Wait until no exclusive command runs. For an exclusive one, also pause the others."""
-        async with self._start_lock:
-            if exclusive:
-                try:
-                    await asyncio.gather(*(command.pause() for command in self._running))
-                    yield
-                finally:
-                    for command in self._running:
-                        command.resume()
-                return
-        yield
+        if _IS_EXCLUSIVE.get():
+            yield
+        elif exclusive:
+            async with self.exclusively():
+                yield
+        else:
+            async with self._start_lock:
+                pass
+            yield
 
     async def _execute(
         self, command: "_RunningCommand", control: socket.socket, fork_server: ForkServer | None
@@ -324,7 +343,8 @@ class _RunningCommand:
             case None:
                 ended = Exit.killed(time.monotonic() - self._started, "it was killed")
             case fields:
-                ended = Exit(**fields)
+                use = fields.pop("use")
+                ended = Exit(**fields, use=use and ResourceUse(**use))
         if self._overrun:
             ended = replace(ended, status=-signal.SIGKILL, overrun=self._overrun)
         return replace(ended, stdout=self._stdout.text(), stderr=self._stderr.text())

@@ -16,6 +16,7 @@ from kapso.runtime.policy import Policy
 from kapso.runtime.process import TEMPORARY_PREFIX, CannotStart, Exit, ForkServer, ProcessRunner
 from kapso.runtime.redaction import Redactor, is_secret
 from kapso.runtime.scratch import Scratch
+from kapso.runtime.stopwatch import Placement
 
 Keys = bool | tuple[str, ...]
 """Which of the user's secret variables a command gets: none, all, or those with these prefixes."""
@@ -211,6 +212,7 @@ class Shell:
         exclusive: bool = False,
         fork_server: ForkServer | None = None,
         copy_stdout: IO[bytes] | None = None,
+        benchmark: Placement | None = None,
     ) -> Exit:
         """Run a program, or a string through `sh`, and return how it ended.
 
@@ -236,6 +238,7 @@ class Shell:
             scratch=scratch,
             fork_server=fork_server,
             copy_stdout=copy_stdout,
+            benchmark=benchmark,
         )
         return self._redacted(ended)
 

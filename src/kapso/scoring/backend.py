@@ -1,16 +1,18 @@
 """A backend carries out one evaluation on one machine. It knows no budget and no journal.
 
-The stages are in `LocalBackend._evaluate`: check the files, build, measure, and inspect the result.
-Nothing is kept between requests: a trial or a repeat goes through the stages again.
+The stages are build, test and measure. A worktree keeps its build, and is put back to it after
+each run, so a repeat only measures. The tests are a request of their own, which the service makes
+once for a commit.
 """
 
 import asyncio
 import errno
 import os
 import shutil
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import replace
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Protocol
@@ -19,6 +21,7 @@ from kapso.errors import InputError
 from kapso.journal.records import BASELINE, EvaluatorSpec
 from kapso.runtime.policy import named_paths
 from kapso.runtime.sandbox import Shell
+from kapso.scoring.bench import read_benchmark, run_benchmark
 from kapso.scoring.evaluator import CommandEvaluator, Evaluator, outcome_of
 from kapso.scoring.evaluator_discovery import SCRIPT_NAMES
 from kapso.scoring.guard import Guard, planted_file
@@ -26,7 +29,7 @@ from kapso.scoring.request import EvaluationOutcome, EvaluationRequest
 from kapso.scoring.tracing import Trace, TracedShell
 from kapso.text import printable
 from kapso.workspace.artifacts import Artifacts
-from kapso.workspace.edit_rules import EditRules
+from kapso.workspace.edit_rules import EditRules, is_test
 from kapso.workspace.environment import ExecutionEnvironment, private_folder
 from kapso.workspace.layout import EVALUATION_DIR
 from kapso.workspace.patterns import IGNORED, walk
@@ -34,6 +37,8 @@ from kapso.workspace.repository import Changes, TreeEntry, file_entry, link_entr
 from kapso.workspace.session import ExperimentSession
 
 HEAD_START_SECONDS = 0.1
+_TRIES_WHILE_SUSPENDED = 3
+_COMPILE_PYTHON = "python -I -m compileall -qq -i -"
 
 
 class EvaluationBackend(Protocol):
@@ -42,6 +47,19 @@ class EvaluationBackend(Protocol):
     async def run(self, request: EvaluationRequest) -> EvaluationOutcome:
         """Evaluate exactly the request's commit, in a worktree that no agent uses."""
         ...
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    """A worktree with a request's code, which is built."""
+
+    request: EvaluationRequest
+    worktree: ExperimentSession
+    private: Path | None
+    traces: list[Trace]
+    ready: Shell | EvaluationOutcome
+    """The shell in which to run the code, or why it cannot run."""
+    build_seconds: float = 0.0
 
 
 class LocalBackend:
@@ -64,37 +82,94 @@ class LocalBackend:
         self._starting = asyncio.Semaphore(os.cpu_count() or 1)
 
     async def run(self, request: EvaluationRequest) -> EvaluationOutcome:
+        [outcome] = await self.run_together(request)
+        return outcome
+
+    async def run_together(self, *requests: EvaluationRequest) -> list[EvaluationOutcome]:
+        """Carry out one request, or run the benchmarks of several at the same moment.
+
+        A timed run during which the machine was suspended is made again.
+        """
+        for _ in range(_TRIES_WHILE_SUSPENDED):
+            outcomes = await self._evaluate(requests)
+            if not (requests[0].timed and any(outcome.suspended for outcome in outcomes)):
+                return outcomes
+        failure = f"it was suspended in each of {_TRIES_WHILE_SUSPENDED} runs, so it has no time"
+        return [replace(outcome, failure=failure) for outcome in outcomes]
+
+    async def _evaluate(self, requests: Sequence[EvaluationRequest]) -> list[EvaluationOutcome]:
+        """Run the stages until one fails, and then inspect what they wrote in any case."""
+        first = requests[0]
+        async with AsyncExitStack() as held:
+            await held.enter_async_context(
+                self._all_cores if first.timed else self._turn_to_start()
+            )
+            gpus = await held.enter_async_context(self._environment.gpus.lease(first.worker))
+            places: dict[str, _Prepared] = {}
+            for request in requests:  # The same code runs twice in one worktree.
+                if request.commit not in places:
+                    places[request.commit] = await self._prepare(request, gpus, held)
+            prepared = [places[request.commit] for request in requests]
+            outcomes = await self._run_prepared(prepared)
+            return [self._inspect(*each) for each in zip(prepared, outcomes, strict=True)]
+
+    async def _prepare(
+        self, request: EvaluationRequest, gpus: dict[str, str], held: AsyncExitStack
+    ) -> _Prepared:
+        """Borrow a worktree until `held` closes, and build the code there unless that is done."""
         environment, is_holdout = self._environment, request.purpose == "holdout"
         holdout_private = private_folder(environment.launch.holdout_dir) if is_holdout else None
         private = holdout_private or private_folder(environment.launch.eval_dir)
         extras = dict(holdout_changes(environment, request.baseline)) if is_holdout else {}
         if private:
             extras |= {f"{at}private": link_entry(private) for at in _prefixes(environment)}
-        async with (
-            self._all_cores if request.timed else self._turn_to_start(),
-            environment.gpus.lease(request.worker) as gpus,
-        ):
-            with environment.worktree("evaluation", request.commit, request.baseline, extras) as at:
-                return await self._evaluate(request, at, private, gpus)
-
-    async def _evaluate(
-        self,
-        request: EvaluationRequest,
-        worktree: ExperimentSession,
-        private: Path | None,
-        gpus: dict[str, str],
-    ) -> EvaluationOutcome:
-        """Run the stages until one fails, and then inspect what they wrote in any case."""
+        worktree = held.enter_context(
+            environment.worktree(
+                "evaluation",
+                request.commit,
+                request.baseline,
+                extras,
+                built=not request.calibration,
+            )
+        )
         traces: list[Trace] = []
+        prepared = partial(_Prepared, request, worktree, private, traces)
         try:
             shell = await self._shell(request, worktree, gpus, traces)
         except InputError as error:  # Its requirements cannot be installed.
             if request.calibration:
                 raise
-            return EvaluationOutcome(failure=str(error))
+            return prepared(EvaluationOutcome(failure=str(error)))
+        if worktree.is_built:
+            return prepared(shell)
+        began = time.monotonic()
         failed = self._check_files(request, shell, private) or await self._build(request, shell)
-        outcome = failed or await self._measure(request, shell, private)
-        return replace(self._inspect(request, outcome, worktree, private), traces=tuple(traces))
+        launch = environment.launch
+        if not failed and (launch.setup or launch.bench_command):
+            worktree.keep_build()
+        return prepared(failed or shell, time.monotonic() - began)
+
+    async def _run_prepared(self, prepared: list[_Prepared]) -> list[EvaluationOutcome]:
+        """Run the tests, the benchmarks or the evaluator. Nothing runs if a build has failed."""
+        request, shells = (
+            prepared[0].request,
+            [p.ready for p in prepared if isinstance(p.ready, Shell)],
+        )
+        if len(shells) < len(prepared):
+            skipped = EvaluationOutcome(failure="its partner could not be built")
+            return [skipped if isinstance(p.ready, Shell) else p.ready for p in prepared]
+        if request.purpose == "tests":
+            command = self._environment.launch.test_command or ""
+            ended = await shells[0].run(command, seconds=request.seconds)
+            return [outcome_of("the test command", ended)]
+        if request.spec.kind != "bench":
+            return [await self._measure(request, shells[0], prepared[0].private)]
+        async with self._environment.sandbox.runner.exclusively():
+            runs = await asyncio.gather(*map(run_benchmark, (p.request for p in prepared), shells))
+        return [
+            await read_benchmark(*run, request.conditions, each.worktree)
+            for each, run in zip(prepared, runs, strict=True)
+        ]
 
     def _check_files(
         self, request: EvaluationRequest, shell: Shell, private: Path | None
@@ -106,10 +181,18 @@ class LocalBackend:
 
     async def _build(self, request: EvaluationRequest, shell: Shell) -> EvaluationOutcome | None:
         """Run `--setup`, and return its failure, if any. What it prints is never a score."""
-        if not (setup := self._environment.launch.setup) or request.spec.kind == "judged":
-            return None
-        built = await shell.run(setup, seconds=request.seconds)
-        return replace(outcome_of("the setup command", built), report="") if built.status else None
+        environment = self._environment
+        if (setup := environment.launch.setup) and request.spec.kind != "judged":
+            built = await shell.run(setup, seconds=request.build_seconds)
+            if built.status:
+                return replace(outcome_of("the setup command", built), report="")
+        if environment.launch.bench_command and not request.traced:
+            # Installed Python code is compiled, and compiling it in each run would dilute a gain.
+            files = environment.workspace.files(request.commit)
+            modules = (path for path in files if path.endswith(".py") and not is_test(path))
+            if listing := "\n".join(path for path in modules if path not in request.spec.files):
+                await shell.run(_COMPILE_PYTHON, stdin=listing, seconds=request.build_seconds)
+        return None
 
     async def _measure(
         self, request: EvaluationRequest, shell: Shell, private: Path | None
@@ -135,14 +218,9 @@ class LocalBackend:
             return await evaluator.calibrate(request, shell, request.calibration, rebuild)
         return await evaluator.run(request, shell)
 
-    def _inspect(
-        self,
-        request: EvaluationRequest,
-        outcome: EvaluationOutcome,
-        worktree: ExperimentSession,
-        private: Path | None,
-    ) -> EvaluationOutcome:
+    def _inspect(self, prepared: _Prepared, outcome: EvaluationOutcome) -> EvaluationOutcome:
         """Look at what the run wrote: catch a change to the evaluator, and keep the artifacts."""
+        request, worktree, private = prepared.request, prepared.worktree, prepared.private
         if outcome.failure and shutil.disk_usage(worktree.path).free < 2**20:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(worktree.path))
         touched = {
@@ -153,10 +231,18 @@ class LocalBackend:
         id_ = request.experiment.id
         if id_ != BASELINE and (breach := _breach(request, worktree, touched, private)):
             outcome = replace(outcome, failure=printable(breach), cheated=True)
-        if request.keeps_artifacts and not outcome.failure:
+        # Copying a large build again for each repeat would cost more than the run.
+        has_them = request.is_repeat and worktree.is_built and self._artifacts.has(id_)
+        if request.keeps_artifacts and not (outcome.failure or has_them):
             written = (path for path, entry in touched.items() if entry)
-            self._artifacts.keep(id_, worktree.path, written)
-        return redacted(replace(outcome, touched=tuple(touched)), self._environment)
+            self._artifacts.keep(id_, worktree.path, written, copied=worktree.build_outputs)
+        outcome = replace(
+            outcome,
+            touched=tuple(touched),
+            traces=tuple(prepared.traces),
+            build_seconds=prepared.build_seconds,
+        )
+        return redacted(outcome, self._environment)
 
     async def _shell(
         self,
@@ -168,7 +254,8 @@ class LocalBackend:
         """Return a confined shell that may also read the files which the user's commands name."""
         environment = self._environment
         shell = await environment.shell(worktree, gpus)
-        named = named_paths(f"{request.spec.command or ''} {environment.launch.setup or ''}")
+        commands = request.spec.command, environment.launch.setup, environment.launch.test_command
+        named = named_paths(" ".join(filter(None, commands)))
         shell = replace(shell, read=[*shell.read, *named])
         return TracedShell.of(shell, environment.python, traces) if request.traced else shell
 

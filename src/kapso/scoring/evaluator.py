@@ -93,4 +93,6 @@ def outcome_of(who: str, ended: Exit) -> EvaluationOutcome:
         failure = f"{who} was killed by signal {-ended.status}"
     elif ended.status:
         failure = f"{who} exited with status {ended.status}"
-    return EvaluationOutcome(ended.stdout, log, failure, seconds=ended.seconds)
+    return EvaluationOutcome(
+        ended.stdout, log, failure, seconds=ended.seconds, suspended=ended.suspended
+    )

@@ -10,12 +10,19 @@ from kapso.errors import InputError
 from kapso.journal.records import EvaluatorSpec
 from kapso.scoring.peer_tasks import PeerTasks
 from kapso.scoring.static_analysis import imports_of
-from kapso.workspace.edit_rules import glob_spec
+from kapso.workspace.edit_rules import glob_spec, is_test
 from kapso.workspace.layout import EVALUATION_DIR
 
 SCRIPT_NAMES = ("evaluate.py", "evaluate.sh", "evaluator.py")
 SOLUTION_NAMES = frozenset({"solution", "solver", "candidate", "submission"})
+INTERPRETERS = {".py": "python", ".sh": "bash", ".js": "node", ".mjs": "node"}
+BUILD_FILES = {
+    "make": ("Makefile", "makefile", "GNUmakefile"),
+    "npm": ("package.json",),
+    "cargo": ("Cargo.toml",),
+}
 
+_BENCHMARK_FOLDER = re.compile(r"(?:bench|benches|benchmarks?)/")
 _EVALUATOR_NAME = re.compile(
     r"(?:^|[\W_])(?:eval(?:uat\w+|s)?|bench(?:mark)?s?|scor(?:e|er|ing)|grade?r?|judge|tests?"
     r"|check(?:er)?|verif(?:y|ier)|validat(?:e|or)|measure|metrics?|harness|referee)(?:[\W_\d]|$)",
@@ -58,6 +65,34 @@ def find_evaluator(
             return spec
     tasks.refuse_harbor_task()
     return None
+
+
+def harness_files(
+    worktree: Path,
+    files: Collection[str],
+    command: str,
+    *,
+    timed: bool = False,
+    editable: Collection[str] = (),
+) -> list[str]:
+    """Return the files that define what `command` does, as opposed to the code that it runs.
+
+    For a `timed` command, these include its data files, and its script unless that is all the
+    code there is. What the globs in `editable` name is left out.
+    """
+    repository = _EvaluatorFiles(worktree, list(files), editable)
+    words = [word.removeprefix("./") for word in re.findall(r"[^\s;&|<>=\"']+", command)]
+    named = [word for word in words if word in files]
+    found = list(repository.run_by_shell(command, "", set()))
+    found += [file for word in words for file in BUILD_FILES.get(word, ()) if file in files]
+    if timed:
+        found += [path for path in named if not is_source(path)]
+        scripts = [path for path in named if PurePosixPath(path).suffix in INTERPRETERS][:1]
+        code = (path for path in files if is_source(path) and not is_test(path))
+        if any(path not in scripts and not looks_like_evaluator(path) for path in code):
+            found += scripts
+        found += (path for path in files if _BENCHMARK_FOLDER.match(path))
+    return [path for path in dict.fromkeys(found) if not repository.is_editable(path)]
 
 
 def looks_like_evaluator(path: str) -> bool:

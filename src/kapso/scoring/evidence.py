@@ -1,12 +1,14 @@
 """This module works out what the runs in the journal say about each experiment."""
 
 import math
-from itertools import dropwhile, pairwise
-from statistics import fmean
+from itertools import pairwise
+from statistics import fmean, median
 
-from kapso.journal.history import History
-from kapso.journal.objective import Objective
+from kapso.journal.history import History, Pair
+from kapso.journal.objective import Constraint, Objective
 from kapso.journal.records import BASELINE, Measurement, Purpose
+from kapso.journal.units import is_timing
+from kapso.scoring.metric_names import is_cost
 from kapso.scoring.stats import MOST_FREEDOM, jitter_margin, margin, mean, t_quantile, varies
 
 # A trial ran other code, and a holdout run another evaluator.
@@ -17,7 +19,6 @@ _RUNS_FOR_DEVIATION = 30
 _CAUTION_TAIL = 0.2
 """A deviation from few runs is widened by as much as Student's t is at this tail."""
 _INTERVAL_TAIL = 0.025
-_RECENT = 4
 _DRIFT_ALLOWANCE = 1.4
 """This is over 1, since drift is itself measured with noise, and not from end to end."""
 
@@ -39,31 +40,69 @@ class Evidence:
         return [run.score for run in self.runs(experiment, *purposes) if run.score is not None]
 
     def metrics(self, experiment: int, *purposes: Purpose) -> dict[str, float]:
-        """Return the mean of each metric that all scored runs report."""
+        """Return the usual value of each metric that all scored runs report.
+
+        That is the mean or, for a cost, the median, since one stalled run can be of any length.
+        """
         runs = [run.metrics for run in self.runs(experiment, *purposes) if run.score is not None]
         shared = [name for name in (runs[0] if runs else ()) if all(name in run for run in runs)]
-        return {name: mean([run[name] for run in runs]) for name in shared}
+        return {
+            name: (median if is_cost(name) else mean)([run[name] for run in runs])
+            for name in shared
+        }
+
+    def level(self, experiment: int) -> dict[str, float]:
+        """Return the metrics by which the experiment is ranked, and which others count from."""
+        result = self._history.results.get(experiment)
+        return result.metrics if result else self.metrics(experiment)
+
+    def pairs(self, challenger: int, incumbent: int, purpose: Purpose) -> list[Pair]:
+        """Return the pairs in which both were scored, and that were timed as the latest was."""
+        every = self._history.pairs.get((challenger, incumbent, purpose), [])
+        scored = [pair for pair in every if None not in (pair[0].score, pair[1].score)]
+        return [pair for pair in scored if _clock(pair[0]) == _clock(scored[-1][0])]
 
     def repeated(self) -> list[int]:
         """Return the experiments that have been scored more than once."""
         return [e for e in self._history.repeats if len(self.scores(e)) > 1]
 
     def noisy(self) -> bool:
-        """Tell whether any experiment's score has varied between runs."""
-        return any(self.varies(experiment) for experiment in self._history.repeats)
+        """Tell whether any experiment's score has varied between runs, or is sure to."""
+        first = self._history.evaluations[:1]
+        return any(each.measurement.timing for each in first) or any(
+            self.varies(experiment) for experiment in self._history.repeats
+        )
 
     def varies(self, experiment: int) -> bool:
         """Tell whether this experiment's score has varied between runs."""
         return varies(self.scores(experiment))
 
+    def is_noisy(self, rule: Constraint) -> bool:
+        """Tell whether a constraint is judged on an estimate, and not on each single run.
+
+        That is so for a cost, and for a bound that counts from the baseline, if the metric varies.
+        A time is taken to vary until repeats show otherwise.
+        """
+        if rule.relative_to is None and not is_cost(rule.metric, rule.unit):
+            return False
+        repeated = self.repeated()
+        judges = repeated if is_cost(rule.metric, rule.unit) else [BASELINE]
+        if not repeated:
+            return is_timing(rule.metric, rule.unit)
+        return any(
+            varies([run.metrics[rule.metric] for run in self.runs(e) if rule.metric in run.metrics])
+            for e in judges
+        )
+
     def sound(self, experiment: int) -> bool:
-        """Tell whether no run failed, and no repeat broke a constraint that the first run kept."""
-        standings = [self._objective.rank(run.metrics)[0] for run in self.runs(experiment)]
+        """Tell whether no run failed, and no repeat broke a steady constraint."""
+        rank = self._without_noisy_rules().rank
+        standings = [rank(run.metrics)[0] for run in self.runs(experiment)]
         return bool(standings) and min(standings) >= max(0, standings[0])
 
     def comparable(self, first: int, second: int) -> bool:
-        """Tell whether both are scored and equally feasible, so that the score decides."""
-        ranks = [self._objective.rank(self.metrics(e))[:2] for e in (first, second)]
+        """Tell whether both are scored, and alike in keeping the constraints that do not vary."""
+        ranks = [self._without_noisy_rules().rank(self.metrics(e))[:2] for e in (first, second)]
         return ranks[0] == ranks[1]
 
     def outranks(self, challenger: int, incumbent: int) -> bool:
@@ -73,16 +112,6 @@ class Evidence:
             return ours > theirs
         jitter = jitter_margin(map(self.scores, self.repeated()))
         return ours[2] - theirs[2] > max(jitter, 1e-12 * abs(theirs[2]))
-
-    def lead(self, challenger: int, incumbent: int) -> float:
-        """Return how far the challenger's first run is ahead of the incumbent's latest ones."""
-        recent = mean(self.scores(incumbent)[-_RECENT:])
-        return self._objective.merit(self.scores(challenger)[0] - recent)
-
-    def age(self, experiment: int) -> int:
-        """Return how many runs have been made since this experiment's last."""
-        latest_first = enumerate(reversed(self._history.evaluations))
-        return next(age for age, evaluation in latest_first if evaluation.experiment == experiment)
 
     def deviation(self, *experiments: int) -> float:
         """Estimate the standard deviation of one run, on the high side while runs are few.
@@ -95,25 +124,6 @@ class Evidence:
             return 0.0
         caution = t_quantile(_CAUTION_TAIL, len(steps)) / t_quantile(_CAUTION_TAIL, MOST_FREEDOM)
         return caution * math.sqrt(fmean(step * step for step in steps) / 2)
-
-    def gains(self, challenger: int, incumbent: int, purpose: Purpose) -> list[float]:
-        """Return the challenger's advantage in each pair of neighbouring runs."""
-        history = self._history
-        since = history.evaluations[history.repeats.get(challenger, len(history.evaluations)) :]
-        ours = dropwhile(
-            lambda evaluation: evaluation.experiment != challenger,
-            (e for e in since if e.purpose == purpose),
-        )
-        gains: list[float] = []
-        pair: dict[int, float | None] = {}
-        for evaluation in ours:
-            if evaluation.experiment in (challenger, incumbent):
-                pair[evaluation.experiment] = evaluation.measurement.score
-            if len(pair) == 2:
-                new, old = pair.pop(challenger), pair.pop(incumbent)
-                if new is not None and old is not None:
-                    gains.append(self._objective.merit(new - old))
-        return gains
 
     def interval(self, experiment: int, scores: list[float]) -> tuple[float, float] | None:
         """Return the 95% interval for the mean of `scores`, widened by the campaign's drift.
@@ -129,6 +139,10 @@ class Evidence:
         floor = 0.0 if self._objective.timed and min(scores) >= 0 else -math.inf
         return max(floor, centre - width), centre + width
 
+    def _without_noisy_rules(self) -> Objective:
+        steady = tuple(rule for rule in self._objective.constraints if not self.is_noisy(rule))
+        return self._objective.model_copy(update={"constraints": steady})
+
     def _drift(self, experiment: int, level: float) -> float:
         """Return the shift from the earliest runs to the latest, scaled to a score of `level`."""
         scores = self.scores(experiment)
@@ -140,3 +154,7 @@ class Evidence:
         return (
             shift * abs(level / mean(scores)) if self._objective.timed and mean(scores) else shift
         )
+
+
+def _clock(run: Measurement) -> tuple[str, bool] | None:
+    return (run.timing.clock, run.timing.shared_core) if run.timing else None

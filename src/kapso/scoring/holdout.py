@@ -70,6 +70,8 @@ class Holdout:
             update={
                 "verdict": verdict.model_copy(update=changes),
                 "succeeded": succeeded,
+                "holds": holds,
+                "holdout_note": note,
                 "holdout_baseline_score": start,
                 "holdout_score": (after or {}).get(objective.metric),
             }

@@ -6,10 +6,12 @@
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 
+from kapso.formatting import counted
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE, Measurement, Purpose
+from kapso.journal.records import BASELINE, Measurement, Purpose, Timing
 from kapso.journal.units import FRACTION, convert, unit_in_name
 from kapso.scoring.metric_names import (
     SHARES,
@@ -25,6 +27,7 @@ from kapso.scoring.request import EvaluationOutcome
 
 UNCHANGED = "unchanged_"
 """Starts the name of a metric that must equal the baseline's."""
+OUTPUT_CHANGED = "the output is not the baseline's"
 
 _DIAGNOSTICS_HEAD, _DIAGNOSTICS_TAIL = 1000, 3000
 _MAX_METRICS = 100
@@ -47,13 +50,16 @@ def read_measurement(objective: Objective, outcome: EvaluationOutcome) -> Measur
         metrics = {name: value for name, value in metrics.items() if name == "cost_usd"}
     else:
         metrics[objective.metric] = value_of(name, readings[name], objective.unit)
+        metrics = outcome.further_metrics | metrics
     return Measurement(
         score=None if failure else metrics[objective.metric],
         metrics=metrics,
         failure=failure,
         cheated=outcome.cheated,
-        diagnostics=_diagnostics(outcome.log or outcome.report),
+        diagnostics=excerpt(outcome.log or outcome.report),
         seconds=outcome.seconds,
+        build_seconds=outcome.build_seconds,
+        timing=outcome.timing,
     )
 
 
@@ -185,7 +191,7 @@ def _other_metrics(objective: Objective, readings: Mapping[str, MetricReading]) 
     return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
 
-def _diagnostics(log: str) -> str:
+def excerpt(log: str) -> str:
     """Return both ends of the log, for the next agent."""
     text = plain(log).strip()
     left_out = len(text) - _DIAGNOSTICS_HEAD - _DIAGNOSTICS_TAIL
@@ -198,19 +204,64 @@ def _diagnostics(log: str) -> str:
 def fail_if_output_changed(
     history: History, experiment: int, purpose: Purpose, run: Measurement
 ) -> Measurement:
-    """Return `run`, or a failure if an `unchanged_*` metric differs from the baseline's."""
+    """Return `run`, or a failure if its output is not the baseline's.
+
+    The output is each `unchanged_*` metric, or all that a benchmark prints.
+    """
     if run.score is None or experiment == BASELINE:
         return run
-    references = baseline_runs(history, holdout=purpose == "holdout")[:1]
-    for name, is_steady in steadiness(history).items():
-        if is_steady and any(run.metrics.get(name) != other.get(name) for other in references):
-            return Measurement(
-                failure=f"the output is not the baseline's ({name} differs)",
-                metrics={key: value for key, value in run.metrics.items() if key == "cost_usd"},
-                diagnostics=f"{run.diagnostics}\nthe results must stay as they were",
-                seconds=run.seconds,
-            )
-    return run
+    is_holdout = purpose == "holdout"
+    references = baseline_runs(history, holdout=is_holdout)[:1]
+    differences = [
+        f"{name} differs"
+        for name, is_steady in steadiness(history).items()
+        if is_steady and any(run.metrics.get(name) != other.get(name) for other in references)
+    ]
+    if run.timing and (steady := steady_output(history, holdout=is_holdout)):
+        differences += filter(None, [steady.difference(run.timing)])
+    if not differences:
+        return run
+    return Measurement(
+        failure=f"{OUTPUT_CHANGED} ({differences[0]})",
+        metrics={key: value for key, value in run.metrics.items() if key == "cost_usd"},
+        diagnostics=f"{run.diagnostics}\nthe results must stay as they were",
+        seconds=run.seconds,
+    )
+
+
+@dataclass(frozen=True)
+class SteadyOutput:
+    """What a benchmark printed in every run of the baseline."""
+
+    words: int
+    checksums: dict[int, int]
+    """By their place, those of `Timing.output` that were always the same."""
+    share: float
+    """The part of the output that they cover."""
+
+    def difference(self, run: Timing) -> str | None:
+        """Say how a run's output differs, if it does."""
+        if run.words != self.words:
+            return f"it has {counted(run.words, 'word')}, not {self.words}"
+        place = next((at for at, value in self.checksums.items() if run.output[at] != value), None)
+        if place is None:
+            return None
+        stretch = math.ceil(self.words / len(run.output))
+        return f"it differs {'at' if stretch == 1 else 'near'} word {place * stretch + 1}"
+
+
+def steady_output(history: History, *, holdout: bool = False) -> SteadyOutput | None:
+    """Return what a benchmark's output is compared with. None if even its length varies."""
+    runs = [
+        each.measurement.timing
+        for each in history.evaluations_of.get(BASELINE, [])
+        if each.measurement.timing and (each.purpose == "holdout") == holdout
+    ]
+    if len({run.words for run in runs}) != 1:
+        return None
+    columns = enumerate(zip(*(run.output for run in runs), strict=True))
+    steady = {place: values[0] for place, values in columns if len(set(values)) == 1}
+    return SteadyOutput(runs[0].words, steady, len(steady) / max(1, len(runs[0].output)))
 
 
 def unreadable_checksum(outcome: EvaluationOutcome, measurement: Measurement) -> str | None:

@@ -1,14 +1,25 @@
 """Every evaluation starts as an `EvaluationRequest` and ends as an `EvaluationOutcome`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from kapso.journal.records import EvaluatorSpec, Experiment, Purpose
+from kapso.journal.records import Clock, EvaluatorSpec, Experiment, Purpose, Timing
 from kapso.scoring.tracing import Trace
 
-RunPurpose = Purpose | Literal["screen"]
-"""Why an evaluation runs. A run of `--screen-command` is never journaled."""
+RunPurpose = Purpose | Literal["screen", "tests"]
+"""Why a request is made. Runs of `--screen-command` and `--test-command` are no evaluations."""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How a benchmark is run. Both runs of a pair have the same conditions."""
+
+    seed: int = 1
+    """Chooses what would otherwise differ by chance: Python's hashes, and the stack's place."""
+    clock: Clock | None = None
+    """None leaves the choice to the run."""
+    shared_core: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,12 @@ class EvaluationOutcome:
     primary_metric: str | None = None
     """The metric that the evaluator itself calls the score, if it says."""
     seconds: float = 0.0
+    build_seconds: float = 0.0
+    suspended: bool = False
+    """The machine stood still during the run."""
+    timing: Timing | None = None
+    further_metrics: dict[str, float] = field(default_factory=dict)
+    """Those that no goal's words are matched against, such as a suite's workloads."""
     touched: tuple[str, ...] = ()
     """The paths in the worktree that the run wrote or removed."""
     calibrated_spec: EvaluatorSpec | None = None
@@ -56,7 +73,10 @@ class EvaluationRequest:
     parent_ref: str = ""
     """The two names that an `iteration_evaluator` is given for the commit and its parent."""
     seconds: float | None = None
-    """The time limit of each command."""
+    """The time limit of the run."""
+    build_seconds: float | None = None
+    """The time limit of the build."""
+    conditions: Conditions = Conditions()
     timed: bool = False
     """The contract has a time in it, so no other command of ours may run at the same moment."""
     worker: int = 0
@@ -76,7 +96,7 @@ class EvaluationRequest:
     @property
     def is_repeat(self) -> bool:
         """Whether it runs code that has a score again, or runs the holdout."""
-        return self.purpose not in ("first", "trial", "screen")
+        return self.purpose not in ("first", "trial", "screen", "tests")
 
     @property
     def cold(self) -> bool:
@@ -86,4 +106,4 @@ class EvaluationRequest:
     @property
     def keeps_artifacts(self) -> bool:
         """Whether the files that it writes, such as weights, may be delivered with the code."""
-        return self.purpose not in ("trial", "holdout", "screen")
+        return self.purpose not in ("trial", "holdout", "screen", "tests")

@@ -2,12 +2,16 @@
 
 `evaluate` makes the request, counts it against the budget, hands it to a backend, reads the score
 from the outcome, and journals the measurement. `run` and `calibrate` only return the outcome, for
-the launch and the screen, which decide for themselves what to journal.
+the launch and the screen, which decide for themselves what to journal. `test` runs the tests.
 """
 
 import asyncio
 import math
+import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 from kapso.budget import Budget
 from kapso.errors import OutOfBudget
@@ -21,13 +25,26 @@ from kapso.journal.records import (
     Measurement,
     Purpose,
     Result,
+    Tested,
 )
 from kapso.journal.store import Journal
-from kapso.scoring.backend import EvaluationBackend
+from kapso.scoring.backend import EvaluationBackend, LocalBackend
 from kapso.scoring.evaluator_check import TIMEOUT_FACTOR, EvaluatorCheck
-from kapso.scoring.measurement import fail_if_output_changed, read_measurement
+from kapso.scoring.instruments import conditions_for, refuse_fixed_duration
+from kapso.scoring.measurement import (
+    baseline_runs,
+    excerpt,
+    fail_if_output_changed,
+    read_measurement,
+)
 from kapso.scoring.permissions import file_globs
-from kapso.scoring.request import EvaluationOutcome, EvaluationRequest, HasScore, RunPurpose
+from kapso.scoring.request import (
+    Conditions,
+    EvaluationOutcome,
+    EvaluationRequest,
+    HasScore,
+    RunPurpose,
+)
 from kapso.workspace.artifacts import Artifacts
 from kapso.workspace.environment import ExecutionEnvironment
 from kapso.workspace.inputs import DataChanged
@@ -36,7 +53,13 @@ from kapso.workspace.repository import BASELINE_BRANCH
 MIN_TIMEOUT_SECONDS = 600
 MIN_TIMEOUT_SECONDS_FOR_DURATIONS = 30
 TIMEOUT_SECONDS_WITHOUT_BASELINE = 3600
+SLOW_TESTS_SECONDS, SLOW_TESTS_RUNS = 5, 10
+"""Tests that take longer than both are put off until their code is about to become the best."""
+RUNS_TO_KNOW_THE_OUTPUT = 4
 
+_TEST_SUMMARY = re.compile(r"\d+ passed|Ran [1-9]\d* tests? in|test result: ok")
+"""How pytest, unittest and cargo end. Code under test can exit with status 0 before that."""
+_T = TypeVar("_T")
 _BASELINE = Experiment(id=BASELINE, parent=BASELINE, branch=BASELINE_BRANCH, agent="")
 
 
@@ -69,6 +92,8 @@ class EvaluationService:
         self._environment = environment
         self._budget = budget
         self._backend = backend
+        self._in_conflict: set[frozenset[int]] = set()
+        """The pairs of experiments that failed when they ran at the same moment."""
 
     @property
     def data_change(self) -> str | None:
@@ -80,32 +105,115 @@ class EvaluationService:
         return self._budget.affordable()
 
     async def evaluate(
-        self, experiment: int, purpose: Purpose, commit: str | None = None
+        self,
+        experiment: int,
+        purpose: Purpose,
+        commit: str | None = None,
+        *,
+        partner: int | None = None,
+        conditions: Conditions | None = None,
     ) -> Measurement:
         """Evaluate an experiment's code, and journal the measurement.
 
         `purpose` is `first` for the run that scores a submission, and else a trial or a repeat.
         `commit` is for work in progress. By default it is what the experiment submitted.
+        `partner` is the place among the evaluations of the run with which this one makes a pair.
         """
         commit = commit or self._history.commit_of(experiment)
         with self._budget.evaluation(experiment, is_submission=purpose == "first"):
-            outcome = await self.run(commit, experiment, purpose)
+            is_new = purpose in ("first", "trial")
+            is_due = not self.puts_off_tests or self._tree(commit) in self._history.tested
+            if is_new and is_due and (failed := await self.test(experiment, commit)):
+                self._journal.append(
+                    Evaluation(experiment=experiment, purpose=purpose, measurement=failed)
+                )
+                return failed
+            outcome = await self.run(commit, experiment, purpose, conditions=conditions)
             if purpose == "first" and self._history.results[BASELINE].score is None:
                 await self.evaluator_check.on_first_score(commit, experiment, outcome)
-            return self.record(experiment, purpose, outcome)
+            if is_new and outcome.timing:
+                await self._learn_what_varies(experiment, purpose, outcome)
+            if purpose == "trial" and not is_due:
+                outcome = replace(outcome, log=f"{outcome.log}\n(The tests were not run.)")
+            return self.record(experiment, purpose, outcome, partner)
 
-    def record(self, experiment: int, purpose: Purpose, outcome: EvaluationOutcome) -> Measurement:
+    async def evaluate_pair(self, first: int, second: int, purpose: Purpose) -> None:
+        """Evaluate two experiments as a pair: at the same moment, or else one after the other."""
+        history, backend, pair, conditions = self._history, self._backend, (first, second), None
+        if self.evaluators.main.kind == "bench":
+            conditions = conditions_for(history, first, second)
+            may_share = conditions.shared_core and frozenset(pair) not in self._in_conflict
+            if (
+                may_share
+                and isinstance(backend, LocalBackend)
+                and await self._share_core(backend, pair, purpose, conditions)
+            ):
+                refuse_fixed_duration(history)
+                return
+            conditions = replace(conditions, shared_core=False)
+        await self.evaluate(first, purpose, conditions=conditions)
+        partner = len(history.evaluations) - 1
+        await self.evaluate(second, purpose, partner=partner, conditions=conditions)
+
+    def record(
+        self,
+        experiment: int,
+        purpose: Purpose,
+        outcome: EvaluationOutcome,
+        partner: int | None = None,
+    ) -> Measurement:
         """Read the score from an outcome, journal it, and charge what the run says that it cost."""
-        measurement = read_measurement(self._journal.latest(Objective), outcome)
-        measurement = fail_if_output_changed(self._history, experiment, purpose, measurement)
+        measurement = self._read(experiment, purpose, outcome)
         self._journal.append(
-            Evaluation(experiment=experiment, purpose=purpose, measurement=measurement)
+            Evaluation(
+                experiment=experiment, purpose=purpose, measurement=measurement, partner=partner
+            )
         )
         self._budget.charge(experiment, measurement.metrics.get("cost_usd", 0.0))
         return measurement
 
+    @property
+    def puts_off_tests(self) -> bool:
+        """Whether the tests are so slow that they run only for code which would become the best."""
+        tested, runs = self._baseline_tests(), self._history.evaluations_of.get(BASELINE)
+        if tested is None or tested.failure or not runs:
+            return False
+        return tested.seconds > max(
+            SLOW_TESTS_SECONDS, SLOW_TESTS_RUNS * runs[0].measurement.seconds
+        )
+
+    async def test(
+        self, experiment: int, commit: str | None = None, *, again: bool = False
+    ) -> Measurement | None:
+        """Run `--test-command`, unless this code has been tested. Return the failure, if any."""
+        if not self._environment.launch.test_command:
+            return None
+        commit = commit or self._history.commit_of(experiment)
+        if (tree := self._tree(commit)) not in self._history.tested or again:
+            outcome, reference = await self.run(commit, experiment, "tests"), self._baseline_tests()
+            has_summary, failure = bool(_TEST_SUMMARY.search(outcome.log)), outcome.failure
+            if not failure and reference and reference.has_summary and not has_summary:
+                failure = "the tests ended early, without their summary"
+            self._journal.append(
+                Tested(
+                    tree=tree,
+                    failure=failure,
+                    cheated=outcome.cheated,
+                    diagnostics=excerpt(outcome.log) if failure else "",
+                    seconds=outcome.seconds,
+                    has_summary=has_summary,
+                )
+            )
+        tested = self._history.tested[tree]
+        return tested.as_measurement() if tested.failure else None
+
     async def run(
-        self, commit: str, experiment: int, purpose: RunPurpose, seconds: float | None = None
+        self,
+        commit: str,
+        experiment: int,
+        purpose: RunPurpose,
+        seconds: float | None = None,
+        conditions: Conditions | None = None,
     ) -> EvaluationOutcome:
         """Evaluate a commit, without counting or journaling the run.
 
@@ -115,10 +223,10 @@ class EvaluationService:
         not what the other scores were measured on. Neither says anything about the code.
         """
         request = self._request(commit, experiment, purpose, seconds)
-        changed = self._environment.workspace.changed(request.baseline, commit)
+        request = self._with_changes(request, conditions)
         # A repeat starts only if the budget has room for it, and is never cut short.
         time_left = None if request.is_repeat else self._budget.scoring_seconds()
-        return await self._send(replace(request, changed=changed), time_left)
+        return await self._send(request, partial(self._backend.run, request), time_left)
 
     async def calibrate(
         self,
@@ -136,7 +244,9 @@ class EvaluationService:
         request = self._request(commit, BASELINE, purpose, seconds)
         spec = request.spec.model_copy(update={"keeps_guard": True})
         request = replace(request, spec=spec, calibration=has_score, traced=traced)
-        outcome = await self._send(request, self._budget.seconds_left())
+        outcome = await self._send(
+            request, partial(self._backend.run, request), self._budget.seconds_left()
+        )
         return outcome, outcome.calibrated_spec or spec
 
     def timeout(self, purpose: Purpose = "first") -> float | None:
@@ -158,6 +268,76 @@ class EvaluationService:
             least = MIN_TIMEOUT_SECONDS
         return max(least, math.ceil(TIMEOUT_FACTOR * first.seconds))
 
+    async def _share_core(
+        self, backend: LocalBackend, pair: tuple[int, int], purpose: Purpose, conditions: Conditions
+    ) -> bool:
+        """Run two benchmarks at once, and journal them. Return False if either fails.
+
+        They may both need one port or file, which is no fault of either.
+        """
+        requests = [
+            self._with_changes(
+                self._request(self._history.commit_of(id_), id_, purpose, None), conditions
+            )
+            for id_ in pair
+        ]
+        count = partial(self._budget.evaluation, is_submission=False)
+        with count(pair[0]), count(pair[1]):
+            outcomes = await self._send(requests[0], partial(backend.run_together, *requests), None)
+        if any(outcome.failure for outcome in outcomes):
+            self._in_conflict.add(frozenset(pair))
+            return False
+        # The baseline's comes first, since it may show that part of the output varies.
+        one, two = sorted(zip(pair, outcomes, strict=True), key=lambda each: each[0])
+        self.record(one[0], purpose, one[1])
+        self.record(two[0], purpose, two[1], partner=len(self._history.evaluations) - 1)
+        return True
+
+    async def _learn_what_varies(
+        self, experiment: int, purpose: Purpose, outcome: EvaluationOutcome
+    ) -> None:
+        """Repeat the baseline while it has had few runs, and a benchmark's output is unlike its."""
+        for _ in range(RUNS_TO_KNOW_THE_OUTPUT - len(baseline_runs(self._history))):
+            is_unlike = self._read(experiment, purpose, outcome).failure
+            if is_unlike and baseline_runs(self._history) and self.affordable():
+                await self.evaluate(BASELINE, "duel")
+
+    def _read(self, experiment: int, purpose: Purpose, outcome: EvaluationOutcome) -> Measurement:
+        measurement = read_measurement(self._journal.latest(Objective), outcome)
+        return fail_if_output_changed(self._history, experiment, purpose, measurement)
+
+    def _tree(self, commit: str) -> str:
+        return self._environment.workspace.tree_id(commit)
+
+    def _baseline_tests(self) -> Tested | None:
+        return self._history.tested.get(self._tree(self._journal.baseline_commit))
+
+    def _time_limits(
+        self, purpose: RunPurpose, default: float | None
+    ) -> tuple[float | None, float | None]:
+        """Return the time limits of a run and of its build. Each follows the baseline's time."""
+        if stated := self._environment.config.evaluation.timeout_seconds:
+            return stated, stated
+        run = self.timeout("holdout" if purpose == "holdout" else "first") or default
+        firsts = self._history.evaluations_of.get(BASELINE, [])[:1]
+        built = (TIMEOUT_FACTOR * first.measurement.build_seconds for first in firsts)
+        build = run and max([run, *built])
+        if purpose != "tests":
+            return run, build
+        tested = self._baseline_tests()
+        if tested is None or tested.failure:
+            return TIMEOUT_SECONDS_WITHOUT_BASELINE if firsts else None, build
+        return max(
+            MIN_TIMEOUT_SECONDS_FOR_DURATIONS, math.ceil(TIMEOUT_FACTOR * tested.seconds)
+        ), build
+
+    def _with_changes(
+        self, request: EvaluationRequest, conditions: Conditions | None
+    ) -> EvaluationRequest:
+        changed = self._environment.workspace.changed(request.baseline, request.commit)
+        conditions = conditions or Conditions(seed=len(self._history.evaluations) + 1)
+        return replace(request, changed=changed, conditions=conditions)
+
     async def _trial(self, commit: str, experiment: int, seconds: float) -> EvaluationOutcome:
         return await self.run(commit, experiment, "trial", seconds)
 
@@ -171,16 +351,20 @@ class EvaluationService:
         )
         special = {"holdout": self.evaluators.holdout, "screen": self.evaluators.screen}
         editable, protect = file_globs(self._environment.launch, objective)
+        spec = special.get(purpose) or self.evaluators.main
+        seconds, build_seconds = self._time_limits(purpose, seconds)
+        is_timed = objective is None or objective.timed or objective.has_timed_constraint
         return EvaluationRequest(
-            spec=special.get(purpose) or self.evaluators.main,
+            spec=spec,
             purpose=purpose,
             commit=commit,
             baseline=self._journal.baseline_commit,
             experiment=experiment,
             git_ref=experiment.branch if submitted and submitted.commit == commit else commit,
             parent_ref=history.experiments.get(experiment.parent, _BASELINE).branch,
-            seconds=self.timeout("holdout" if purpose == "holdout" else "first") or seconds,
-            timed=objective is None or objective.timed or objective.has_timed_constraint,
+            seconds=seconds,
+            build_seconds=build_seconds,
+            timed=purpose != "tests" and (is_timed or spec.kind == "bench"),
             # Repeats are compared with each other, so they all run on the same GPUs.
             worker=self._budget.worker_of(id_) if purpose in ("first", "trial", "screen") else 0,
             editable=editable,
@@ -188,14 +372,16 @@ class EvaluationService:
             expected_outputs=self._journal.latest(Origin).evaluation_outputs,
         )
 
-    async def _send(self, request: EvaluationRequest, time_left: float | None) -> EvaluationOutcome:
-        """Have the backend run the request, and check the data before and after."""
+    async def _send(
+        self, request: EvaluationRequest, send: Callable[[], Awaitable[_T]], time_left: float | None
+    ) -> _T:
+        """Hand the request to the backend with `send`, and check the data before and after."""
         inputs, has_started = self._environment.inputs, False
 
-        async def run() -> EvaluationOutcome:
+        async def run() -> _T:
             nonlocal has_started
             has_started = True
-            return await self._backend.run(request)
+            return await send()
 
         try:
             async with asyncio.timeout(time_left):

@@ -1,69 +1,68 @@
 """The significance test decides which gains are real, and repeats runs only if there is noise.
 
 During the search, `challenge` compares a new experiment with the best so far, in pairs of runs. At
-the end, `confirm` compares the best with the baseline in fresh pairs, and estimates its score.
+the end, `confirm` compares the best with the baseline in fresh pairs. `comparison.py` reads the
+pairs, and `repeat_limits.py` says how many there may be.
 """
 
-import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 from kapso.config import EvaluationSettings
 from kapso.errors import OutOfBudget
 from kapso.journal.history import History
 from kapso.journal.objective import Objective
-from kapso.journal.records import BASELINE, Measurement, Purpose, Verdict
+from kapso.journal.records import BASELINE, Judgement, Measurement, Purpose, Result, Verdict
 from kapso.scoring import stats
+from kapso.scoring.comparison import FEWEST_PAIRS, Comparison
 from kapso.scoring.evidence import Evidence
+from kapso.scoring.final_verdict import final_verdict
+from kapso.scoring.repeat_limits import STEADY_RUNS, Allowance, RepeatLimits
 
-_STEADY_RUNS = 3
-"""Equal runs that show a score to be deterministic. Two coarse scores often agree by chance."""
 _PROBE_RUNS = 4
-_ESTIMATES = 8
-_USUAL_PAIRS = 6
 _TARGET_RUNS = 10
-_RISKS = (0.025, 0.008, 0.004)
-"""For the best experiment and each fallback: the chance of confirming a gain that is none."""
+_RISKS = (1, 1 / 3, 1 / 6)
+"""For the best experiment and each fallback: a factor on the chance of confirming a false gain."""
 
 
 class Repeater(Protocol):
     """The part of `EvaluationService` that the test needs."""
 
-    async def evaluate(self, experiment: int, purpose: Purpose) -> Measurement:
+    async def evaluate(
+        self, experiment: int, purpose: Purpose, *, partner: int | None = None
+    ) -> Measurement:
         """Run that experiment's commit afresh. The run is in the history before this returns."""
+
+    async def evaluate_pair(self, first: int, second: int, purpose: Purpose) -> None:
+        """Run both experiments, and put the runs in the history as a pair."""
 
     def affordable(self) -> int:
         """Return how many more runs the budget allows now."""
 
 
-class RepeatLimits:
-    """How often experiments may be repeated, which depends on how slow their evaluation is."""
+@dataclass(frozen=True)
+class Challenge:
+    """How an experiment did against the best."""
 
-    def __init__(self, evidence: Evidence, settings: EvaluationSettings) -> None:
-        self._evidence = evidence
-        self._settings = settings
+    wins: bool
+    comparison: Comparison | None = None
+    """Its paired runs, if it needed any."""
+    failure: str | None = None
 
-    def is_slow(self, *experiments: int) -> bool:
-        """Say whether the first run of any of them took over `slow_seconds`."""
-        firsts = (run for e in experiments for run in self._evidence.runs(e, "first"))
-        limit = self._settings.slow_seconds
-        return any(run.score is not None and run.seconds > limit for run in firsts)
-
-    def pairs(self, *experiments: int) -> int:
-        """Return the most repeats of each that one comparison may take."""
-        settings = self._settings
-        return settings.max_slow_repeats if self.is_slow(*experiments) else settings.max_repeats
-
-    def estimates(self, experiment: int) -> int:
-        """Return how many runs estimate a noisy winner's final score."""
-        return min(2 if self.is_slow(experiment) else _ESTIMATES, self.pairs(experiment))
-
-    def to_confirm(self, best: int) -> int:
-        """Return how many runs to hold back for `SignificanceTest.confirm`."""
-        if self.is_slow(best, BASELINE):
-            return 2 * self.pairs(best, BASELINE) + self.estimates(best)
-        if self._evidence.noisy():
-            return 2 * min(_USUAL_PAIRS, self.pairs(best)) + self.estimates(best)
-        return _STEADY_RUNS - 1
+    def applied_to(self, result: Result) -> Result:
+        """Return the experiment's result with what the pairs showed, in place of its first run."""
+        if (comparison := self.comparison) is None or not comparison.pairs:
+            return result.model_copy(update={"reason": self.failure})
+        metrics = result.metrics | comparison.after
+        update = {
+            "score": metrics[comparison.objective.metric],
+            "metrics": metrics,
+            "verdict": comparison.judgement,
+            "reason": "; ".join(comparison.broken)
+            or f"{comparison.in_words()} with the best before it",
+        }
+        return result.model_copy(update=update)
 
 
 class SignificanceTest:
@@ -79,211 +78,259 @@ class SignificanceTest:
         self._objective = objective
         self._history = history
         self._service = service
+        self._settings = settings
         self._evidence = Evidence(objective, history)
-        self._limits = RepeatLimits(self._evidence, settings)
+        self._limits = RepeatLimits(objective, self._evidence, settings)
 
     async def probe(self) -> None:
-        """Repeat the baseline, to learn whether the evaluator is noisy."""
+        """Repeat the baseline, to learn how noisy the evaluator is."""
         await self._probe(BASELINE)
 
-    async def challenge(self, experiment: int) -> bool:
-        """Say whether this experiment, which is scored once, replaces the best.
+    def forecast(self) -> str:
+        """Say how small a gain the noise lets a comparison show, and what that costs."""
+        return self._limits.forecast()
 
-        It may be repeated.
+    async def challenge(self, experiment: int, *, again: bool = False) -> Challenge:
+        """Find out whether a scored experiment replaces the best. It may be repeated.
+
+        With `again`, it gets as many further pairs as a final comparison may take.
         """
-        evidence, incumbent = self._evidence, next(iter(self._finalists()), BASELINE)
-        if not evidence.sound(experiment):
-            return False
+        evidence = self._evidence
+        incumbent = next(iter(self._finalists()), BASELINE)
         if not evidence.repeated():
             await self._probe(incumbent)  # The baseline had no score to repeat.
-        close_call = evidence.noisy() and evidence.comparable(experiment, incumbent)
-        if close_call and not self._limits.is_slow(experiment, incumbent):
-            return await self._wins_in_pairs(experiment, incumbent)
-        return evidence.outranks(experiment, incumbent)
-
-    def why_not(self, experiment: int) -> str | None:
-        """Return why an experiment that was run again has not won, which its score may not show."""
-        evidence, best = self._evidence, self._history.best
-        if experiment not in self._history.repeats:
-            return None
+        comparison = None
+        if evidence.sound(experiment) and evidence.comparable(experiment, incumbent):
+            is_unpaired = self._limits.is_slow(experiment, incumbent) and not self._is_timed
+            if again or (self._needs_pairs() and not is_unpaired):
+                comparison = await self._against_incumbent(experiment, incumbent, again=again)
         if not evidence.sound(experiment):
-            return "it failed, or broke a constraint, when it was run again"
-        ours = evidence.scores(experiment, "duel")
-        theirs = evidence.scores(best)[-len(ours) :]
-        return (
-            f"no gain beyond the noise: {stats.mean(ours):.4g} against the best's "
-            f"{stats.mean(theirs):.4g} in {len(ours)} repeats"
-        )
+            return Challenge(
+                False, failure="it failed, or broke a constraint, when it was run again"
+            )
+        if comparison is None or not comparison.pairs:  # The closing runs have the last word.
+            return Challenge(evidence.outranks(experiment, incumbent))
+        wins = {"better": True, "not_better": False}.get(comparison.judgement)
+        return Challenge(comparison.is_likely_better if wins is None else wins, comparison)
+
+    async def compare(self, experiment: int) -> Comparison:
+        """Compare it with the baseline, until it is clearly better, worse or the same."""
+        allowance = self._limits.final(experiment, self._service.affordable())
+
+        def current() -> Comparison:
+            return self._comparison(experiment, BASELINE, "confirm", level=None)
+
+        def is_clear(found: Comparison) -> bool:
+            is_open = found.verdict != "worse" and found.has_open_question
+            return found.verdict != "inconclusive" and not is_open
+
+        return await self._run_pairs(experiment, BASELINE, "confirm", allowance, current, is_clear)
+
+    async def strengthen_lead(self) -> None:
+        """Give the best another allowance of pairs against the baseline, if its gain is unclear."""
+        if (best := self._history.best) != BASELINE and self._needs_pairs():
+            made = self._evidence.pairs(best, BASELINE, "confirm")
+            allowance = self._limits.final(best, self._service.affordable()).after(made)
+            await self._against_baseline(best, allowance, _is_judged)
+
+    def lead(self) -> Comparison:
+        """Return what the best's pairs against the baseline show so far."""
+        return self._from_baseline(self._history.best)
 
     async def target_reached(self) -> bool:
         """Say whether the best experiment meets the target, and not just by a lucky run."""
-        best = self._history.best
+        best, evidence = self._history.best, self._evidence
         if not self._seems_on_target(best):
             return False
         await self._check_steady(best, "duel")
-        if not self._evidence.noisy():
+        if not evidence.noisy():
             return self._seems_on_target(best)
-        known = len(self._evidence.scores(best))
-        for _ in range(min(_TARGET_RUNS, max(2, self._limits.pairs(best)))):
+        if self._objective.relative_to and best != BASELINE:
+            found = await self._against_baseline(
+                best, self._limits.search(best, BASELINE), lambda c: c.meets_target() is not None
+            )
+            return bool(found.meets_target()) and evidence.sound(best)
+        known, most = len(evidence.scores(best)), self._limits.pairs(best)
+        for _ in range(min(_TARGET_RUNS, max(2, most))):
             if not (self._seems_on_target(best) and await self._run(best, "duel")):
                 break
-            fresh = self._evidence.scores(best)[known:]
-            if len(fresh) >= max(2, min(3, self._limits.pairs(best))) and self._clears_target(
-                best, fresh
-            ):
-                return self._evidence.sound(best)
+            fresh = evidence.scores(best)[known:]
+            if len(fresh) >= max(2, min(3, most)) and self._clears_target(best, fresh):
+                return evidence.sound(best)
         return False
 
     async def confirm(self) -> Verdict:
         """Choose what to deliver. Runs that an earlier call made are used, and not made again."""
-        for place, finalist in enumerate(self._finalists()):
-            improved = await self._beats_baseline(finalist, place)
-            if improved is not False:
-                await self._estimate(finalist)
+        results = self._history.results.values()
+        finalists = self._finalists()
+        is_open = any(
+            r.verdict == "inconclusive" and r.experiment not in finalists for r in results
+        )
+        for place, finalist in enumerate(finalists):
+            judgement, comparison = await self._beats_baseline(finalist, place)
+            is_open |= judgement == "inconclusive"
+            is_plausible = not comparison or comparison.pairs < 2 or comparison.is_likely_better
+            if judgement == "better" or (judgement == "inconclusive" and is_plausible):
+                await self._estimate(finalist, comparison)
                 if self._evidence.sound(finalist):
-                    return self._verdict(finalist, improved)
-        await self._estimate(BASELINE)
-        return self._verdict(BASELINE, False)
+                    return final_verdict(
+                        self._objective, self._history, finalist, judgement, comparison
+                    )
+        judgement = "inconclusive" if is_open else "not_better"
+        return final_verdict(self._objective, self._history, BASELINE, judgement, None)
+
+    @property
+    def _is_timed(self) -> bool:
+        return self._objective.timed or self._objective.has_timed_constraint
+
+    def _needs_pairs(self) -> bool:
+        """Say whether anything that decides varies. A time does, until repeats show otherwise."""
+        evidence, objective = self._evidence, self._objective
+        is_unknown = objective.timed and not evidence.repeated()
+        return is_unknown or evidence.noisy() or any(map(evidence.is_noisy, objective.constraints))
 
     async def _probe(self, experiment: int) -> None:
         evidence = self._evidence
         if self._limits.is_slow(experiment) or not evidence.scores(experiment):
             return
+        if evidence.runs(experiment)[0].timing:  # Its pairs are less noisy than single runs.
+            for _ in range(min(self._share() // 2, FEWEST_PAIRS)):
+                if len(evidence.runs(experiment)) <= 2 * FEWEST_PAIRS:
+                    await self._run_pair(experiment, experiment, "duel")
+            return
         for _ in range(self._share()):
-            wanted = _PROBE_RUNS if evidence.varies(experiment) else _STEADY_RUNS
+            wanted = _PROBE_RUNS if evidence.varies(experiment) else STEADY_RUNS
             if len(evidence.runs(experiment)) >= wanted or not await self._run(experiment, "duel"):
                 return
 
     async def _check_steady(self, experiment: int, purpose: Purpose) -> None:
         """Repeat the experiment until it has shown noise or the lack of it."""
         evidence = self._evidence
-        wanted = 2 if self._limits.is_slow(experiment) else _STEADY_RUNS
+        wanted = 2 if self._limits.is_slow(experiment) else STEADY_RUNS
         for _ in range(wanted - len(evidence.runs(experiment))):
             if evidence.noisy() or not evidence.sound(experiment):
                 return
             await self._run(experiment, purpose)
 
-    async def _wins_in_pairs(self, challenger: int, incumbent: int) -> bool:
-        """Run both in pairs until a sequential test decides, or the runs are spent."""
-        evidence = self._evidence
-        lead = evidence.lead(challenger, incumbent)
-        # The longer ago the incumbent ran, the more its score may have drifted.
-        allowance = min(3.0, 0.4 + 0.1 * evidence.age(incumbent))
-        if lead < -allowance * evidence.deviation(incumbent):
-            return False
-        pairs = min(self._limits.pairs(challenger), self._share() // 2)
-        for made in range(pairs + 1):
-            gains = evidence.gains(challenger, incumbent, "duel")
-            deviation = evidence.deviation(challenger, incumbent)
-            if not evidence.sound(challenger):
-                return False
-            if (won := stats.sequential_test(gains, lead, deviation)) is not None:
-                return won
-            if made == pairs or not await self._run_pair(challenger, incumbent, "duel", len(gains)):
-                break
-        # Cut short, so the likelier one leads, and the closing runs have the last word.
-        gains = [lead, *gains]
-        return stats.mean(gains) > deviation / math.sqrt(len(gains))
+    async def _against_incumbent(
+        self, challenger: int, incumbent: int, *, again: bool
+    ) -> Comparison:
+        evidence, limits = self._evidence, self._limits
+        first = evidence.scores(challenger)[0]
 
-    async def _beats_baseline(self, finalist: int, place: int) -> bool | None:
-        """Say whether its gain is real; None if that is unknown. `place` is 0 for the best."""
+        def current() -> Comparison:
+            return self._comparison(challenger, incumbent, "duel", evidence.level(incumbent))
+
+        def is_clear(found: Comparison) -> bool:
+            return _is_judged(found) or (not again and found.is_hopeless(first))
+
+        if again:
+            allowance = limits.final(challenger, self._service.affordable()).after(current().runs)
+        elif limits.is_slow(challenger, incumbent):
+            # One more run is all that it can afford, so its first run is half of the pair.
+            if not current().pairs:
+                await self._run(incumbent, "duel", self._history.place_of_first(challenger))
+            allowance = Allowance(0, 0)
+        else:
+            allowance = limits.search(challenger, incumbent, most=self._share() // 2)
+        found = await self._run_pairs(challenger, incumbent, "duel", allowance, current, is_clear)
+        return found.given_up() if not again and found.is_hopeless(first) else found
+
+    async def _against_baseline(
+        self,
+        finalist: int,
+        allowance: Allowance,
+        is_clear: Callable[[Comparison], bool],
+        risk: float = 1,
+    ) -> Comparison:
+        def current() -> Comparison:
+            return self._from_baseline(finalist, risk)
+
+        return await self._run_pairs(finalist, BASELINE, "confirm", allowance, current, is_clear)
+
+    def _from_baseline(self, finalist: int, risk: float = 1) -> Comparison:
+        objective, level = self._objective, dict(self._evidence.level(BASELINE))
+        # A fixed target is about what the machine measures now, and not what it did at the launch.
+        if objective.target is not None and not objective.relative_to:
+            level.pop(objective.metric, None)
+        return self._comparison(finalist, BASELINE, "confirm", level, risk)
+
+    def _comparison(
+        self,
+        challenger: int,
+        incumbent: int,
+        purpose: Purpose,
+        level: dict[str, float] | None,
+        risk: float = 1,
+    ) -> Comparison:
+        runs = self._evidence.pairs(challenger, incumbent, purpose)
+        deviation = self._evidence.deviation(challenger, incumbent)
+        share = self._settings.worthwhile_gain
+        return Comparison(self._objective, runs, share, deviation, level, risk)
+
+    async def _run_pairs(
+        self,
+        challenger: int,
+        incumbent: int,
+        purpose: Purpose,
+        allowance: Allowance,
+        current: Callable[[], Comparison],
+        is_clear: Callable[[Comparison], bool],
+    ) -> Comparison:
+        """Run pairs until the `current` comparison `is_clear`, or the allowance or budget ends."""
+        while not is_clear(found := current()) and self._evidence.sound(challenger):
+            made = self._history.pairs.get((challenger, incumbent, purpose), [])
+            # The order alternates, so that steady drift favours neither.
+            order = (incumbent, challenger) if len(made) % 2 else (challenger, incumbent)
+            if allowance.is_spent(made) or not await self._run_pair(*order, purpose):
+                break
+        return found
+
+    async def _beats_baseline(
+        self, finalist: int, place: int
+    ) -> tuple[Judgement, Comparison | None]:
+        """Say whether its gain is real, with the pairs if any. `place` is 0 for the best."""
         evidence = self._evidence
-        for experiment in (finalist, BASELINE):
-            if not evidence.noisy():
-                await self._repeat_once(experiment)
-        await self._check_steady(finalist, "estimate")
+        if not self._needs_pairs():
+            for experiment in (finalist, BASELINE):
+                if not evidence.noisy():
+                    await self._repeat_once(experiment)
+            await self._check_steady(finalist, "estimate")
         if not evidence.sound(finalist):
-            return False
-        if evidence.noisy() and evidence.comparable(finalist, BASELINE):
-            return await self._compare(finalist, place)
+            return "not_better", None
+        if self._needs_pairs() and evidence.comparable(finalist, BASELINE):
+            if place >= (2 if self._limits.is_slow(finalist, BASELINE) else len(_RISKS)):
+                return "not_better", None
+            allowance = self._limits.final(finalist, self._service.affordable())
+            found = await self._against_baseline(finalist, allowance, _is_judged, _RISKS[place])
+            return found.judgement if evidence.sound(finalist) else "not_better", found
         await self._repeat_once(finalist)
-        return self._always_outranks(finalist) if evidence.outranks(finalist, BASELINE) else False
+        if not evidence.outranks(finalist, BASELINE):
+            return "not_better", None
+        return "better" if self._always_outranks(finalist) else "inconclusive", None
 
     async def _repeat_once(self, experiment: int) -> None:
         if len(self._evidence.runs(experiment)) == 1 and self._evidence.scores(experiment):
             await self._run(experiment, "estimate")
 
-    def _always_outranks(self, finalist: int) -> bool | None:
-        """Return True if each of its runs beats each of the baseline's, and else None."""
+    def _always_outranks(self, finalist: int) -> bool:
+        """Say whether both were repeated, and each of its runs beats each of the baseline's."""
         evidence = self._evidence
         ours, theirs = (
             [self._objective.rank(run.metrics) for run in evidence.runs(e)]
             for e in (finalist, BASELINE)
         )
         enough = len(ours) > 1 and (len(theirs) > 1 or not evidence.scores(BASELINE))
-        return True if enough and (not theirs or min(ours) > max(theirs)) else None
+        return enough and (not theirs or min(ours) > max(theirs))
 
-    async def _compare(self, finalist: int, place: int) -> bool | None:
-        """Run fresh pairs against the baseline, with a t test after each."""
-        evidence, cap = self._evidence, self._limits.pairs(finalist, BASELINE)
-        slow = self._limits.is_slow(finalist, BASELINE)
-        if place >= (2 if slow else len(_RISKS)):
-            return False
-        while True:
-            gains = evidence.gains(finalist, BASELINE, "confirm")
-            if not evidence.sound(finalist):
-                return False
-            deviation = evidence.deviation(finalist, BASELINE)
-            if (real := stats.confirmation(gains, deviation, _RISKS[place], cap)) is not None:
-                return real
-            made = len(evidence.runs(finalist, "confirm"))
-            if made >= cap and not slow and len(gains) >= _USUAL_PAIRS:
-                return False
-            # After three pairs, the last two runs are better spent on the final score.
-            spent = made >= cap or (made >= 3 and self._service.affordable() < 4)
-            if spent or not await self._run_pair(finalist, BASELINE, "confirm", made):
-                return stats.confirmation_so_far(gains, deviation, _RISKS[place])
-
-    async def _estimate(self, experiment: int) -> None:
+    async def _estimate(self, winner: int, comparison: Comparison | None) -> None:
+        """Run a noisy winner for a score that chose nothing, unless a ratio gives its score."""
         evidence = self._evidence
-        if not (evidence.noisy() and evidence.scores(experiment)):
+        if not evidence.noisy() or (comparison and comparison.is_ratio):
             return
-        for _ in range(
-            self._limits.estimates(experiment) - len(evidence.runs(experiment, "estimate"))
-        ):
-            if experiment == BASELINE or evidence.sound(experiment):
-                await self._run(experiment, "estimate")
-
-    def _verdict(self, winner: int, improved: bool | None) -> Verdict:
-        evidence, noisy = self._evidence, self._evidence.noisy()
-        purposes = self._unbiased_purposes(winner) if noisy else ("first",)
-        scores, metrics = evidence.scores(winner, *purposes), evidence.metrics(winner, *purposes)
-        final = stats.mean(scores) if scores else None
-        if noisy:
-            interval = evidence.interval(winner, scores) if purposes or not winner else None
-        else:
-            interval = (final, final) if final is not None and evidence.scores(winner)[1:] else None
-        alongside = evidence.scores(BASELINE, "confirm" if noisy else "first")
-        baseline = alongside or evidence.scores(BASELINE)
-        return Verdict(
-            winner=winner,
-            baseline_score=final if not winner else stats.mean(baseline) if baseline else None,
-            final_score=final,
-            score_interval=interval,
-            metrics=metrics,
-            improved=improved,
-            note=self._note(winner, improved),
-        )
-
-    def _unbiased_purposes(self, winner: int) -> tuple[Purpose, ...]:
-        """Return the kinds of run that had the least say in choosing the winner, if any."""
-        if len(self._evidence.scores(winner, "estimate")) > 1:
-            return ("estimate",)
-        closing: tuple[Purpose, ...] = ("confirm", "estimate")
-        return closing if winner and self._evidence.scores(winner, *closing) else ()
-
-    def _note(self, winner: int, improved: bool | None) -> str:
-        if winner == BASELINE:
-            if len(self._history.leaders) > 1 or self._history.repeats.keys() - {BASELINE}:
-                return "No experiment's gain held up when it was run again."
-            return "No experiment beat the baseline."
-        if improved is None:
-            return "The gain is unconfirmed: there were too few repeats to rule out noise."
-        if pairs := len(self._evidence.gains(winner, BASELINE, "confirm")):
-            return f"The evaluator is noisy; the gain held in {pairs} fresh pairs of runs."
-        return (
-            f"The winner beat the baseline in each of its {len(self._evidence.runs(winner))} runs."
-        )
+        for _ in range(self._limits.estimates(winner) - len(evidence.runs(winner, "estimate"))):
+            if evidence.sound(winner):
+                await self._run(winner, "estimate")
 
     def _finalists(self) -> list[int]:
         """Return the experiments that have led and whose repeats held, the latest first."""
@@ -291,32 +338,49 @@ class SignificanceTest:
         return [e for e in leaders if e != BASELINE and self._evidence.sound(e)]
 
     def _seems_on_target(self, experiment: int) -> bool:
-        evidence = self._evidence
-        return evidence.sound(experiment) and self._objective.met(evidence.metrics(experiment))
+        return self._evidence.sound(experiment) and self._objective.met(
+            self._for_target(experiment)
+        )
+
+    def _for_target(self, experiment: int) -> dict[str, float]:
+        """Return its metrics as the target counts them: against the baseline, or as measured."""
+        level, metric = self._evidence.level(experiment), self._objective.metric
+        own = self._evidence.metrics(experiment)
+        return level if self._objective.relative_to or not own else level | {metric: own[metric]}
 
     def _clears_target(self, experiment: int, scores: list[float]) -> bool:
         cautious = stats.mean(scores) - self._objective.merit(stats.margin(scores, 0.01))
-        metrics = self._evidence.metrics(experiment)
-        return self._objective.met({**metrics, self._objective.metric: cautious})
+        return self._objective.met(
+            {**self._for_target(experiment), self._objective.metric: cautious}
+        )
 
     def _share(self) -> int:
         """Return the runs that one comparison may take, so that most go to experiments."""
         return self._service.affordable() // 3
 
-    async def _run_pair(self, first: int, second: int, purpose: Purpose, made: int) -> bool:
-        """Run each once. The order alternates, so that steady drift favours neither."""
-        if made % 2:
-            first, second = second, first
+    async def _run_pair(self, first: int, second: int, purpose: Purpose) -> bool:
+        """Run each once, or return False if the budget is spent."""
         if self._service.affordable() < 2:
             return False
-        return await self._run(first, purpose) and await self._run(second, purpose)
+        try:
+            await self._service.evaluate_pair(first, second, purpose)
+        except OutOfBudget:
+            return False
+        return True
 
-    async def _run(self, experiment: int, purpose: Purpose) -> bool:
+    async def _run(self, experiment: int, purpose: Purpose, partner: int | None = None) -> bool:
         """Run it once more, or return False if the budget is spent."""
         if self._service.affordable() < 1:
             return False
         try:
-            await self._service.evaluate(experiment, purpose)
+            await self._service.evaluate(experiment, purpose, partner=partner)
         except OutOfBudget:
             return False
         return True
+
+
+def _is_judged(found: Comparison) -> bool:
+    """Say whether a gain is ruled out, or is shown with no constraint or workload in doubt."""
+    if found.judgement == "better":
+        return not found.has_open_question
+    return found.judgement == "not_better"

@@ -1,11 +1,11 @@
 """These functions estimate the noise in scores, and test whether a gain is more than that.
 
-The search, the report and the lesson bank share them. A gain is the difference in merit within one
-pair of runs, so a positive gain is good in either direction of the objective.
+The search, the report and the lesson bank share them.
 """
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from statistics import fmean
 
@@ -15,12 +15,7 @@ _JITTER_FACTOR = 10
 """A real difference is this many times the largest jitter that has been seen."""
 MOST_FREEDOM = 200
 """With this many degrees of freedom, Student's t is as good as the normal distribution."""
-_GAIN_SOUGHT = 1.5
-"""In standard deviations of one run. Smaller gains pass `sequential_test` less often, but can."""
-_WIN, _LOSS = 3.0, -1.2
-"""The log odds at which `sequential_test` ends."""
-_WORST_GAIN, _BEST_GAIN = -1.5, 3.0
-"""In standard deviations: the most that one pair of runs weighs in deciding a loss."""
+_TRIMMED_SHARE = 0.2
 
 
 def mean(values: Sequence[float]) -> float:
@@ -96,52 +91,39 @@ def margin(values: Sequence[float], tail: float) -> float:
     return t_quantile(tail, len(values) - 1) * standard_error(values)
 
 
-def sequential_test(gains: Sequence[float], lead: float, deviation: float) -> bool | None:
-    """Tell whether a challenger beats the incumbent, by Wald's test. None asks for more pairs.
+@dataclass(frozen=True)
+class Estimate:
+    """The centre of some values, and how well they fix it."""
 
-    `lead` is the gain that the challenger's first run showed. It may be luck, so it can keep the
-    test open but never win it.
+    centre: float
+    error: float
+    """The standard error. It is infinite for a single value."""
+    freedom: int
+
+    @classmethod
+    def of(cls, values: Sequence[float], *, trimmed: bool) -> "Estimate":
+        """Estimate the mean or, so that outliers do not count, the `trimmed` mean.
+
+        That leaves out a fifth of the values at each end. Its error is Tukey and McLaughlin's.
+        """
+        count, ordered = len(values), sorted(values)
+        cut = int(_TRIMMED_SHARE * count) if trimmed else 0
+        kept = ordered[cut : count - cut]
+        if len(kept) < 2:
+            return cls(kept[0], math.inf, 1)
+        winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
+        widening = math.sqrt(count * (count - 1) / (len(kept) * (len(kept) - 1)))
+        return cls(mean(kept), standard_error(winsorized) * widening, len(kept) - 1)
+
+    def bounds(self, tail: float) -> tuple[float, float]:
+        """Return the interval that misses the true centre on each side with probability `tail`."""
+        width = t_quantile(tail, min(self.freedom, MOST_FREEDOM)) * self.error
+        return self.centre - width, self.centre + width
+
+
+def tail_at(pairs: int) -> float:
+    """Return the tail for an interval that is looked at after each pair, from the third on.
+
+    It shrinks so that all looks together miss on one side about 4% of the time.
     """
-    if not gains:
-        return None
-    if deviation == 0:
-        return mean(gains) > 0
-    if len(gains) > 1 and _log_odds([gain / deviation for gain in gains]) > _WIN:
-        return True
-    # One stalled run must not decide a loss.
-    bounded = [max(_WORST_GAIN, min(_BEST_GAIN, gain / deviation)) for gain in (lead, *gains)]
-    return False if _log_odds(bounded) < _LOSS else None
-
-
-def _log_odds(gains: Sequence[float]) -> float:
-    """Return the log odds of `_GAIN_SOUGHT` against no gain, for gains in deviations."""
-    return _GAIN_SOUGHT * (sum(gains) - len(gains) * _GAIN_SOUGHT / 2) / 2
-
-
-def confirmation(gains: Sequence[float], deviation: float, risk: float, cap: int) -> bool | None:
-    """Tell whether a gain is real, by a paired t test. None asks for more pairs.
-
-    It is called after each pair, up to `cap` of them. Each look is stricter than `risk`, so that
-    their risks add up to about that much.
-    """
-    count, fewest = len(gains), max(2, min(3, cap))
-    if count < fewest:
-        return None
-    # Coarse scores can give equal gains by chance, which says nothing about their spread.
-    error = standard_error(gains) or deviation * math.sqrt(2 / count)
-    per_look = risk / math.sqrt(max(1, cap - fewest + 1))
-    if mean(gains) > t_quantile(per_look, count - 1) * error:
-        return True
-    return False if count >= 4 and mean(gains) <= 0.1 * (count - 4) * error else None
-
-
-def confirmation_so_far(gains: Sequence[float], deviation: float, risk: float) -> bool | None:
-    """Conclude a `confirmation` that the budget cut short.
-
-    None means that there seems to be a gain, but it is unproven.
-    """
-    if len(gains) < 2:
-        return None
-    if mean(gains) <= 0:
-        return False
-    return confirmation(gains, deviation, risk, cap=len(gains)) or None
+    return 0.012 / math.sqrt(max(1, pairs - 2))

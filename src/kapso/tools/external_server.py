@@ -14,7 +14,8 @@ from kapso.tools.mcp_server import serve_stdio
 
 _START_OPTIONS = (
     "eval_command", "eval_dir", "data_dir", "holdout_dir", "setup", "metric", "direction", "target",
-    "constraint", "editable", "protect", "max_iterations", "output_path",
+    "constraint", "editable", "protect", "max_iterations", "output_path", "bench_command",
+    "test_command",
 )  # fmt: skip
 
 
@@ -30,6 +31,7 @@ def serve() -> None:
         experiment_start,
         experiment_evaluate,
         experiment_submit,
+        experiment_remeasure,
         campaign_finish,
     )
     tools = [Tool(step.__name__, step.__doc__ or "", step) for step in steps]
@@ -66,6 +68,12 @@ async def experiment_evaluate(campaign: str, id: int) -> str:  # noqa: A002
 async def experiment_submit(campaign: str, id: int, summary: str) -> str:  # noqa: A002
     """Commit, measure and record an experiment. The summary is its idea, in one line."""
     return json.dumps(await external.submit(campaign, id, summary))
+
+
+async def experiment_remeasure(campaign: str, id: int) -> str:  # noqa: A002
+    """Run a scored experiment in more pairs, as when its verdict was inconclusive."""
+    found = await external.remeasure(campaign, id)
+    return json.dumps(found | {"campaign": found["campaign"] and found["campaign"].to_dict()})
 
 
 async def campaign_finish(campaign: str) -> str:

@@ -24,8 +24,13 @@ class Artifacts:
         self._manifest = root / STATE_DIR / "delivered.json"
         """Names the delivered experiment and its files, each with its modification time."""
 
-    def keep(self, experiment: int, worktree: Path, paths: Iterable[str]) -> None:
-        """Move `paths` out of the worktree into the store, in place of an earlier run's."""
+    def keep(
+        self, experiment: int, worktree: Path, paths: Iterable[str], copied: Collection[str] = ()
+    ) -> None:
+        """Move `paths` out of the worktree into the store, in place of an earlier run's.
+
+        Those that are also in `copied` stay in the worktree as well.
+        """
         store = self._folder / str(experiment)
         shutil.rmtree(store, ignore_errors=True)
         # A link such as best.pt -> epoch3.pt is part of the result; one that leads out is not.
@@ -35,13 +40,18 @@ class Artifacts:
             if Path(os.path.realpath(worktree / path)).is_relative_to(worktree)
             and path.partition("/")[0].lower() not in (STATE_DIR, ".git")
         ]
+        links = {path for path in inside if (worktree / path).is_symlink()}
         for path in inside:
-            if (file := worktree / path).is_symlink():
-                target = os.path.relpath(os.path.realpath(file), file.parent)
-                file.unlink()
-                file.symlink_to(target)
-        for path in inside:
-            move(worktree / path, store / path)
+            (store / path).parent.mkdir(parents=True, exist_ok=True)
+        for path in links:
+            file = worktree / path
+            (store / path).symlink_to(os.path.relpath(os.path.realpath(file), file.parent))
+        for path in set(inside) - links:
+            (shutil.copy2 if path in copied else os.replace)(worktree / path, store / path)
+
+    def has(self, experiment: int) -> bool:
+        """Say whether any of the experiment's files are stored."""
+        return (self._folder / str(experiment)).exists()
 
     def prune(self, needed: Collection[int]) -> None:
         """Delete the artifacts of all experiments but the `needed` ones."""

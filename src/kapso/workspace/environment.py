@@ -30,6 +30,8 @@ from kapso.workspace.snapshot import is_url
 from kapso.workspace.virtualenvs import Virtualenvs
 
 INPUTS_FILE = f"{STATE_DIR}/inputs.json"
+KEPT_BUILDS = 4
+"""Enough for the baseline, the best, and two experiments under way."""
 
 
 class ExecutionEnvironment:
@@ -87,22 +89,28 @@ class ExecutionEnvironment:
         commit: str,
         baseline: str,
         extras: Changes | None = None,
+        *,
+        built: bool = False,
     ) -> Iterator[ExperimentSession]:
         """Lend a worktree that holds `commit` and `extras`, and in which `main` names `baseline`.
 
-        Worktrees are reused, but one that an agent has had never serves an evaluation.
+        Worktrees are reused, but one that an agent has had never serves an evaluation. With
+        `built`, it is one that has kept its build of this code, if there is such a one.
         """
-        idle = self._idle.setdefault(use, [])
-        if idle:
-            session, ended_well = idle.pop()
+        idle, extras = self._idle.setdefault(use, []), {**self.links, **(extras or {})}
+        if chosen := _most_suitable(idle, commit, extras, baseline, built=built):
+            idle.remove(chosen)
+            session, ended_well = chosen
         else:
             self._made += 1
-            path = self.workspace.state / "worktrees" / f"{use}-{self._made}"
+            # Names of one length, since even that can move a timing.
+            path = self.workspace.state / "worktrees" / f"{use}-{self._made:02}"
             session, ended_well = ExperimentSession(self.workspace, path), False
         # A use that ended well has listed what it touched, and no confined process has outlived it.
         # So nothing else can have changed, and the reset need not scan the worktree again.
         untouched = ended_well and self.config.sandbox.enabled
-        session.reset(commit, {**self.links, **(extras or {})}, baseline, idle=untouched)
+        if not (built and session.has_build_of(commit, extras) and session.restore_build()):
+            session.reset(commit, extras, baseline, idle=untouched)
         ended_well = False
         try:
             yield session
@@ -176,6 +184,22 @@ class ExecutionEnvironment:
 
     def _requirements(self, commit: str) -> tuple[str, ...]:
         return requirements.declared(partial(self.workspace.text, commit))
+
+
+def _most_suitable(
+    idle: list[tuple[ExperimentSession, bool]],
+    commit: str,
+    extras: Changes,
+    baseline: str,
+    *,
+    built: bool,
+) -> tuple[ExperimentSession, bool] | None:
+    """Choose among the `idle` worktrees, which are in order of use. None asks for a new one."""
+    ready = [each for each in idle if built and each[0].has_build_of(commit, extras)]
+    if usable := ready or [each for each in idle if not each[0].is_built]:
+        return usable[-1]
+    others = (each for each in idle if each[0].commit != baseline)
+    return next(others, None) if len(idle) >= KEPT_BUILDS else None
 
 
 def input_roots(launch: Launch, origin: Origin) -> dict[str, Path]:

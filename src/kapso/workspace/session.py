@@ -6,6 +6,7 @@ import shutil
 import stat
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 from tempfile import mkdtemp
@@ -32,6 +33,20 @@ _Stamp = tuple[int, int, int, int]
 _Scan = tuple[dict[str, _Stamp], set[str]]
 
 _INDEX = ".git/index"
+_SAVED_FILE_BYTES, _SAVED_BYTES = 1 << 20, 1 << 26
+"""Of a build's files, the small ones are saved. Those are the records that build tools rewrite."""
+
+
+@dataclass(frozen=True)
+class _Build:
+    """A worktree as it was just after its build."""
+
+    key: tuple[str, Changes]
+    """The git tree and the extras from which it was built."""
+    stamps: dict[str, _Stamp]
+    folders: set[str]
+    outputs: set[str]
+    saved: dict[str, bytes]
 
 
 class ExperimentSession:
@@ -54,6 +69,7 @@ class ExperimentSession:
         """The stamp of each file as `reset` wrote it."""
         self._folders: set[str] = set()
         self._last_scan: _Scan | None = None
+        self._build: _Build | None = None
         if adopt:  # any file may differ
             self._stamps = dict.fromkeys(workspace.files(adopt), (0, 0, 0, 0))
         else:
@@ -90,7 +106,65 @@ class ExperimentSession:
         self._folders |= _folders_of(wanted)
         self._stamps |= {path: self._write(path, entry) for path, entry in wanted.items()}
         self._write_index(moved, files)
-        self.commit, self._extras, self._last_scan = commit, extras, None
+        self.commit, self._extras, self._last_scan, self._build = commit, extras, None, None
+
+    def keep_build(self) -> None:
+        """Remember the worktree as it is now, so that `restore_build` can return to it."""
+        found, folders = _scan(self.path)
+        outputs, saved, room = self._differing(found), {}, _SAVED_BYTES
+        for path in sorted(outputs & found.keys(), key=lambda path: found[path][1]):
+            mode, size, *_ = found[path]
+            if stat.S_ISREG(mode) and size <= _SAVED_FILE_BYTES and (room := room - size) > 0:
+                saved[path] = (self.path / path).read_bytes()
+        key = self._key(self.commit, self._extras)
+        self._build = _Build(key, found, folders, outputs, saved)
+
+    @property
+    def is_built(self) -> bool:
+        """Whether a build is kept."""
+        return self._build is not None
+
+    @property
+    def build_outputs(self) -> set[str]:
+        """The paths that the kept build wrote or removed."""
+        return self._build.outputs if self._build else set()
+
+    def has_build_of(self, commit: str, extras: Changes) -> bool:
+        """Say whether the kept build is of that code."""
+        return self._build is not None and self._build.key == self._key(commit, extras)
+
+    def restore_build(self) -> bool:
+        """Undo all that was done since `keep_build`. Return False if that takes a new build."""
+        if (build := self._build) is None:
+            return False
+        found, folders = _scan(self.path)
+        placed = self._workspace.files(self.commit)
+        changed = [path for path, stamp in build.stamps.items() if found.get(path) != stamp]
+        if any(path in build.outputs and path not in build.saved for path in changed):
+            return False
+        self._last_scan = None
+        for path in (found.keys() - build.stamps.keys()) | (found.keys() & set(changed)):
+            (self.path / path).unlink()
+        for folder in sorted(folders - build.folders, reverse=True):
+            os.rmdir(self.path / folder)
+        for folder in sorted(build.folders - folders):
+            os.mkdir(self.path / folder)
+        for path in changed:
+            target, (mode, _, modified, _) = self.path / path, build.stamps[path]
+            if path in build.saved:
+                self._write(path, TreeEntry(mode, build.saved[path]))
+            else:
+                self._write(path, self._extras.get(path) or placed[path])
+            # With another time, `make` and its like would build again.
+            os.utime(target, ns=(modified, modified), follow_symlinks=False)
+            build.stamps[path] = _stamp(target.lstat())
+            if path not in build.outputs:
+                self._stamps[path] = build.stamps[path]
+        return True
+
+    def _key(self, commit: str, extras: Changes) -> tuple[str, Changes]:
+        own = {path: entry for path, entry in extras.items() if not path.startswith(".git/")}
+        return self._workspace.tree_id(commit), own
 
     def apply(self, changes: Changes) -> None:
         """Write `changes` into the worktree, as an agent would. An entry of None deletes a file."""

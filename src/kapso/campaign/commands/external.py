@@ -102,6 +102,42 @@ async def submit(folder: StrPath, id_: int, summary: str) -> dict[str, Any]:
         }
 
 
+async def remeasure(folder: StrPath, id_: int) -> dict[str, Any]:
+    """Run a scored experiment in more pairs, and return its result. Any agent's campaign will do.
+
+    A campaign that had ended is closed again, and its new result is under `campaign`.
+    """
+    root = campaign_root(folder)
+    with read_journal(root) as journal:
+        outcome, result = journal.find(Outcome), journal.history.results.get(id_)
+        if id_ not in journal.history.experiments or result is None or result.status != "scored":
+            scored = [
+                str(e) for e, r in journal.history.results.items() if e and r.score is not None
+            ]
+            raise InputError(
+                f"Experiment {id_} has no score. Scored: {', '.join(scored) or 'none'}."
+            )
+    async with _opened(root, any_agent=True) as campaign:
+        history, runs = campaign.history, len(campaign.history.evaluations)
+        campaign.budget.begin_closing()  # The user has asked for these runs.
+        was_best = history.best == id_
+        await campaign.remeasure(id_)
+        said = describe(history, id_, best=history.best == id_)
+        if was_best and (lead := campaign.significance.lead()).pairs:
+            said = f"Experiment {id_} is the best. Against the baseline it is {lead.in_words()}"
+        found = entry(history, id_) | {
+            "outcome": said,
+            "best": history.best,
+            "evaluations": len(history.evaluations) - runs,
+            "is_out_of_budget": campaign.budget.affordable() < 2,
+            "campaign": None,
+        }
+        if outcome:
+            await close_campaign(campaign, Stop(outcome.stopped_reason, outcome.stop_detail))
+            found["campaign"] = solution(campaign.context.journal, root)
+        return found
+
+
 async def finish(folder: StrPath) -> SolutionResult:
     """Confirm and deliver the winner, unless that has been done."""
     root = campaign_root(folder)
@@ -120,11 +156,16 @@ async def finish(folder: StrPath) -> SolutionResult:
 
 @asynccontextmanager
 async def _opened(
-    folder: StrPath, open_sources: OpenSources | None = None, *, only_closes: bool = False
+    folder: StrPath,
+    open_sources: OpenSources | None = None,
+    *,
+    only_closes: bool = False,
+    any_agent: bool = False,
 ) -> AsyncIterator[Campaign]:
     root = campaign_root(folder)
-    with read_journal(root) as journal:
-        _check_external(journal)
+    if not any_agent:
+        with read_journal(root) as journal:
+            _check_external(journal)
     with readable_failures(), ExitStack() as held:
         journal = await _take_turn(root, held)
         async with open_campaign(

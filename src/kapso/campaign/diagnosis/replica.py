@@ -60,7 +60,13 @@ class Replica(ExecutionEnvironment):
 
     @contextmanager
     def worktree(
-        self, use: str, commit: str, baseline: str, extras: Changes | None = None
+        self,
+        use: str,
+        commit: str,
+        baseline: str,
+        extras: Changes | None = None,
+        *,
+        built: bool = False,
     ) -> Iterator[ExperimentSession]:
         """Lend a new worktree, deep enough that the places above it are still the campaign's."""
         depth = max((place.split("/").count("..") for place in self._others), default=0)

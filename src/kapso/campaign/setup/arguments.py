@@ -52,6 +52,7 @@ def new_launch(passed: Mapping[str, Any]) -> Launch:
             "Or run `kapso init` in your repository."
         )
     launch = _validated(passed)
+    _check_commands(launch)
     if launch.initial_repo and not launch.eval_dir:
         launch = launch.model_copy(update={"eval_dir": _inherited(Path(launch.initial_repo))})
     for folder in filter(None, (launch.eval_dir, launch.holdout_dir)):
@@ -63,6 +64,18 @@ def new_launch(passed: Mapping[str, Any]) -> Launch:
     ):
         raise InputError("holdout_dir must be a folder of its own, which no agent sees.")
     return launch.model_copy(update={"digests": _digests(launch)})
+
+
+def _check_commands(launch: Launch) -> None:
+    if launch.bench_command is None:
+        return
+    if not launch.bench_command.strip():
+        raise InputError("--bench-command is empty. Give the command to time.")
+    if launch.eval_command or launch.iteration_evaluator:
+        raise InputError(
+            "--bench-command has Kapso time a command, and takes the place of an evaluator. "
+            "Drop either it, or --eval-command and iteration_evaluator."
+        )
 
 
 def resumed_launch(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -25,11 +26,12 @@ from kapso.journal.records import (
 from kapso.scoring.backend import EvaluationBackend, LocalBackend, holdout_changes
 from kapso.scoring.broken_code import BlindEvaluator
 from kapso.scoring.callback import CallbackEvaluator, IterationEvaluator
-from kapso.scoring.evaluator_discovery import find_evaluator, is_source
+from kapso.scoring.evaluator_discovery import find_evaluator, harness_files, is_source
 from kapso.scoring.judge import FeedbackGenerator, fix_criteria
 from kapso.scoring.measurement import read_measurement, unreadable_checksum
 from kapso.scoring.request import EvaluationOutcome, RunPurpose
 from kapso.scoring.service import EvaluationService, EvaluatorSet
+from kapso.scoring.suites import tool_in
 from kapso.text import clip, is_text, printable
 from kapso.workspace.environment import local_repository, private_folder
 from kapso.workspace.layout import EVALUATION_DIR
@@ -45,6 +47,8 @@ class MeasuredBaseline:
     measurement: Measurement
     outputs: tuple[str, ...]
     """The files that its evaluation wrote."""
+    may_be_broken: bool = False
+    """The goal is to write or mend the code."""
 
 
 class BaselineRunner:
@@ -72,13 +76,27 @@ class BaselineRunner:
         """Return the evaluator that `command` or the launch names, or else the commit's own."""
         launch = self.context.launch
         with self.context.worktree("evaluation", commit) as worktree:
-            return find_evaluator(
-                worktree.path,
+            files, editable = (
                 list(self.context.workspace.files(commit)),
+                launch.editable or editable,
+            )
+            harness = partial(harness_files, worktree.path, files, editable=editable)
+            if not command and (bench := self._relocated(launch.bench_command)):
+                own = tuple(harness(bench, timed=True))
+                script = next((path for path in own if path in bench), None)
+                spec = EvaluatorSpec(kind="bench", command=bench, script=script, files=own)
+            elif found := find_evaluator(
+                worktree.path,
+                files,
                 eval_command=self._relocated(command or launch.eval_command),
                 callback=bool(self._callback) and not command,
-                editable=launch.editable or editable,
-            )
+                editable=editable,
+            ):
+                spec = found
+            else:
+                return None
+            own = (*spec.files, *harness(launch.test_command or ""))
+            return spec.model_copy(update={"files": tuple(dict.fromkeys(own))})
 
     async def criteria(self) -> EvaluatorSpec | None:
         """Return what a model will judge, if the goal has no number and no program can score it."""
@@ -137,6 +155,8 @@ class BaselineRunner:
             )
         check = self.service(EvaluatorSet(spec)).evaluator_check
         diagnosed = partial(diagnose, self.context, self._cluster, commit, spec, run)
+        if spec.kind != "bench":
+            _refuse_benchmark_tool(spec, run)
         hint = await diagnosed(None)
         has_code = any(map(is_source, check.solution_files(None, commit, outputs)))
         try:
@@ -169,7 +189,24 @@ class BaselineRunner:
             )
         if hint:
             self.context.progress.say(hint)
-        return MeasuredBaseline(commit, spec, objective, measurement, outputs)
+        may_be_broken = may_start_broken(terms, has_code=has_code)
+        return MeasuredBaseline(commit, spec, objective, measurement, outputs, may_be_broken)
+
+    async def tested(self, baseline: MeasuredBaseline) -> MeasuredBaseline:
+        """Run the tests on the baseline. Raise `InputError` if they fail, and may not."""
+        if not (command := self.context.launch.test_command):
+            return baseline
+        self.context.progress.say(f"Testing the baseline with {command}")
+        service = self.service(EvaluatorSet(baseline.spec))
+        if (failed := await service.test(BASELINE, baseline.commit, again=True)) is None:
+            return baseline
+        if baseline.may_be_broken:
+            return replace(baseline, measurement=failed)
+        raise InputError(
+            f"The baseline fails its tests: {failed.failure}. Mend or deselect those that fail. "
+            'If that is the agent\'s job, start the goal with "Fix the code."\n'
+            f"They printed: {printable(failed.diagnostics)[-1500:]}"
+        )
 
     async def freeze(self, baseline: MeasuredBaseline) -> None:
         """Journal the baseline with its evaluator and objective, which no experiment can change."""
@@ -288,6 +325,20 @@ class BaselineRunner:
             "private"
         )
         return copy if inside else found[0]
+
+
+def _refuse_benchmark_tool(spec: EvaluatorSpec, run: EvaluationOutcome) -> None:
+    """Refuse an evaluator that prints a benchmark tool's results, and no metric of its own."""
+    if spec.command and (tool := tool_in(run.report)) and not _has_own_metric(run.report):
+        raise InputError(
+            f"The evaluator prints the results of {tool}. Pass it as --bench-command "
+            f"{shlex.quote(spec.command)}, so that Kapso reads each workload."
+        )
+
+
+def _has_own_metric(report: str) -> bool:
+    """Say whether the last line is a metric, as when a script sums up what a tool printed."""
+    return bool(re.search(r"(?:^|\n)[\w.]+ *[:=] *[-+.\d]\S*(?: \S+)?\s*$", report[-500:]))
 
 
 def _with_output(message: str, run: EvaluationOutcome, hint: str) -> InputError:

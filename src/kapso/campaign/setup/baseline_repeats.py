@@ -20,7 +20,7 @@ _RUNS_LEFT_FOR_EXPERIMENTS = 6
 
 
 async def settle_bounds(context: CampaignContext, evaluation_service: EvaluationService) -> None:
-    """Journal the objective anew, with its relative bounds counted from the baseline's median.
+    """Journal the baseline's medians as its result, and count the relative bounds from them.
 
     A constraint on a metric that varies is loosened by how far it does, since otherwise it would
     reject half of all honest changes. A timing has an allowance of its own.
@@ -58,6 +58,12 @@ async def settle_bounds(context: CampaignContext, evaluation_service: Evaluation
     moved = moved.model_copy(update={"constraints": tuple(map(settled, objective.constraints))})
     if moved != objective:
         context.journal.append(moved)
+    # Experiments are counted from the baseline's result, which one slow run must not set.
+    first = context.history.results[BASELINE]
+    usual = {name: median(values(name) or [value]) for name, value in first.metrics.items()}
+    if first.score is not None and usual != first.metrics:
+        update = {"score": usual[objective.metric], "metrics": usual}
+        context.journal.append(first.model_copy(update=update))
 
 
 async def report_unsteady_outputs(

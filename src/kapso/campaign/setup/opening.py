@@ -135,7 +135,8 @@ async def open_campaign(
         )
         baseline_runner = BaselineRunner(context, model, caller.callback, cluster)
         if BASELINE not in journal.history.results:
-            await baseline_runner.freeze(await _measure_baseline(baseline_runner, selection))
+            baseline = await _measure_baseline(baseline_runner, selection)
+            await baseline_runner.freeze(await baseline_runner.tested(baseline))
         yield await _assemble(baseline_runner, selection, model, toolkit, sources, caller)
 
 
@@ -234,6 +235,15 @@ def _briefs(context: CampaignContext, rules: EditRules) -> ContextManager:
     )
 
 
+def _measurement_rows(campaign: Campaign) -> list[tuple[str, str]]:
+    """Return the contract's lines on the tests, and on what the noise lets a comparison show."""
+    tests = campaign.context.launch.test_command
+    if tests and campaign.evaluation_service.puts_off_tests:
+        tests += " (slow, so run only for code that would become the best)"
+    rows = [("Tests", tests), ("Noise", campaign.significance.forecast())]
+    return [(label, text) for label, text in rows if text]
+
+
 def _contract_table(campaign: Campaign) -> str:
     selection, rules = campaign.selection, campaign.tasks.rules
     config, limits = campaign.context.config, campaign.budget.limits
@@ -262,6 +272,7 @@ def _contract_table(campaign: Campaign) -> str:
         *(("Criterion", text) for text in campaign.evaluation_service.evaluators.main.criteria),
         ("Limits", ", ".join(caps)),
         ("", each),
+        *_measurement_rows(campaign),
         ("Protected", ", ".join(dict.fromkeys(protected))),
         ("Python", campaign.context.journal.latest(Origin).python),
         ("Sandbox", f"on; {network}" if config.sandbox.enabled else "off"),

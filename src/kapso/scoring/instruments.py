@@ -1,0 +1,82 @@
+"""This module chooses how a pair of benchmark runs is timed, from what earlier runs have shown.
+
+The least noisy way is for both to run at once on one core, and to compare their CPU time: whatever
+slows the machine then slows both alike. That is right only for programs that only compute.
+"""
+
+from statistics import median
+
+import psutil
+
+from kapso.errors import InputError
+from kapso.journal.history import History
+from kapso.journal.records import BASELINE, Measurement, Timing
+from kapso.scoring.request import Conditions
+
+_LEAST_SHARED, _MOST_SHARED = 0.75, 1.35
+"""On a shared core, a program must use between these multiples of its CPU time when alone.
+
+With less, it works until a deadline. With more, the two evict each other from the caches.
+"""
+_FIXED_DURATION = 1.1
+_RUNS_TO_REFUSE = 3
+
+
+def conditions_for(history: History, first: int, second: int) -> Conditions:
+    """Return the conditions for the next pair of runs of two experiments."""
+    seed, runs = len(history.evaluations) + 1, [_Runs(history, e) for e in (first, second)]
+    if not all(each.is_cpu_bound() for each in runs):
+        return Conditions(seed, "elapsed")
+    megabytes = sum(each.alone[-1].metrics["peak_memory_mb"] for each in runs)
+    fits = megabytes * 1e6 < psutil.virtual_memory().available / 2
+    shares = fits and not any(each.is_slowed_by_sharing() for each in runs)
+    return Conditions(seed, "cpu", shared_core=shares)
+
+
+def refuse_fixed_duration(history: History) -> None:
+    """Raise `InputError` if the baseline takes as long with half a core as with a whole one."""
+    runs = _Runs(history, BASELINE)
+    times = [run.seconds for run in (*runs.alone, *runs.shared)]
+    is_fixed = len(times) >= _RUNS_TO_REFUSE and max(times) < _FIXED_DURATION * min(times)
+    if is_fixed and runs.works_until_a_deadline():
+        raise InputError(
+            f"The benchmark runs for {median(times):.2g} s however fast the machine is, so its "
+            "time says nothing of the code. Give it a fixed amount of work. Or have it print its "
+            "result, as in `ops_per_sec: 1200`, and pass it as --eval-command."
+        )
+
+
+def describe(timing: Timing | None) -> str:
+    """Say in a phrase how a run was timed. It is empty if an evaluator did that."""
+    if timing is None:
+        return ""
+    if timing.clock == "cpu":
+        return "CPU time" + ", with both on one core at once" * timing.shared_core
+    return f"the geometric mean of {timing.tool}'s times" if timing.tool else "elapsed time"
+
+
+class _Runs:
+    """An experiment's runs of the benchmark, alone and on a shared core."""
+
+    def __init__(self, history: History, experiment: int) -> None:
+        evaluations = history.evaluations_of.get(experiment, [])
+        runs = [e.measurement for e in evaluations if e.purpose not in ("trial", "holdout")]
+        timed = [(run, run.timing) for run in runs if run.timing and run.score is not None]
+        self.alone = [run for run, timing in timed if not timing.shared_core]
+        self.shared = [run for run, timing in timed if timing.shared_core]
+        self._votes = [timing.is_cpu_bound for _, timing in timed if not timing.shared_core]
+
+    def is_cpu_bound(self) -> bool:
+        return 2 * sum(self._votes) > len(self._votes) and not self.works_until_a_deadline()
+
+    def works_until_a_deadline(self) -> bool:
+        return bool(self.shared) and median(_cpu(self.shared)) < _LEAST_SHARED * min(
+            _cpu(self.alone)
+        )
+
+    def is_slowed_by_sharing(self) -> bool:
+        return bool(self.shared) and min(_cpu(self.shared)) > _MOST_SHARED * max(_cpu(self.alone))
+
+
+def _cpu(runs: list[Measurement]) -> list[float]:
+    return [run.metrics["cpu_seconds"] for run in runs]
