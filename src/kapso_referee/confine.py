@@ -9,6 +9,7 @@ import stat
 import struct
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 HIDE, READ, WRITE = range(3)
 
@@ -18,7 +19,8 @@ _TRUNCATE, _IOCTL_DEV, _RESOLVE_UNIX = 1 << 14, 1 << 15, 1 << 16
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV | _RESOLVE_UNIX
 _RIGHTS_SINCE_ABI = {1: (1 << 13) - 1, 2: 1 << 13, 3: _TRUNCATE, 5: _IOCTL_DEV, 9: _RESOLVE_UNIX}
 _SCOPE_SOCKETS_AND_SIGNALS = 3
-_PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
+_PR_SET_SECCOMP, _PR_SET_SECUREBITS, _PR_SET_NO_NEW_PRIVS = 22, 28, 38
+_SECBIT_NOROOT = 1
 # For each machine: its audit architecture, and the number of the `socket` system call.
 _SOCKET_CALLS = {"x86_64": (0xC000003E, 41), "aarch64": (0xC00000B7, 198)}
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -150,6 +152,9 @@ def _allow(ruleset: int, paths: Iterable[str], rights: int) -> None:
 
 def _drop_capabilities() -> None:
     """Drop root's rights. With no-new-privileges set, starting a program does not restore them."""
+    # Otherwise each program that root starts counts as privileged, and loses its `personality`.
+    with suppress(PermissionError):  # only root may, and only root needs it
+        call("prctl", _PR_SET_SECUREBITS, _SECBIT_NOROOT, 0, 0, 0)
     version_3 = 0x20080522
     call("capset", struct.pack("Ii", version_3, 0), bytes(24))
 

@@ -98,7 +98,7 @@ class _TimedChild(Child):
 
     def __init__(self, pid: int, started: float, offsets: list[float]) -> None:
         super().__init__(pid, started)
-        self._stopwatch = Stopwatch(offsets)
+        self._stopwatch = Stopwatch(pid, offsets)
         self._own_queued = self._queued_so_far()
         self._lateness = 0.0
         """How long the monitor itself waited for a core before it saw the end."""

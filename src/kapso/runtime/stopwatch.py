@@ -6,6 +6,7 @@ the thread has been reaped. So the first process is read exactly as it ends, and
 
 import os
 import resource
+import signal
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from kapso.runtime import process_tree
 from kapso_referee.confine import call
 
 _ADDR_NO_RANDOMIZE = 0x0040000
+_GATE_SECONDS = 30
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dxg", "/dev/dri/")
 _BYTES_IN_MAXRSS = 1 if sys.platform == "darwin" else 1024
 
@@ -24,6 +26,11 @@ class Placement(TypedDict):
 
     core: int | None
     """The only core that it may use. None leaves it all of them."""
+    gate: tuple[str, int] | None
+    """A named pipe, and the flags with which to open it before the start.
+
+    One of two benchmarks opens it to read and the other to write, so that they start together.
+    """
 
 
 @dataclass(frozen=True)
@@ -65,13 +72,21 @@ def prepare(placement: Placement) -> list[float]:
             call("personality", _ADDR_NO_RANDOMIZE)
         if placement["core"] is not None:
             os.sched_setaffinity(0, {placement["core"]})
+    if placement["gate"]:
+        signal.alarm(_GATE_SECONDS)  # It ends this process if the other never comes.
+        os.close(os.open(*placement["gate"]))
+        signal.alarm(0)
     return list(schedule_of(os.getpid()) or Schedule())
 
 
 class Stopwatch:
     """The account of one command. `offsets` is what its first process used before it began."""
 
-    def __init__(self, offsets: list[float]) -> None:
+    def __init__(self, pid: int, offsets: list[float]) -> None:
+        # The last process in a mount namespace spends milliseconds on taking it down. This
+        # descriptor, which lives as long as the monitor, keeps that out of the command's time.
+        with suppress(OSError):
+            os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
         self._before = Schedule(*offsets)
         self._schedules: dict[int, Schedule] = {}
         self._peak_bytes = 0

@@ -21,7 +21,7 @@ from kapso.errors import InputError
 from kapso.journal.records import BASELINE, EvaluatorSpec
 from kapso.runtime.policy import named_paths
 from kapso.runtime.sandbox import Shell
-from kapso.scoring.bench import read_benchmark, run_benchmark
+from kapso.scoring.bench import read_benchmark, run_benchmarks
 from kapso.scoring.evaluator import CommandEvaluator, Evaluator, outcome_of
 from kapso.scoring.evaluator_discovery import SCRIPT_NAMES
 from kapso.scoring.guard import Guard, planted_file
@@ -164,8 +164,9 @@ class LocalBackend:
             return [outcome_of("the test command", ended)]
         if request.spec.kind != "bench":
             return [await self._measure(request, shells[0], prepared[0].private)]
-        async with self._environment.sandbox.runner.exclusively():
-            runs = await asyncio.gather(*map(run_benchmark, (p.request for p in prepared), shells))
+        runs = await run_benchmarks(
+            [(p.request, shell) for p, shell in zip(prepared, shells, strict=True)]
+        )
         return [
             await read_benchmark(*run, request.conditions, each.worktree)
             for each, run in zip(prepared, runs, strict=True)

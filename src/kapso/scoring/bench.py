@@ -7,6 +7,7 @@ import asyncio
 import os
 import re
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -29,8 +30,29 @@ _ONE_PROGRAM = re.compile(r"[\w./-]+(?: [\w./=,:+@ -]*)?")
 _PAGE_BYTES = 4096
 
 
-async def run_benchmark(request: EvaluationRequest, shell: Shell) -> tuple[Exit, Path]:
-    """Run the command under the request's conditions. Also return a file with all its output."""
+async def run_benchmarks(
+    runs: Sequence[tuple[EvaluationRequest, Shell]],
+) -> list[tuple[Exit, Path]]:
+    """Run one benchmark, or two at the same moment, while no other command of ours runs.
+
+    Return how each ended, and a file with all its output.
+    """
+    runner = runs[0][1].sandbox.runner
+    async with runner.exclusively():
+        if len(runs) == 1:
+            return [await _run(*runs[0], None)]
+        os.mkfifo(pipe := runner.scratch_path())
+        gates = [(str(pipe), os.O_RDONLY), (str(pipe), os.O_WRONLY)]
+        ends = await asyncio.gather(
+            *(_run(*run, gate) for run, gate in zip(runs, gates, strict=True))
+        )
+        pipe.unlink()
+        return ends
+
+
+async def _run(
+    request: EvaluationRequest, shell: Shell, gate: tuple[str, int] | None
+) -> tuple[Exit, Path]:
     command, conditions = request.spec.command or "", request.conditions
     # Two programs that take turns on a core need twice as long.
     seconds = request.seconds and request.seconds * (1 + conditions.shared_core)
@@ -40,9 +62,9 @@ async def run_benchmark(request: EvaluationRequest, shell: Shell) -> tuple[Exit,
             f"exec {command}" if _ONE_PROGRAM.fullmatch(command) else command,
             env=_variables(conditions.seed),
             seconds=seconds,
-            exclusive=True,
+            write=[Path(gate[0])] if gate else [],
             copy_stdout=copy,
-            benchmark={"core": _core(conditions)},
+            benchmark={"core": _core(conditions), "gate": gate},
         )
     return ended, stdout
 
