@@ -16,8 +16,8 @@ CLI = """\
 This page lists every command and its flags, as `kapso COMMAND --help` does.
 
 With `--json`, a command prints one JSON value. Progress goes to stderr. The exit status is 0 when
-done, 1 for an error, 2 for bad usage or input, 3 when a target was missed, and 4 when an agent
-waits for you.
+done, 1 for an error, 2 for bad usage or input, 3 when a target was missed or compared code is
+worse, and 4 when an agent waits for you.
 """
 CONFIG = """\
 # Configuration

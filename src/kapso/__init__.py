@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from kapso.agents.base import register_agent as register_agent
     from kapso.brief.brief import ContextManager as ContextManager
     from kapso.brief.repo_memory import RepoMemory as RepoMemory
+    from kapso.campaign.compare.comparing import compare as compare
+    from kapso.campaign.compare.findings import CompareResult as CompareResult
     from kapso.campaign.result import FeedbackResult as FeedbackResult
     from kapso.campaign.result import SolutionResult as SolutionResult
     from kapso.deployment.base import DeployConfig as DeployConfig
@@ -58,6 +60,8 @@ if TYPE_CHECKING:
 
 _NAMES_BY_MODULE = {
     "agents.base": "AgentSetup CodingAgentFactory CodingAgentInterface Report Task register_agent",
+    "campaign.compare.findings": "CompareResult",
+    "campaign.compare.comparing": "compare",
     "campaign.result": "FeedbackResult SolutionResult",
     "deployment.base": "DeployConfig DeployStrategy DeploymentFactory register_deployment",
     "deployment.software": "Software",

@@ -13,7 +13,7 @@ from kapso.errors import KapsoError
 
 # Each is a module here, with a function of its name or, for a group, an `app`.
 COMMANDS = {
-    "Campaigns": "init evolve watch steer stop inbox report diff apply deploy",
+    "Campaigns": "init evolve watch steer stop inbox report diff apply compare deploy",
     "Knowledge and lessons": "research index_kg learn_knowledge knowledge learn bank",
     "Your own agent, and this machine": "experiment mcp doctor",
 }

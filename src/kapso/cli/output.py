@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kapso.campaign.result import SolutionResult
 
 TARGET_MISSED = 3
+HEAD_IS_WORSE = 3
 WAITING_FOR_USER = 4
 
 

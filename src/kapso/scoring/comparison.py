@@ -135,6 +135,8 @@ class Comparison:
     @property
     def has_open_question(self) -> bool:
         """Whether more pairs could still show that a constraint is broken or a workload slower."""
+        if not self.runs:
+            return True
         is_open = (self._kept(rule) is None for rule in self._contract.constraints)
         losses = ((c.estimate.centre, c.bounds(_LIKELY_TAIL)[1]) for c in self._workloads.values())
         most = self._worthwhile

@@ -5,9 +5,8 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from kapso.agents.model_session import ModelSession
 from kapso.errors import AgentFailed
 from kapso.journal.objective import Objective
 from kapso.journal.records import EvaluatorSpec
@@ -16,6 +15,8 @@ from kapso.scoring.request import EvaluationOutcome, EvaluationRequest
 from kapso.text import clip, json_object, macros, one_line
 from kapso.workspace.repository import ExperimentWorkspace
 
+if TYPE_CHECKING:  # A comparison has no model, and starts sooner without the agents.
+    from kapso.agents.model_session import ModelSession
 JUDGED = Objective(
     metric="criteria_met", direction="maximize", target=1, exact_names=True, note="model-judged"
 )
@@ -23,7 +24,7 @@ MOST_CRITERIA = 12
 
 
 async def fix_criteria(
-    goal: str, files: Sequence[str], model: ModelSession
+    goal: str, files: Sequence[str], model: "ModelSession"
 ) -> EvaluatorSpec | None:
     """Have the model write the criteria.
 
@@ -42,7 +43,7 @@ class FeedbackGenerator:
     """The evaluator that asks a model. The score is the share of criteria met, counted by code."""
 
     goal: str
-    model: ModelSession
+    model: "ModelSession"
     workspace: ExperimentWorkspace
 
     async def run(self, request: EvaluationRequest, shell: Shell) -> EvaluationOutcome:

@@ -5,8 +5,8 @@ import re
 import shlex
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
-from kapso.agents.model_session import ModelSession
 from kapso.campaign.context import CampaignContext
 from kapso.campaign.diagnosis.failure import diagnose, refuse_if_it_cannot_run
 from kapso.campaign.setup.goal import GoalReader, failed_baseline, may_start_broken
@@ -36,6 +36,9 @@ from kapso.text import clip, is_text, printable
 from kapso.workspace.environment import local_repository, private_folder
 from kapso.workspace.layout import EVALUATION_DIR
 
+if TYPE_CHECKING:  # A comparison has no model, and starts sooner without the agents.
+    from kapso.agents.model_session import ModelSession
+
 
 @dataclass(frozen=True)
 class MeasuredBaseline:
@@ -55,20 +58,25 @@ class BaselineRunner:
     """Makes each evaluator's first run, and refuses one that cannot serve.
 
     `callback` is the user's `iteration_evaluator`, and `cluster` is the backend for `--ray`.
+    With `only_compares`, no agent will change the code. The evaluator is then not tested on broken
+    code, and the files of the tests do not count as its own.
     """
 
     def __init__(
         self,
         context: CampaignContext,
-        model: ModelSession | None,
+        model: "ModelSession | None",
         callback: IterationEvaluator | None,
         cluster: EvaluationBackend | None,
+        *,
+        only_compares: bool = False,
     ) -> None:
         self.context = context
         self.goal_reader = GoalReader(context, model)
         self._model = model
         self._callback = callback
         self._cluster = cluster
+        self._only_compares = only_compares
 
     def find(
         self, commit: str, command: str | None = None, editable: tuple[str, ...] = ()
@@ -82,7 +90,8 @@ class BaselineRunner:
             )
             harness = partial(harness_files, worktree.path, files, editable=editable)
             if not command and (bench := self._relocated(launch.bench_command)):
-                own = tuple(harness(bench, timed=True))
+                built = (path for path in harness(launch.setup or "") if "bench" in path.lower())
+                own = (*harness(bench, timed=True), *built)
                 script = next((path for path in own if path in bench), None)
                 spec = EvaluatorSpec(kind="bench", command=bench, script=script, files=own)
             elif found := find_evaluator(
@@ -95,7 +104,8 @@ class BaselineRunner:
                 spec = found
             else:
                 return None
-            own = (*spec.files, *harness(launch.test_command or ""))
+            tests = [] if self._only_compares else harness(launch.test_command or "")
+            own = (*spec.files, *tests)
             return spec.model_copy(update={"files": tuple(dict.fromkeys(own))})
 
     async def criteria(self) -> EvaluatorSpec | None:
@@ -294,6 +304,8 @@ class BaselineRunner:
         terms: Terms,
     ) -> Objective:
         """Test the evaluator on broken code, and add to the objective how it shows a failure."""
+        if self._only_compares:
+            return objective
         check = self.service(EvaluatorSet(spec)).evaluator_check
         try:
             return await check.with_failure_signs(

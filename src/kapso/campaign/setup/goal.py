@@ -3,8 +3,8 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from kapso.agents.model_session import ModelSession
 from kapso.campaign.context import CampaignContext
 from kapso.contract.flags import Flags, uncovered_files
 from kapso.contract.goal_reader import ContractReader, failure_of
@@ -19,6 +19,8 @@ from kapso.scoring.readings import SCORE, read_metrics
 from kapso.scoring.request import EvaluationOutcome
 from kapso.workspace.edit_rules import EditRules
 
+if TYPE_CHECKING:  # A comparison has no model, and starts sooner without the agents.
+    from kapso.agents.model_session import ModelSession
 _TEST_RUNNER = re.compile(r"\b(?:pytest|unittest|ctest|tox|jest|(?:cargo|go|npm|make|mvn) test)\b")
 _PASSED = "passed"
 
@@ -29,7 +31,7 @@ class GoalReader:
     Each method raises `InputError` for an unclear goal.
     """
 
-    def __init__(self, context: CampaignContext, model: ModelSession | None) -> None:
+    def __init__(self, context: CampaignContext, model: "ModelSession | None") -> None:
         reader = GoalModel(model.ask, model.room) if model and not model.is_small else None
         self._context = context
         self._reader = ContractReader(context.launch, reader)
