@@ -15,6 +15,7 @@ LIMITED = Objective(
     direction="minimize",
     constraints=(Constraint(metric="memory", operator="<", bound=10),),
 )
+TIME = Objective(metric="seconds", direction="minimize")
 AIMED = Objective(metric="loss", direction="minimize", target=90)
 
 
@@ -71,10 +72,10 @@ async def test_coarse_scores_that_repeat_by_chance_rarely_mislead():
     assert sum(verdict.improved is True for verdict in verdicts) <= 12
 
 
-async def test_duels_are_interleaved_and_hopeless_challengers_cost_nothing():
+async def test_pairs_alternate_and_a_hopeless_challenger_takes_one():
     campaign = Campaign(noisy(100, 120, 90))
     await campaign.search(2)
-    assert order(campaign, "duel") == [0, 0, 0, 2, 0, 0, 2]
+    assert order(campaign, "duel")[3:11] == [1, 0, 2, 0, 0, 2, 2, 0]
     assert campaign.history.leaders == [0, 2]
 
 
@@ -164,6 +165,85 @@ async def test_error_rates(noise):
     assert null.improved <= 0.05
     assert real.delivered >= 0.95
     assert min(null.covered, real.covered) >= 0.9
+
+
+def timed(*truths, noise=0.03, seed=0, stretch=lambda run: 1):
+    """Times with relative noise, on a machine whose slowness in each run is `stretch`."""
+    rng, runs = random.Random(seed), itertools.count()
+    return lambda e: truths[e] * rng.lognormvariate(0, noise) * stretch(next(runs))
+
+
+@pytest.mark.parametrize(
+    "stretch",
+    [
+        pytest.param(lambda run: 11 if run == 0 else 1, id="a slow first run"),
+        pytest.param(lambda run: 5 if run == 4 else 1, id="a stall in the experiment's first run"),
+        pytest.param(lambda run: 5 if run == 5 else 1, id="a stall in its first pair"),
+        pytest.param(lambda run: 7 if run > 3 else 1, id="a machine that has become busy"),
+        pytest.param(lambda run: 1.02**run, id="drift"),
+        pytest.param(lambda run: 4 if run % 13 == 6 else 1, id="frequent stalls"),
+    ],
+)
+async def test_a_gain_in_time_survives(stretch):
+    for seed in range(10):
+        verdict = await Campaign(timed(1, 0.7, seed=seed, stretch=stretch), TIME).run(1)
+        assert verdict.improved
+        assert verdict.changes["seconds"].ratio == pytest.approx(0.7, rel=0.12)
+
+
+@pytest.mark.parametrize(
+    ("truth", "slowdown", "reached"), [(1 / 80, 7, True), (1 / 10, 1 / 7, False)]
+)
+async def test_a_relative_target_is_judged_on_pairs(truth, slowdown, reached):
+    objective = TIME.model_copy(update={"target": 1 / 20, "relative_to": 1})
+    campaign = Campaign(timed(1, truth, stretch=lambda run: slowdown if run > 3 else 1), objective)
+    await campaign.search(1)
+    assert await campaign.significance.target_reached() is reached
+
+
+@pytest.mark.parametrize(("slowdown", "least", "most"), [(1, 38, 40), (1.3, 0, 0)])
+async def test_a_noisy_constraint_is_judged_on_pairs(slowdown, least, most):
+    rule = Constraint(metric="seconds", operator="<=", bound=1.1, relative_to=1)
+    objective = Objective(metric="memory", direction="minimize", constraints=(rule,))
+    won = 0
+    for seed in range(40):
+        seconds = timed(1, slowdown, noise=0.15, seed=seed)
+        campaign = Campaign(
+            lambda e, s=seconds: {"memory": 100 - 50 * e, "seconds": s(e)}, objective
+        )
+        won += (await campaign.run(1)).improved is True
+    assert least <= won <= most
+
+
+async def test_a_huge_gain_takes_three_pairs():
+    campaign = Campaign(timed(1, 0.02, noise=0.1), TIME)
+    assert (await campaign.run(1)).improved
+    assert (len(order(campaign, "confirm")), order(campaign, "estimate")) == (6, [])
+
+
+@pytest.mark.parametrize(("noise", "improved"), [(0.002, False), (0.3, None)])
+async def test_equal_code_is_not_better_only_if_the_noise_allows_saying_so(noise, improved):
+    verdict = await Campaign(timed(1, 1, noise=noise), TIME).run(1)
+    assert (verdict.winner, verdict.improved) == (0, improved)
+
+
+async def test_a_slow_timing_is_ranked_on_a_pair():
+    campaign = Campaign(timed(1, 0.7, stretch=lambda run: 2 if run else 1), TIME, seconds=600)
+    await campaign.search(1)
+    assert (campaign.history.best, campaign.extra_runs) == (1, 1)
+
+
+async def test_error_rates_of_a_comparison():
+    async def compared(truth, seed):
+        campaign = Campaign(timed(1, truth, noise=0.015, seed=seed), TIME)
+        for experiment in (0, 1):
+            await campaign.evaluate(experiment, "first")
+        return await campaign.significance.compare(1)
+
+    for truth, least, most in ((1, 0, 5), (0.98, 90, 100)):
+        found = [await compared(truth, seed) for seed in range(100)]
+        assert least <= sum(each.verdict == "better" for each in found) <= most
+        assert sum(low <= truth <= high for low, high in (f.ratio_interval for f in found)) >= 90
 
 
 def test_t_quantiles_match_the_tables():

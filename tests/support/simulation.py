@@ -102,6 +102,8 @@ class Campaign:
         await self.significance.probe()
         usual = Evidence(self._objective, self.history).metrics(BASELINE)
         self.history.results[BASELINE] = Result(experiment=BASELINE, status="scored", metrics=usual)
+        if usual:
+            self._objective = self._objective.on_other_data(usual)
         for experiment in range(1, experiments + 1):
             self._hold_back()
             if not self.affordable():

@@ -257,6 +257,9 @@ class LocalBackend:
         shell = await environment.shell(worktree, gpus)
         commands = request.spec.command, environment.launch.setup, environment.launch.test_command
         named = named_paths(" ".join(filter(None, commands)))
+        # The longest path wins, so a named file would be read-only within a writable folder.
+        writable = [Path(path).expanduser() for path in environment.config.sandbox.allow_write]
+        named = [path for path in named if not any(map(path.is_relative_to, writable))]
         shell = replace(shell, read=[*shell.read, *named])
         return TracedShell.of(shell, environment.python, traces) if request.traced else shell
 

@@ -192,6 +192,7 @@ class BrokenCodeTest:
         self._run = run
         self._is_callback = is_callback
         self._working = list(filter(None, [self._scored_run(working)]))
+        self._is_benchmark = working.timing is not None
         self._has_control = False
 
     async def signs(
@@ -283,7 +284,8 @@ class BrokenCodeTest:
         )
         is_instant = objective.is_duration and 2 * max(ours) < min(theirs)
         was_run = left_trace or is_instant or bool(sign.names) or sign.score is not None
-        return _Trial(files, broken[0].score, sign, left_trace, was_run, is_as_good=least >= most)
+        is_as_good = least >= most or self._is_benchmark  # whose time would decide that by chance
+        return _Trial(files, broken[0].score, sign, left_trace, was_run, is_as_good)
 
     def _sign(self, trial: _Trial, is_all_python: bool, may_be_broken: bool) -> FailureSign | None:
         """Return the trial's sign, or None if it needs none.
@@ -306,7 +308,7 @@ class BrokenCodeTest:
             "It catches the error, or reads an old result. Make it exit with a non-zero status, or "
             "print `correct: false`, when the code fails"
             if trial.was_run
-            else "It does not seem to use them. Check the command, --editable and --protect"
+            else "It does not seem to use them. Check the command, --setup, --editable and --protect"
         )
         raise BlindEvaluator(
             f"The evaluator cannot tell broken code from working code. With "

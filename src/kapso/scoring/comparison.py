@@ -247,7 +247,7 @@ class Comparison:
     @cached_property
     def _before(self) -> dict[str, float]:
         paired = {name: each.usual(each.theirs) for name, each in self._changes.items()}
-        return self.runs[-1][1].metrics | paired | dict(self.level or {})
+        return (self.runs[-1][1].metrics if self.runs else {}) | paired | dict(self.level or {})
 
     @cached_property
     def _contract(self) -> Objective:

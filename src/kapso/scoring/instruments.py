@@ -19,7 +19,7 @@ _LEAST_SHARED, _MOST_SHARED = 0.75, 1.35
 With less, it works until a deadline. With more, the two evict each other from the caches.
 """
 _FIXED_DURATION = 1.1
-_RUNS_TO_REFUSE = 3
+_RUNS_TO_TELL = 4
 
 
 def conditions_for(history: History, first: int, second: int) -> Conditions:
@@ -37,7 +37,7 @@ def refuse_fixed_duration(history: History) -> None:
     """Raise `InputError` if the baseline takes as long with half a core as with a whole one."""
     runs = _Runs(history, BASELINE)
     times = [run.seconds for run in (*runs.alone, *runs.shared)]
-    is_fixed = len(times) >= _RUNS_TO_REFUSE and max(times) < _FIXED_DURATION * min(times)
+    is_fixed = len(times) >= _RUNS_TO_TELL and max(times) < _FIXED_DURATION * min(times)
     if is_fixed and runs.works_until_a_deadline():
         raise InputError(
             f"The benchmark runs for {median(times):.2g} s however fast the machine is, so its "
@@ -70,9 +70,16 @@ class _Runs:
         return 2 * sum(self._votes) > len(self._votes) and not self.works_until_a_deadline()
 
     def works_until_a_deadline(self) -> bool:
-        return bool(self.shared) and median(_cpu(self.shared)) < _LEAST_SHARED * min(
-            _cpu(self.alone)
-        )
+        """Say whether it computes less when it gets less of a core.
+
+        On a machine that is busy anyway, that shows as CPU times that vary more than the elapsed.
+        """
+        if not (self.shared and self.alone):
+            return False
+        runs = [*self.alone, *self.shared]
+        elapsed, cpu = (max(each) / min(each) for each in ([r.seconds for r in runs], _cpu(runs)))
+        is_uneven = len(runs) >= _RUNS_TO_TELL and cpu > _FIXED_DURATION * elapsed
+        return is_uneven or median(_cpu(self.shared)) < _LEAST_SHARED * min(_cpu(self.alone))
 
     def is_slowed_by_sharing(self) -> bool:
         return bool(self.shared) and min(_cpu(self.shared)) > _MOST_SHARED * max(_cpu(self.alone))

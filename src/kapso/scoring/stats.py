@@ -126,4 +126,4 @@ def tail_at(pairs: int) -> float:
 
     It shrinks so that all looks together miss on one side about 4% of the time.
     """
-    return 0.012 / math.sqrt(max(1, pairs - 2))
+    return 0.008 / math.sqrt(max(1, pairs - 2))
