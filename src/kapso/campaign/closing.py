@@ -69,7 +69,7 @@ def _holdout(journal: Journal, config: Config) -> Holdout | None:
     if not journal.latest(Launch).holdout_dir:
         return None
     objective = journal.latest(Objective)
-    return Holdout(objective, Evidence(objective, journal.history), config.evaluation.slow_seconds)
+    return Holdout(objective, Evidence(objective, journal.history), config.evaluation)
 
 
 def _outcome(campaign: Campaign, stop: Stop, verdict: Verdict) -> Outcome:

@@ -40,8 +40,14 @@ class Gains:
         return self._evidence.scores(experiment) or [result.score]
 
     def level(self, experiment: int) -> float | None:
-        """Return the mean of its runs, since a first run that won was probably a lucky one."""
-        return mean(runs) if (runs := self.runs(experiment)) else None
+        """Return the mean of its runs, since a first run that won was probably a lucky one.
+
+        Times drift, so for those it is the score that was worked out from pairs.
+        """
+        if not (runs := self.runs(experiment)):
+            return None
+        is_paired = self._objective.timed and self._history.pairs
+        return self._history.results[experiment].score if is_paired else mean(runs)
 
     def steps(self, best: int) -> list[dict[str, Any]]:
         """Return each step from the baseline to `best`, with its gain and its share of the whole.
@@ -67,5 +73,6 @@ class Gains:
         gain = self._objective.merit(after - before)
         deviation = self._evidence.deviation(start, end) or self._usual_deviation
         error = difference_error(deviation, self.runs(start), self.runs(end))
-        unclear = self._noisy and abs(gain) <= _STANDARD_ERRORS * error
+        has_won = self._history.results[end].verdict == "better"
+        unclear = self._noisy and not has_won and abs(gain) <= _STANDARD_ERRORS * error
         return {"before": before, "after": after, "gain": gain, "within_noise": unclear}

@@ -6,11 +6,14 @@ It never chooses the winner. It only says whether the gain is general.
 import math
 from contextlib import suppress
 
+from kapso.config import EvaluationSettings
 from kapso.journal.launch import Outcome
 from kapso.journal.objective import Metrics, Objective
 from kapso.journal.records import BASELINE
 from kapso.scoring import stats
+from kapso.scoring.comparison import Comparison
 from kapso.scoring.evidence import Evidence
+from kapso.scoring.final_verdict import IMPROVED
 from kapso.scoring.service import EvaluationService
 from kapso.workspace.inputs import DataChanged
 
@@ -32,10 +35,12 @@ class Holdout:
     An evaluator that takes over `slow_seconds` runs once.
     """
 
-    def __init__(self, objective: Objective, evidence: Evidence, slow_seconds: float) -> None:
+    def __init__(
+        self, objective: Objective, evidence: Evidence, settings: EvaluationSettings
+    ) -> None:
         self._objective = objective
         self._evidence = evidence
-        self._slow_seconds = slow_seconds
+        self._settings = settings
 
     def runs_needed(self) -> int:
         """Return how many runs to hold back. The baseline has had one at the launch."""
@@ -44,12 +49,17 @@ class Holdout:
     async def check(self, outcome: Outcome, service: EvaluationService) -> Outcome:
         """Run the holdout, and return `outcome` with its scores and with what they mean."""
         verdict = outcome.verdict
+        is_paired = self._objective.timed and self._runs_of_each(verdict.winner) == NOISY_RUNS
         with suppress(DataChanged):
-            await self._run(verdict.winner, service)
+            await (self._run_pairs if is_paired else self._run)(verdict.winner, service)
         why_not_run = "The budget did not cover the holdout."
         if service.data_change:
             why_not_run = "The data changed before the holdout could be run."
         before, after = self._metrics(BASELINE) or {}, self._metrics(verdict.winner)
+        if after and (comparison := self._comparison(verdict.winner)).pairs:
+            changes = comparison.metrics.items()
+            before = {name: each.before for name, each in changes if each.before is not None}
+            after = comparison.after
         objective = self._objective.on_other_data(before)
         is_read = service.evaluators.holdout_has_evaluator
         holds, note = (
@@ -65,10 +75,10 @@ class Holdout:
             succeeded = outcome.succeeded and objective.met(after or {})
         if outcome.succeeded and not succeeded and holds:
             note = "On the holdout, the target or a constraint is missed."
-        changes = {"improved": improved, "note": f"{verdict.note} {note}".strip()}
+        update = {"improved": improved, "note": f"{verdict.note} {note}".strip()}
         return outcome.model_copy(
             update={
-                "verdict": verdict.model_copy(update=changes),
+                "verdict": verdict.model_copy(update=update),
                 "succeeded": succeeded,
                 "holds": holds,
                 "holdout_note": note,
@@ -88,6 +98,9 @@ class Holdout:
             return False, "The winner fails on the holdout."
         if objective.feasible(before) and not objective.feasible(after):
             return False, "The winner breaks a constraint on the holdout."
+        if (comparison := self._comparison(winner)).pairs:
+            holds = IMPROVED[comparison.judgement]
+            return holds, _FINDINGS[holds]
         if rank(after) <= rank(before):
             return False, _FINDINGS[False]
         same = all(
@@ -114,9 +127,23 @@ class Holdout:
                 if wanted and service.affordable():
                     await service.evaluate(id_, "holdout")
 
+    async def _run_pairs(self, winner: int, service: EvaluationService) -> None:
+        """Time both in pairs, until the answer is clear."""
+        made = self._comparison(winner).pairs
+        for round_ in range(made, self._settings.max_repeats if winner != BASELINE else 0):
+            is_open = self._comparison(winner).judgement == "inconclusive"
+            if not is_open or service.affordable() < 2 or self._metrics(winner) == {}:
+                break
+            first, second = (BASELINE, winner) if round_ % 2 else (winner, BASELINE)
+            await service.evaluate_pair(first, second, "holdout")
+
+    def _comparison(self, winner: int) -> Comparison:
+        runs = self._evidence.pairs(winner, BASELINE, "holdout")
+        return Comparison(self._objective, runs, self._settings.worthwhile_gain)
+
     def _runs_of_each(self, winner: int) -> int:
         seconds = max(run.seconds for run in self._evidence.runs(BASELINE, "first", "holdout"))
-        if seconds > self._slow_seconds:
+        if seconds > self._settings.slow_seconds:
             return 1
         return NOISY_RUNS if self._noisy(winner) else STEADY_RUNS
 

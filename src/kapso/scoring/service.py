@@ -139,21 +139,20 @@ class EvaluationService:
 
     async def evaluate_pair(self, first: int, second: int, purpose: Purpose) -> None:
         """Evaluate two experiments as a pair: at the same moment, or else one after the other."""
-        history, backend, pair, conditions = self._history, self._backend, (first, second), None
-        if self.evaluators.main.kind == "bench":
-            conditions = conditions_for(history, first, second)
-            may_share = conditions.shared_core and frozenset(pair) not in self._in_conflict
-            if (
-                may_share
-                and isinstance(backend, LocalBackend)
-                and await self._share_core(backend, pair, purpose, conditions)
-            ):
-                refuse_fixed_duration(history)
-                return
+        history, backend, pair = self._history, self._backend, (first, second)
+        is_benchmark = self.evaluators.main.kind == "bench"
+        conditions = conditions_for(history, first, second) if is_benchmark else Conditions()
+        may_share = conditions.shared_core and frozenset(pair) not in self._in_conflict
+        if not (
+            may_share
+            and isinstance(backend, LocalBackend)
+            and await self._share_core(backend, pair, purpose, conditions)
+        ):
             conditions = replace(conditions, shared_core=False)
-        await self.evaluate(first, purpose, conditions=conditions)
-        partner = len(history.evaluations) - 1
-        await self.evaluate(second, purpose, partner=partner, conditions=conditions)
+            await self.evaluate(first, purpose, conditions=conditions)
+            partner = len(history.evaluations) - 1
+            await self.evaluate(second, purpose, partner=partner, conditions=conditions)
+        refuse_fixed_duration(history)
 
     def record(
         self,
