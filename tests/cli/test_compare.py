@@ -200,7 +200,7 @@ def test_each_side_has_its_own_commit_of_a_submodule(repo, tmp_path):
         (["HEAD"], {"eval_command": "true", "harness": "gone/"}, "gone/ matches no file"),
         (["HEAD"], {"repo": "../tmp"}, "no working tree"),
         (["HEAD"], {"repo": "../gone"}, "not a folder"),
-        (["HEAD"], {"max_evaluations": 0}, "max_evaluations"),
+        (["HEAD"], {"max_evaluations": 1}, "max_evaluations"),
     ],
 )
 def test_bad_input_is_refused_with_its_remedy(repo, revisions, options, message):

@@ -105,7 +105,7 @@ async def _measure_base(
     context, spec = runner.context, sides.spec
     context.progress.say(f"Running {request.base} with {spec.command}")
     score = "seconds" if spec.kind == "bench" else None
-    terms = None if request.has_goal else Terms(metric=score, source="the flags alone")
+    terms = None if request.has_goal else Terms("make_faster_or_smaller", score, source="the flags")
     try:
         baseline = await runner.measure(sides.base, spec, terms)
         if (failed := baseline.measurement).failure:
@@ -116,8 +116,10 @@ async def _measure_base(
                 f"--test-command.\n{_output(untested)}"
             )
     except InputError as error:
-        lines = [f"Cannot measure {request.base}, which is the baseline.", str(error), *sides.notes]
+        lines = [f"Cannot measure {request.base}, which is the baseline.", str(error)]
         files = context.workspace.files
+        if shared := context.workspace.changed(context.baseline, sides.base):
+            lines.append(f"It ran with another version of the benchmark: {listing(shared)}.")
         if added := files(sides.head).keys() - files(sides.base):
             lines.append(
                 f"It lacks {listing(list(added))}. If the benchmark needs that, pass --harness."

@@ -39,7 +39,7 @@ def _verdict(result: "CompareResult") -> str:
         return f"**Worse:** {_text('; '.join(result.broken))}."
     moved = change(1, result.ratio) if result.ratio else score and change(score.before, score.after)
     ends = result.ratio_interval
-    bounds = _interval(ends) if ends and ends[0] != ends[1] else ""
+    bounds = _change(*ends) if ends and ends[0] != ends[1] else ""
     if result.verdict == "inconclusive":
         return (
             f"**Inconclusive:** these runs cannot tell whether {name} changed"
@@ -64,8 +64,10 @@ def _row(name: str, metric: MetricChange) -> tuple[str, ...]:
     before, after, ends = metric.before, metric.after, metric.ratio_interval
     if before is None or after is None:
         moved = "only after" if before is None else "only before"
+    elif before == after:
+        moved = "none"
     elif metric.ratio is not None:
-        moved = _share(metric.ratio)
+        moved = _change(metric.ratio)
     else:
         moved = f"{after - before:+.4g}"
     varies = ends is not None and ends[0] != ends[1]
@@ -74,7 +76,7 @@ def _row(name: str, metric: MetricChange) -> tuple[str, ...]:
         _code(name).replace("|", r"\|"),
         *values,
         moved,
-        _interval(ends) if ends and varies else "",
+        _change(*ends) if ends and varies else "",
     )
 
 
@@ -83,15 +85,12 @@ def _value(value: float | None, *, varies: bool) -> str:
     return "" if value is None else number(float(f"{value:.4g}") if varies else value)
 
 
-def _share(ratio: float) -> str:
-    """Format a ratio as a signed percentage, or as a factor where that says more."""
-    if ratio > 0 and not 0.5 < ratio < 2:
-        return str(change(1, ratio))
-    return f"{ratio - 1:+.1%}" if abs(ratio - 1) >= 0.001 else f"{100 * (ratio - 1):+.1g}%"
-
-
-def _interval(ends: tuple[float, float]) -> str:
-    return " to ".join(map(_share, ends))
+def _change(*ratios: float) -> str:
+    """Format a ratio, or the ends of its interval. Large changes are given as factors."""
+    if all(ratio >= 2 for ratio in ratios) or all(0 < ratio <= 0.5 for ratio in ratios):
+        return " to ".join(str(change(1, ratio)) for ratio in ratios)
+    shares = (100 * (ratio - 1) for ratio in ratios)
+    return " to ".join(f"{each:+.1f}%" if abs(each) >= 0.1 else f"{each:+.1g}%" for each in shares)
 
 
 def _remarks(result: "CompareResult") -> Iterator[str]:
@@ -106,16 +105,9 @@ def _remarks(result: "CompareResult") -> Iterator[str]:
 
 def _method(result: "CompareResult") -> str:
     runs = f" in {counted(result.pairs, 'pair')} of runs" if result.pairs else ""
-    return " ".join(
-        filter(
-            None,
-            [
-                f"Kapso compared {_side(result.head)} with {_side(result.base)}{runs}",
-                f"of {_code(result.command)}." if runs else f"on {_code(result.command)}.",
-                result.instrument and f"Time: {_text(result.instrument.rstrip('.'))}.",
-            ],
-        )
-    )
+    instrument = result.instrument and f", by {_text(result.instrument)}"
+    sides = f"{_side(result.head)} with {_side(result.base)}"
+    return f"Kapso compared {sides} on {_code(result.command)}{runs}{instrument}."
 
 
 def _side(revision: Revision) -> str:

@@ -91,7 +91,10 @@ def _launch(arguments: Mapping[str, Any]) -> Launch:
     # The holdout is not scored here, and still no code may read it.
     if (holdout := arguments.get("holdout_dir")) and os.path.exists(holdout):
         options["hide"] = [*options["hide"], holdout]
-    return new_launch(given(options | {"workers": 1}))
+    launch = new_launch(given(options | {"workers": 1}))
+    if launch.max_evaluations == 1:
+        raise InputError("max_evaluations is 1, and each side must run. Allow 8 or more.")
+    return launch
 
 
 def _listed(name: str, value: object) -> object:
