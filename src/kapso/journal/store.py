@@ -96,7 +96,9 @@ class Journal:
     Opening raises `InputError` if the file is damaged or was written by a newer Kapso.
     """
 
-    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+    def __init__(self, path: Path, *, read_only: bool = False, durable: bool = True) -> None:
+        """Open the file. A journal that is not `durable` never waits for the disk."""
+        self._durable = durable
         self.history = History()
         self.inbox = Inbox()
         self.audits: dict[int, Audit] = {}
@@ -179,6 +181,8 @@ class Journal:
         self._recorded_seconds = stamp[1]
         for record in records:
             self._index(record)
+        if not self._durable:
+            return
         if not all(isinstance(record, _SYNCED_LATER + _SYNCED_SOON) for record in records):
             self._syncer.sync()
         elif any(isinstance(record, _SYNCED_SOON) for record in records):
@@ -214,7 +218,7 @@ class Journal:
     def _open(self, path: Path, read_only: bool) -> None:
         """Create the file's table, or check its version and replay its records."""
         self._db.execute(f"PRAGMA query_only = {read_only}")
-        self._db.execute("PRAGMA synchronous = NORMAL")
+        self._db.execute(f"PRAGMA synchronous = {'NORMAL' if self._durable else 'OFF'}")
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer Kapso. Upgrade Kapso to open it.")

@@ -45,7 +45,6 @@ from kapso.status.console import Console
 from kapso.text import clip, is_text, printable
 from kapso.workspace.environment import ExecutionEnvironment
 from kapso.workspace.layout import JOURNAL_FILE, STATE_DIR
-from kapso.workspace.snapshot import RepositorySnapshot
 
 HEAD = 1
 """The id of the only experiment."""
@@ -65,7 +64,7 @@ async def judge(
     console.say(table([row for row in rows if row[1]]))
     for remark, paths in (base.snapshot.remarks | head.snapshot.remarks).items():
         console.say(f"{remark}: {listing(paths)}")
-    async with _campaign(root, request.launch, config, base.snapshot, console) as context:
+    async with _campaign(root, request.launch, config, base, console) as context:
         baseline_runner = BaselineRunner(context, None, None, None, only_compares=True)
         sides = await align(request, baseline_runner, head)
         sides = replace(sides, notes=[*notes, *sides.notes])
@@ -75,15 +74,16 @@ async def judge(
 
 @asynccontextmanager
 async def _campaign(
-    root: Path, launch: Launch, config: Config, base: RepositorySnapshot, console: Console
+    root: Path, launch: Launch, config: Config, base: Side, console: Console
 ) -> AsyncIterator[CampaignContext]:
     """Open a campaign in `root` that starts from `base`, and has no agent and no model."""
+    runner, checkout = base.snapshot.runner, base.export.folder if base.export else None
     (root / STATE_DIR).mkdir(parents=True)
-    with closing(Journal(root / STATE_DIR / JOURNAL_FILE)) as journal:
+    with closing(Journal(root / STATE_DIR / JOURNAL_FILE, durable=False)) as journal:
         journal.append(launch)
-        workspace, python = await take_in(root, journal, base.runner, base)
+        workspace, python = await take_in(root, journal, runner, base.snapshot, checkout=checkout)
         environment = ExecutionEnvironment(
-            launch, journal.latest(Origin), config, workspace, base.runner, python, console.say
+            launch, journal.latest(Origin), config, workspace, runner, python, console.say
         )
         budget = Budget(config.budget, journal, lambda: ClosingNeeds(0, audit=False))
         budget.begin_closing()

@@ -221,8 +221,9 @@ class BaselineRunner:
     async def freeze(self, baseline: MeasuredBaseline) -> None:
         """Journal the baseline with its evaluator and objective, which no experiment can change."""
         workspace, commit = self.context.workspace, baseline.commit
-        await workspace.flush()
-        workspace.advance_baseline(commit)
+        if not self._only_compares:  # Nobody resumes a comparison, or looks into its folder.
+            await workspace.flush()
+            workspace.advance_baseline(commit)
         self.context.journal.append(
             baseline.spec,
             baseline.objective,

@@ -70,8 +70,12 @@ async def take_in(
     runner: ProcessRunner,
     snapshot: RepositorySnapshot,
     starter: str | None = None,
+    checkout: Path | None = None,
 ) -> tuple[ExperimentWorkspace, Interpreter]:
-    """Make the repository in `root` from `snapshot`, inspect Python, and record the `Origin`."""
+    """Make the repository in `root` from `snapshot`, inspect Python, and record the `Origin`.
+
+    The files are checked out in `root`, unless the folder `checkout` holds them already.
+    """
     launch = journal.latest(Launch)
     install_library(library := root / LIBRARY)
     workspace, commit = await asyncio.to_thread(ExperimentWorkspace.create, root, snapshot.files)
@@ -79,8 +83,10 @@ async def take_in(
         runner, active_python(), library, [*PACKAGES, *project_modules(snapshot.files)]
     )
     roots = python.source_roots(snapshot.files, local_repository(launch))
-    await asyncio.to_thread(workspace.check_out, BASELINE_BRANCH, commit)
-    await _verify_imports(runner, python, root, roots, snapshot.files, local_repository(launch))
+    if not checkout:
+        await asyncio.to_thread(workspace.check_out, BASELINE_BRANCH, commit)
+    original = local_repository(launch)
+    await _verify_imports(runner, python, checkout or root, roots, snapshot.files, original)
     journal.append(
         Origin(
             commit=commit,
