@@ -111,6 +111,14 @@ def test_other_output_fails_but_a_printed_time_may_differ(scenario):
     assert "50.0%" in result.checks["output"]["why"]
 
 
+def test_a_rounded_time_and_the_folder_are_not_results(scenario):
+    bench = "import os, time, work\nt = time.time()\n"
+    bench += "print(work.run(), os.getcwd(), f'{time.time() - t:.0f}s')\n"
+    files = project("[time.sleep(0.1) for _ in range(6)]; return 7") | {"bench.py": bench}
+    result = scenario.evolve([work(QUICK)], files, FASTER, max_evaluations=12, **BENCH)
+    assert statuses(result) == ["scored"]
+
+
 def test_a_run_finds_nothing_that_an_earlier_one_left(scenario):
     remembers = (
         "seen = os.path.exists('seen') or open('note').read() != 'built\\n'\n"

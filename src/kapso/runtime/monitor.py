@@ -25,6 +25,7 @@ from kapso.runtime.stopwatch import Placement, ResourceUse, Stopwatch
 PAUSE, RESUME = b"p", b"r"
 _POLL_SECONDS = 0.1
 _BUSY_SHARE = 0.15  # of one core
+_STALLS = 5
 _SUSPENDED_SECONDS = 3
 """A monitor that has not run for this long was suspended, and the command with it."""
 _LEAST_SAMPLE_SECONDS, _SAMPLED_SHARE = 0.004, 0.02
@@ -96,8 +97,10 @@ class Child:
 class _TimedChild(Child):
     """The first process of a benchmark, with a stopwatch on its tree."""
 
-    def __init__(self, pid: int, started: float, offsets: list[float]) -> None:
+    def __init__(self, pid: int, started: float, offsets: list[float], stall: float) -> None:
         super().__init__(pid, started)
+        self._stall, self._stalls_left, self._stalled_at = stall, _STALLS if stall else 0, started
+        self._is_stalled = False
         self._stopwatch = Stopwatch(pid, offsets)
         self._own_queued = self._queued_so_far()
         self._lateness = 0.0
@@ -112,7 +115,10 @@ class _TimedChild(Child):
         self._seen_at, queued = time.monotonic(), self._queued_so_far()
         self._lateness, self._own_queued = queued - self._own_queued, queued
         self._stopwatch.read_clocks()
-        return super().status() if has_ended else None
+        status = super().status() if has_ended else None
+        if status is None and self._stalls_left:
+            self._stall_if_due()
+        return status
 
     def patience(self) -> float:
         share = _SAMPLED_SHARE * (time.monotonic() - self.started)
@@ -128,6 +134,14 @@ class _TimedChild(Child):
         least = min(self._seen_at - self.started, use.main_seconds + use.queued_seconds)
         seconds = max(least, self._seen_at - self.started - self._lateness)
         return replace(ended, seconds=seconds, use=use)
+
+    def _stall_if_due(self) -> None:
+        """Stop the tree, or let it go on. The monitor keeps watch in between."""
+        since, tree = time.monotonic() - self._stalled_at, process_tree.descendants()
+        if since > (self._stall if self._is_stalled else self._stall / _STALLS):
+            process_tree.send(tree, signal.SIGCONT if self._is_stalled else signal.SIGSTOP)
+            self._stalls_left -= self._is_stalled
+            self._is_stalled, self._stalled_at = not self._is_stalled, time.monotonic()
 
     @staticmethod
     def _queued_so_far() -> float:
@@ -206,7 +220,9 @@ def start(spec: CommandSpec, streams: list[int]) -> Child:
     if error or not started:
         raise OSError(error or "it was killed while it started")
     moment, *offsets = map(float, started.split())
-    return _TimedChild(pid, moment, offsets) if spec["benchmark"] else Child(pid, moment)
+    if placement := spec["benchmark"]:
+        return _TimedChild(pid, moment, offsets, placement["stall_seconds"])
+    return Child(pid, moment)
 
 
 def _execute(spec: CommandSpec, streams: list[int], status_pipe: int) -> NoReturn:

@@ -31,6 +31,8 @@ class Placement(TypedDict):
 
     One of two benchmarks opens it to read and the other to write, so that they start together.
     """
+    stall_seconds: float
+    """If not 0, it is stopped for so long several times, which changes any time that it prints."""
 
 
 @dataclass(frozen=True)

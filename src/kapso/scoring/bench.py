@@ -4,10 +4,11 @@ A benchmark tool times its own workloads, and its results are read. Any other co
 """
 
 import asyncio
+import math
 import os
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -54,8 +55,10 @@ async def _run(
     request: EvaluationRequest, shell: Shell, gate: tuple[str, int] | None
 ) -> tuple[Exit, Path]:
     command, conditions = request.spec.command or "", request.conditions
-    # Two programs that take turns on a core need twice as long.
-    seconds = request.seconds and request.seconds * (1 + conditions.shared_core)
+    # Two programs that take turns on a core need twice as long. So may one that is stalled.
+    seconds = request.seconds and request.seconds * (
+        1 + conditions.shared_core + bool(conditions.stall_seconds)
+    )
     stdout = shell.sandbox.runner.scratch_path()
     with stdout.open("wb") as copy:
         ended = await shell.run(
@@ -64,7 +67,11 @@ async def _run(
             seconds=seconds,
             write=[Path(gate[0])] if gate else [],
             copy_stdout=copy,
-            benchmark={"core": _core(conditions), "gate": gate},
+            benchmark={
+                "core": _core(conditions),
+                "gate": gate,
+                "stall_seconds": conditions.stall_seconds,
+            },
         )
     return ended, stdout
 
@@ -83,7 +90,7 @@ async def read_benchmark(
         suite = await asyncio.to_thread(read_suite, stdout, ended.stderr, sorted(written))
         if suite:
             return _with_suite(outcome, suite, ended.use)
-        words, checksums = await asyncio.to_thread(_checksums, stdout)
+        words, checksums = await asyncio.to_thread(_checksums, stdout, worktree.path)
     except UnreadableSuite as error:
         return replace(outcome, failure=str(error).rstrip("."))
     finally:
@@ -143,16 +150,18 @@ def _report(**metrics: float) -> str:
     return "\n".join(f"{name}: {value:.7g}" for name, value in metrics.items())
 
 
-def _checksums(file: Path) -> tuple[int, tuple[int, ...]]:
+def _checksums(file: Path, worktree: Path) -> tuple[int, tuple[int, ...]]:
     """Return how many words the file holds, and a checksum for each of some equal stretches."""
-    with file.open("rb") as lines:
-        count = sum(len(line.split()) for line in lines)
-        lines.seek(0)
-        words, stretch = (
-            (word for line in lines for word in line.split()),
-            -(-count // _MOST_CHECKSUMS),
-        )
-        return count, tuple(map(zlib.crc32, iter(lambda: b" ".join(islice(words, stretch)), b"")))
+
+    def words() -> Iterator[bytes]:
+        with file.open("rb") as lines:
+            for line in lines:  # Each side has a worktree of its own, whose path it may print.
+                yield from line.replace(bytes(worktree), b".").split()
+
+    count, remaining = sum(1 for _ in words()), words()
+    stretch = math.ceil(count / _MOST_CHECKSUMS)
+    stretches = iter(lambda: b" ".join(islice(remaining, stretch)), b"")
+    return count, tuple(map(zlib.crc32, stretches))
 
 
 def _variables(seed: int) -> dict[str, str]:

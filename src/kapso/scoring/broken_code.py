@@ -308,7 +308,8 @@ class BrokenCodeTest:
             "It catches the error, or reads an old result. Make it exit with a non-zero status, or "
             "print `correct: false`, when the code fails"
             if trial.was_run
-            else "It does not seem to use them. Check the command, --setup, --editable and --protect"
+            else "It does not seem to use them. Check the command, --setup, --editable and "
+            "--protect"
         )
         raise BlindEvaluator(
             f"The evaluator cannot tell broken code from working code. With "

@@ -56,6 +56,7 @@ TIMEOUT_SECONDS_WITHOUT_BASELINE = 3600
 SLOW_TESTS_SECONDS, SLOW_TESTS_RUNS = 5, 10
 """Tests that take longer than both are put off until their code is about to become the best."""
 RUNS_TO_KNOW_THE_OUTPUT = 4
+_SHORTEST_STALL, _LONGEST_STALL = 0.25, 10
 
 _TEST_SUMMARY = re.compile(r"\d+ passed|Ran [1-9]\d* tests? in|test result: ok")
 """How pytest, unittest and cargo end. Code under test can exit with status 0 before that."""
@@ -295,11 +296,25 @@ class EvaluationService:
     async def _learn_what_varies(
         self, experiment: int, purpose: Purpose, outcome: EvaluationOutcome
     ) -> None:
-        """Repeat the baseline while it has had few runs, and a benchmark's output is unlike its."""
-        for _ in range(RUNS_TO_KNOW_THE_OUTPUT - len(baseline_runs(self._history))):
+        """If a benchmark's output is unlike the baseline's, look harder for what varies in that.
+
+        The baseline gets a few runs, and one more with stalls, in which a rounded time varies too.
+        """
+        history = self._history
+
+        def is_worth_a_run() -> bool:
             is_unlike = self._read(experiment, purpose, outcome).failure
-            if is_unlike and baseline_runs(self._history) and self.affordable():
+            return bool(is_unlike and baseline_runs(history) and self.affordable())
+
+        for _ in range(RUNS_TO_KNOW_THE_OUTPUT - len(baseline_runs(history))):
+            if is_worth_a_run():
                 await self.evaluate(BASELINE, "duel")
+        runs = history.evaluations_of[BASELINE]
+        if is_worth_a_run() and not any(run.purpose == "trial" for run in runs):
+            seconds = min(_LONGEST_STALL, max(_SHORTEST_STALL, runs[0].measurement.seconds))
+            stalled = Conditions(stall_seconds=seconds)
+            commit = history.commit_of(BASELINE)
+            self.record(BASELINE, "trial", await self.run(commit, BASELINE, "trial", None, stalled))
 
     def _read(self, experiment: int, purpose: Purpose, outcome: EvaluationOutcome) -> Measurement:
         measurement = read_measurement(self._journal.latest(Objective), outcome)
