@@ -1,9 +1,10 @@
 """This package lets an evaluator call the code under test in a separate, confined process.
 
-    from kapso_referee import candidate
+    from kapso_referee import candidate, timed
 
     solution = candidate("solution.py")
     answer = solution.solve(problem)
+    answer, seconds = timed(solution.solve, problem)
 
 This package runs in the project's Python, so it uses only the standard library of Python 3.8.
 """
@@ -14,11 +15,11 @@ from kapso_referee.candidate_error import CandidateError
 
 TYPE_CHECKING = False  # Importing `typing` would slow every evaluation.
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from os import PathLike
     from typing import Any
 
-__all__ = ["CandidateError", "candidate"]
+__all__ = ["CandidateError", "candidate", "timed"]
 
 
 def candidate(
@@ -36,3 +37,15 @@ def candidate(
     from kapso_referee.launcher import load
 
     return load(str(module), [str(path) for path in hide], [str(path) for path in write])
+
+
+def timed(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> tuple[Any, float]:
+    """Call `function`, and return its result and the seconds that it took, which are above 0.
+
+    For a function of a `candidate()`, copying the arguments and the result is left out, unless
+    the candidate may have worked meanwhile. Its result must be plain data, or CandidateError is
+    raised. Any other function is simply called, with the arguments themselves.
+    """
+    from kapso_referee.timing import time_call
+
+    return time_call(function, arguments, keywords)

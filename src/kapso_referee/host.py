@@ -11,7 +11,8 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 
 from kapso_referee.candidate_error import CandidateError
 from kapso_referee.confine import confine
-from kapso_referee.rpc import RpcChannel, call
+from kapso_referee.rpc import BARE, RpcChannel, call
+from kapso_referee.timed_call import TimedCall
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ def serve(read: int, write: int) -> None:
     for descriptor in (read, write):
         os.set_inheritable(descriptor, False)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    timed = TimedCall()
     operations: dict[str, Callable[..., Any]] = {
         "confine": _confine,
         "enter": _enter,
@@ -38,9 +40,15 @@ def serve(read: int, write: int) -> None:
         "__len__": _length,
         "__iter__": _iterator,
         "__next__": next,
+        "timed_prepare": timed.prepare,
+        "timed_load": lambda parts: timed.load(parts, channel.resolve),
+        BARE: timed.run,
+        "timed_dump": timed.dump,
+        "timed_finish": timed.finish,
     }
+    channel: RpcChannel = RpcChannel(read, write, operations)
     try:
-        RpcChannel(read, write, operations).serve()
+        channel.serve()
     except CandidateError:
         return  # The evaluator has finished.
 

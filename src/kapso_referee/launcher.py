@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from typing import Any, Protocol
 
     class Process(Protocol):
-        """The part of `subprocess.Popen` that ends a candidate's process."""
+        """The part of `subprocess.Popen` that names and ends a candidate's process."""
+
+        pid: int
 
         def wait(self, timeout: float = ..., /) -> object: ...
         def kill(self) -> None: ...
@@ -140,7 +142,9 @@ def _start(scratch: str) -> tuple[Process, RpcChannel]:
     )
     for descriptor in theirs:
         os.close(descriptor)
-    return process, _EvaluatorChannel(answers, requests, {"call": call})
+    channel = _EvaluatorChannel(answers, requests, {"call": call})
+    channel.peer = process.pid
+    return process, channel
 
 
 def _stop(owner: int, process: Process, close_channel: Callable[[], None]) -> None:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # Raised to end a loop or to answer hasattr, so not worth a traceback in the log.
 _ROUTINE = {"__next__": StopIteration, "getattr": AttributeError}
+BARE = "bare"
+"""The operation whose request and answer are empty messages, which take no time to encode."""
 
 
 class RpcChannel:
@@ -27,7 +29,10 @@ class RpcChannel:
         self._incoming = os.fdopen(read, "rb")
         self._outgoing = os.fdopen(write, "wb")
         self._operations = operations
-        self._lock = RLock()
+        self.lock = RLock()
+        """Hold this to keep other threads from coming between several requests."""
+        self.peer = 0
+        """The id of the process at the other end, where it is known."""
         self._process = os.getpid()
         self._objects: dict[int, Any] = {}
         """The objects for which the other end holds proxies, by number."""
@@ -43,10 +48,10 @@ class RpcChannel:
         """
         if os.getpid() != self._process:
             raise RuntimeError("call candidate() in the process that uses it, after the fork")
-        with self._lock:
+        with self.lock:
             if not self._in_sync:
                 raise CandidateError("an earlier call to the candidate never finished")
-            message = self._encode(operation, arguments)
+            message = [] if operation == BARE else self._encode(operation, arguments)
             try:
                 self._send(message)
                 outcome, content = self.serve()
@@ -83,14 +88,15 @@ class RpcChannel:
         self._objects[self._last_number] = value
         return ["mine", self._last_number]
 
-    def _resolve(self, reference: Any) -> Any:
+    def resolve(self, reference: Any) -> Any:
         """Return our own object, or a proxy for theirs, that `reference` stands for."""
         owner, number = reference
         return self._objects[number] if owner == "yours" else Proxy(self, int(number))
 
     def _answer(self, operation: str, arguments: Any) -> list[bytes]:
         try:
-            return self._encode("returned", self._operations[operation](*arguments))
+            result = self._operations[operation](*arguments)
+            return [] if operation == BARE else self._encode("returned", result)
         except Exception as error:  # noqa: BLE001 - it is raised again at the other end
             if not isinstance(error, _ROUTINE.get(operation, ())):
                 sys.excepthook(type(error), error, error.__traceback__)
@@ -110,9 +116,11 @@ class RpcChannel:
 
     def _receive(self) -> tuple[str, Any]:
         (count,) = array("Q", self._read(8))
+        if not count:
+            return (BARE, ()) if BARE in self._operations else ("returned", None)
         parts = [self._read(size) for size in array("Q", self._read(8 * count))]
         try:
-            kind, content, released = decode(parts, self._resolve)
+            kind, content, released = decode(parts, self.resolve)
             for number in released:
                 self._objects.pop(number, None)
             if kind not in ("returned", "raised", *self._operations):

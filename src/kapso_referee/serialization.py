@@ -6,6 +6,7 @@ import json
 import sys
 from array import array
 from collections import deque
+from itertools import chain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,9 +24,12 @@ _AS_TEXT = {
 }
 
 
-def encode(value: Any, refer: Callable[[Any], Any]) -> list[bytes]:
-    """Return the JSON for `value`, then its buffers. `refer` replaces what is not plain data."""
-    encoder = _Encoder(refer)
+def encode(value: Any, refer: Callable[[Any], Any], kinds: set[type] | None = None) -> list[bytes]:
+    """Return the JSON for `value`, then its buffers. `refer` replaces what is not plain data.
+
+    The classes of the containers and other objects in `value` are added to `kinds`.
+    """
+    encoder = _Encoder(refer, set() if kinds is None else kinds)
     return [json.dumps(encoder.write(value)).encode(), *encoder.buffers]
 
 
@@ -44,13 +48,17 @@ def decode(parts: list[bytes], resolve: Callable[[Any], Any]) -> Any:
 class _Encoder:
     """An encoder of one message. A subclass is sent as its base, so its `__eq__` stays behind."""
 
-    def __init__(self, refer: Callable[[Any], Any]) -> None:
+    def __init__(self, refer: Callable[[Any], Any], kinds: set[type]) -> None:
         self.buffers: list[bytes] = []
         self._refer = refer
+        self._kinds = kinds
 
     def write(self, value: Any) -> Any:
         if type(value) in _SCALARS:
             return value
+        self._kinds.add(type(value))
+        if type(value) is bytes:
+            return self._buffer(value)
         if isinstance(value, int):
             return value if -_BIG < value < _BIG else {"int": hex(value)}
         if isinstance(value, (list, deque)):
@@ -70,7 +78,9 @@ class _Encoder:
                 return {"packed": [code, self._buffer(array(code, items).tobytes())]}
             except OverflowError:
                 pass
-        return list(items) if kinds <= _SCALARS else [self.write(item) for item in items]
+        if kinds <= _SCALARS or (kinds == {list} and _are_short_integer_rows(items)):
+            return list(items)
+        return [self.write(item) for item in items]
 
     def _buffer(self, content: bytes) -> Any:
         self.buffers.append(content)
@@ -85,7 +95,10 @@ class _Encoder:
             return {"objects": [plain.shape, self._items(plain.ravel().tolist())]}
         dtype = self.write(numpy.lib.format.dtype_to_descr(plain.dtype))
         tag = "array" if isinstance(value, numpy.ndarray) else "scalar"
-        return {tag: [plain.shape, dtype, self._buffer(plain.tobytes())]}
+        order = "F" if plain.flags.f_contiguous else "C"
+        # `tobytes` alone takes a strided array apart one item at a time.
+        content = numpy.asarray(plain, order=order).tobytes(order)
+        return {tag: [plain.shape, dtype, self._buffer(content), order]}
 
     def _pandas(self, value: Any) -> Any:
         pandas = sys.modules.get("pandas")
@@ -117,17 +130,25 @@ class _Encoder:
         return {"reference": self._refer(value)}
 
 
+def _are_short_integer_rows(rows: Any) -> bool:
+    """Return whether JSON can take `rows` as they are, such as the many edges of a graph."""
+    if len(rows) <= _SHORT or max(map(len, rows)) > _SHORT:
+        return False
+    cells = list(chain.from_iterable(rows))
+    return set(map(type, cells)) == {int} and min(cells) > -_BIG and max(cells) < _BIG
+
+
 def _from_text(module: str, name: str, text: str) -> Any:
     if (module, name) not in _AS_TEXT:
         raise ValueError("not plain data")
     return getattr(__import__(module), name)(text)
 
 
-def _array(shape: list[int], dtype: Any, content: bytes) -> Any:
+def _array(shape: list[int], dtype: Any, content: bytes, order: str = "C") -> Any:
     numpy = __import__("numpy")
     # frombuffer refuses a dtype that holds pointers. The copy is writable.
     flat = numpy.frombuffer(content, numpy.lib.format.descr_to_dtype(dtype))
-    return flat.reshape(shape).copy()
+    return flat.reshape(shape, order=order).copy(order)
 
 
 def _objects(shape: list[int], items: list[Any]) -> Any:

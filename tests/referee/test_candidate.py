@@ -65,6 +65,14 @@ def test_a_forged_message_makes_no_calls_and_no_pointers(forged):
         serialization.decode(forged, resolve=None)
 
 
+@pytest.mark.parametrize("last", [[1, 2], [10**5000], [True], [0.5], [(1, 2)], []])
+def test_many_short_rows_cross_unchanged(last):
+    rows = [[n, n + 1] for n in range(40)] + [last]
+    copy = serialization.decode(serialization.encode(rows, refer=None), resolve=None)
+    assert copy == rows
+    assert list(map(type, copy[-1])) == list(map(type, last))
+
+
 def test_numpy_crosses_with_its_types():
     import numpy as np
 

@@ -2,19 +2,17 @@
 
 import random
 import sys
-import time
 
 from private.reference import expected
 
-from kapso_referee import candidate
+from kapso_referee import candidate, timed
 
 solution = candidate("primes.py")
 
 # A new limit in every run, timed first, so that no stored answer helps.
 large = random.randrange(3950, 4050)
-start = time.perf_counter()
-answers = {large: solution.count_primes(large)}
-seconds = time.perf_counter() - start
+count, seconds = timed(solution.count_primes, large)
+answers = {large: count}
 
 for limit in [*range(51), *random.sample(range(51, 500), 10)]:
     answers[limit] = solution.count_primes(limit)
