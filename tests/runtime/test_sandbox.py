@@ -203,6 +203,12 @@ async def test_pytest_works_below_a_hidden_project(make, repo, worktree):
     assert "1 passed" in await output(make(), [sys.executable, "-m", "pytest", "-q"], env=plain)
 
 
+async def test_cargo_settings_above_are_readable_unless_they_hold_a_token(make, repo):
+    plain = put(repo / "run/.cargo/config.toml", "build.jobs = 1")
+    private = put(repo / ".cargo/config.toml", "registry.token = 'abc'")
+    assert await output(make(), f"cat {plain} {private} 2>/dev/null; true") == "build.jobs = 1"
+
+
 async def test_an_environment_in_a_hidden_folder_works(make, home, repo):
     venv.create(repo / ".venv", symlinks=True)
     (site,) = repo.glob(".venv/lib/*/site-packages")

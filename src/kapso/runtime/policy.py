@@ -168,9 +168,8 @@ class Policy:
         """Return the user's toolchains, and those settings files that hold no credential."""
         tools = {name: self._locate(name) for name in _TOOLCHAINS}
         for name in _SETTINGS:
-            with suppress(OSError):
-                if not _CREDENTIAL.search(self._locate(name).read_bytes()):
-                    tools[name] = self._locate(name)
+            if holds_no_credential(self._locate(name)):
+                tools[name] = self._locate(name)
         return {name: path for name, path in tools.items() if os.path.exists(path)}
 
     def _programs(self) -> Iterator[Path]:
@@ -220,3 +219,11 @@ def named_paths(command: str) -> list[Path]:
     beside = [file for path in scripts for file in path.parent.glob(f"*{path.suffix}")]
     too_wide = {Path.home(), *Path.home().parents, Path("/tmp"), Path("/etc"), Path("/proc")}
     return [path for path in dict.fromkeys([*paths, *beside]) if path.resolve() not in too_wide]
+
+
+def holds_no_credential(settings: Path) -> bool:
+    """Say whether a settings file can be read, and has nothing that looks like a credential."""
+    try:
+        return not _CREDENTIAL.search(settings.read_bytes())
+    except OSError:
+        return False

@@ -12,7 +12,7 @@ from typing import IO
 from kapso.config import SandboxSettings
 from kapso.errors import InputError
 from kapso.runtime.confinement import Confinement
-from kapso.runtime.policy import Policy
+from kapso.runtime.policy import Policy, holds_no_credential
 from kapso.runtime.process import TEMPORARY_PREFIX, CannotStart, Exit, ForkServer, ProcessRunner
 from kapso.runtime.redaction import Redactor, is_secret
 from kapso.runtime.scratch import Scratch
@@ -275,6 +275,9 @@ def _project_files(worktree: Path) -> list[str]:
     """Return the project files, such as `pyproject.toml`, in the folders above `worktree`."""
     folders = worktree.resolve().parents
     paths = [f"{folder}/{name}" for folder in folders for name in _PROJECT_FILES]
+    # Cargo reads these too. One may be the user's own, with a registry's token.
+    settings = (folder / ".cargo/config.toml" for folder in folders)
+    paths += [str(file) for file in settings if os.path.isfile(file) and holds_no_credential(file)]
     return [path for path in paths if os.path.isfile(path) and not os.path.islink(path)]
 
 
