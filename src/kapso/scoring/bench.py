@@ -63,7 +63,7 @@ async def _run(
     with stdout.open("wb") as copy:
         ended = await shell.run(
             f"exec {command}" if _ONE_PROGRAM.fullmatch(command) else command,
-            env=_variables(conditions.seed),
+            env=_variables(conditions.seed) | _asv_path(shell),
             seconds=seconds,
             write=[Path(gate[0])] if gate else [],
             copy_stdout=copy,
@@ -87,7 +87,7 @@ async def read_benchmark(
         written = [
             worktree.path / path for path in worktree.touched().keys() - worktree.build_outputs
         ]
-        suite = await asyncio.to_thread(read_suite, stdout, ended.stderr, sorted(written))
+        suite = await asyncio.to_thread(read_suite, stdout, ended.stderr, written, worktree.path)
         if suite:
             return _with_suite(outcome, suite, ended.use)
         words, checksums = await asyncio.to_thread(_checksums, stdout, worktree.path)
@@ -173,6 +173,11 @@ def _variables(seed: int) -> dict[str, str]:
         "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", str(seed)),
         "KAPSO_PADDING": "." * (zlib.crc32(str(seed).encode()) % _PAGE_BYTES),
     }
+
+
+def _asv_path(shell: Shell) -> dict[str, str]:
+    """Point asv at the worktree. It drops `PYTHONPATH`, and would time an installed copy."""
+    return {"ASV_PYTHONPATH": shell.env.get("PYTHONPATH", "")}
 
 
 def _core(conditions: Conditions) -> int | None:
