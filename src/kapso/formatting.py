@@ -36,12 +36,21 @@ def percent(share: float) -> str:
 
 def ratio_in_words(ratio: float, interval: tuple[float, float] | None) -> str:
     """Describe a ratio of scores, as in "7.1% lower (5.0% to 9.3% lower)"."""
-    centre, *ends = (change(1, each) or "unchanged" for each in (ratio, *(interval or ())))
-    if not ends or ends[0] == ends[1] or min(interval or ()) <= 0:
+    centre = change(1, ratio) or "unchanged"
+    if not interval or interval[0] == interval[1] or interval[0] <= 0:
         return centre
-    near, far = ends if ratio >= 1 else reversed(ends)
-    way = near.rpartition(" ")[2]
-    return f"{centre} ({near.removesuffix(f' {way}') if far.endswith(way) else near} to {far})"
+    near, far = interval if ratio >= 1 else reversed(interval)
+    is_factor = max(ratio, 1 / ratio) >= 2
+
+    def size(end: float) -> str:
+        return (
+            f"{_rounded(max(end, 1 / end))}\N{MULTIPLICATION SIGN}"
+            if is_factor
+            else percent(abs(end - 1))
+        )
+
+    near_way, far_way = (" higher" if end > 1 else " lower" for end in (near, far))
+    return f"{centre} ({size(near)}{near_way * (near_way != far_way)} to {size(far)}{far_way})"
 
 
 def change(before: float | None, after: float | None) -> str | None:

@@ -26,6 +26,8 @@ BIAS = 0.003
 WORTHWHILE_DEVIATIONS = 2
 """A gain in a score that is no cost is worthwhile from so many standard deviations of one run."""
 _LIKELY_TAIL = 0.2
+_KEPT_TAIL = 0.05
+"""This is laxer than the test of a gain, since no search picks code for luck in a constraint."""
 _WORKLOAD_SLACK = 0.05
 """A workload is watched until a loss of this share, over a worthwhile one, is unlikely."""
 _LONGEST_LOG = 30
@@ -194,7 +196,10 @@ class Comparison:
         if self.pairs < FEWEST_PAIRS:
             return None
         metric = self.objective.metric
-        ends = {self._contract.met({**self.after, metric: end}) for end in self._interval(metric)}
+        ends = {
+            self._contract.met({**self.after, metric: end})
+            for end in self._interval(metric, self._tail)
+        }
         return ends.pop() if len(ends) == 1 else None
 
     @property
@@ -266,14 +271,12 @@ class Comparison:
             return False
         return all(rule.relative_to is not None for rule in rules) if rules else change.is_ratio
 
-    def _interval(self, name: str) -> tuple[float, ...]:
+    def _interval(self, name: str, tail: float) -> tuple[float, ...]:
         """Return the bounds on the challenger's value of a metric."""
         change = self._changes[name]
         if self._is_counted_from_incumbent(name):
-            return tuple(
-                change.applied(self._before[name], end) for end in change.bounds(self._tail)
-            )
-        return Estimate.of(change.ours, trimmed=change.is_ratio).bounds(self._tail)
+            return tuple(change.applied(self._before[name], end) for end in change.bounds(tail))
+        return Estimate.of(change.ours, trimmed=change.is_ratio).bounds(tail)
 
     def _described(self, name: str) -> MetricChange:
         change, before = self._changes[name], self._before[name]
@@ -290,8 +293,16 @@ class Comparison:
         """Say whether the challenger keeps a constraint. None if its interval spans the bound."""
         if rule.metric not in self._changes:
             return rule.kept(self.after)
-        ends = {rule.kept({rule.metric: end}) for end in self._interval(rule.metric)}
-        return None if self.pairs < FEWEST_PAIRS or len(ends) > 1 else ends.pop()
+        if self.pairs < FEWEST_PAIRS:
+            return None
+        name = rule.metric
+        if all(rule.kept({name: end}) for end in self._interval(name, _KEPT_TAIL)):
+            return True
+        return (
+            None
+            if any(rule.kept({name: end}) for end in self._interval(name, self._tail))
+            else False
+        )
 
     def _standing(self, metrics: Metrics) -> tuple[float, ...]:
         return self._contract.rank(metrics)[:2]

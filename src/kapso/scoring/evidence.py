@@ -118,7 +118,7 @@ class Evidence:
 
         It comes from the steps between successive runs, which slow drift hardly widens.
         """
-        latest = (self.scores(e)[-_RUNS_FOR_DEVIATION:] for e in experiments)
+        latest = (self._warm_scores(e)[-_RUNS_FOR_DEVIATION:] for e in experiments)
         steps = [b - a for scores in latest for a, b in pairwise(scores)]
         if not steps:
             return 0.0
@@ -139,13 +139,18 @@ class Evidence:
         floor = 0.0 if self._objective.timed and min(scores) >= 0 else -math.inf
         return max(floor, centre - width), centre + width
 
+    def _warm_scores(self, experiment: int) -> list[float]:
+        """Return its scores, less a first time, which may include a download or a cold disk."""
+        scores = self.scores(experiment)
+        return scores[1:] if self._objective.timed and len(scores) > 2 else scores
+
     def _without_noisy_rules(self) -> Objective:
         steady = tuple(rule for rule in self._objective.constraints if not self.is_noisy(rule))
         return self._objective.model_copy(update={"constraints": steady})
 
     def _drift(self, experiment: int, level: float) -> float:
         """Return the shift from the earliest runs to the latest, scaled to a score of `level`."""
-        scores = self.scores(experiment)
+        scores = self._warm_scores(experiment)
         size = min(len(scores) // 2, _RECENT)
         if not size:
             return 0.0
