@@ -16,6 +16,7 @@ import pytest
 
 from kapso.scoring.suites import UnreadableSuite, read_suite, run_output, tool_in
 from kapso.text import printable
+from tests.support.projects import committed, kapso, write
 
 RECORDED = Path(__file__).with_name("recorded_suites")
 GO_PACKAGES = ("example.com/demo/a.BenchmarkJoin", "example.com/demo/b.BenchmarkJoin")
@@ -294,6 +295,16 @@ def test_each_tool_is_recognised_by_its_table_and_by_its_json(case):
 )
 def test_only_a_tools_own_words_are_taken_for_its_output(text, tool):
     assert tool_in(text) == tool
+
+
+def test_a_suite_that_measures_only_memory_can_be_compared(tmp_path):
+    report = (RECORDED / "pyperf-memory/files/bench.json").read_text()
+    repo = committed(tmp_path, {"work.py": f"print({report!r})"})
+    write(repo, {"work.py": f"print({report.replace('12054528', '6000000')!r})"})
+    flags = ["--metric", "peak_memory_mb", "--minimize", "--editable", "work.py", "--json"]
+    done = kapso("compare", "HEAD", "--bench-command", "python work.py", *flags, cwd=repo)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["ratio"] == pytest.approx((6 / 12.054528) ** 0.5, rel=1e-3)
 
 
 def mangle(content, draw):

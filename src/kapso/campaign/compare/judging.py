@@ -104,7 +104,7 @@ async def _measure_base(
     """Give BASE its first run, which fixes the objective. Raise `InputError` if it has no score."""
     context, spec = runner.context, sides.spec
     context.progress.say(f"Running {request.base} with {spec.command}")
-    score = "seconds" if spec.kind == "bench" else None
+    score = "seconds" if spec.kind == "bench" and not request.launch.metric else None
     terms = None if request.has_goal else Terms("make_faster_or_smaller", score, source="the flags")
     try:
         baseline = await runner.measure(sides.base, spec, terms)
