@@ -74,7 +74,7 @@ async def align(request: CompareRequest, runner: BaselineRunner, head: Side) -> 
         entries = {path: workspace.files(source.commit).get(path) for path in paths}
         changes = [_changes(workspace, side, entries) for side in (base, last)]
         base, last = map(workspace.commit, (base, last), changes, repeat("Share the benchmark"))
-        if differing := list({*changes[0], *changes[1]}):
+        if differing := [path for path in entries if any(path in each for each in changes)]:
             notes.append(
                 f"The sides differ in the benchmark, so both ran the version of {source.name}: "
                 f"{listing(differing)}."

@@ -122,7 +122,7 @@ async def _measure_base(
             lines.append(f"It ran with another version of the benchmark: {listing(shared)}.")
         if added := files(sides.head).keys() - files(sides.base):
             lines.append(
-                f"It lacks {listing(list(added))}. If the benchmark needs that, pass --harness."
+                f"It lacks {listing(sorted(added))}. If the benchmark needs that, pass --harness."
             )
         raise InputError("\n".join(lines)) from None
     objective = baseline.objective.model_copy(update={"target": None, "relative_to": None})

@@ -87,7 +87,7 @@ def in_the_way(files: Iterable[str], paths: Collection[str]) -> list[str]:
 
 def listing(paths: list[str], most: int = 5) -> str:
     """Name the first few paths, and count the others."""
-    named = ", ".join(one_line(path) for path in sorted(paths)[:most])
+    named = ", ".join(one_line(path) for path in paths[:most])
     return f"{named} and {len(paths) - most} more" if paths[most:] else named
 
 
