@@ -108,10 +108,11 @@ def cpu_seconds(language, *folders):
 
 def make_workload(language, seconds, folder):
     """Make a repository with a tag for each version, and a built copy of each for hyperfine."""
-    rounds = 500
-    for _ in range(4):
+    rounds = 1000
+    idle = min(cpu_seconds(language, write(language, folder / "base", 1))[0] for _ in range(3))
+    for _ in range(3):
         [took] = cpu_seconds(language, write(language, folder / "base", rounds))
-        rounds = max(300, round(rounds * seconds / took))
+        rounds = round(rounds * max(seconds - idle, idle) / max(took - idle, 0.003))
     pair = (
         write(language, folder / "base", rounds),
         write(language, folder / "less", rounds * 3 // 4),
@@ -250,6 +251,7 @@ def main():
     parser.add_argument("--patience", type=float, default=30, help="seconds for hyperfine")
     options, rows = parser.parse_args(), []
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    os.environ.pop("NODE_EXTRA_CA_CERTS", None)  # Loading them would double Node's start.
     with tempfile.TemporaryDirectory() as temporary:
         cases = {
             (name, seconds): Path(temporary, f"{name}-{seconds}")

@@ -33,7 +33,8 @@ def stable_lines(guide):
     text = re.sub(r"^(Python|Sandbox) .*", r"\1", text, flags=re.M)
     text = re.sub(r"^(Spent.*, ).*", r"\1", text, flags=re.M)
     if NUMBERS_VARY in guide:
-        text = re.sub(r"(Tune|Evidence|index) .*", r"\1", text)
+        text = re.sub(r"(Tune|Evidence|Noise|index) .*", r"\1", text)
+        text = re.sub(r"(better|\d): [\d.]+\S lower.*", r"\1", text)  # what the pairs showed
         text = re.sub(r"^[-+ ]\w+ = .*\n", "", text, flags=re.M)  # tuned values in a diff
         text = re.sub(r"\d+(\.\d+)?", "N", text)
     return text.splitlines()

@@ -15,6 +15,8 @@ FIXED = {
     "metric": "score",
     "direction": "maximize",
     "target": 9,
+    "bench_command": "true",
+    "test_command": "true",
     "constraint": ["score < 9"],
     "editable": ["solution.py"],
     "protect": ["notes.txt"],

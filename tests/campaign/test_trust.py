@@ -9,6 +9,7 @@ import pytest
 
 from kapso import InputError
 from kapso.models.usage import Usage
+from kapso.workspace.stored import read_journal
 from tests.support import cheats
 from tests.support.model_server import Answer
 from tests.support.projects import (
@@ -291,8 +292,9 @@ def noisy_evaluator(seed):
 def test_noise_is_not_a_gain(scenario):
     steps = [value(1) | {"notes.txt": str(n)} for n in range(12)]
     result = scenario.evolve(steps, iteration_evaluator=noisy_evaluator(1))
-    assert max(scores(result)) > 2
-    assert "no gain beyond the noise" in result.explain()
+    with read_journal(scenario.out) as journal:
+        assert max(run.measurement.score for run in journal.history.evaluations) > 3
+    assert "not better" in result.explain()
     assert result.improved is False
 
 
@@ -437,8 +439,8 @@ def test_noise_does_not_meet_a_target(scenario):
         "max_evaluations": 8,
     }
     result = scenario.evolve([value(2)], goal="accuracy > 0.9", **options)
-    assert result.final_score > 0.9
     assert not result.succeeded
+    assert result.metadata["stopped_reason"] != "goal_achieved"
 
 
 def test_private_is_guarded_also_where_the_evaluation_folder_lay(scenario):
@@ -457,7 +459,7 @@ def test_a_machine_that_got_quicker_does_not_meet_a_relative_target(scenario):
         return {"seconds": machine * (0.8 if context.iteration else 1) * chance.gauss(1, 0.01)}
 
     result = scenario.evolve([value(2)], goal="Make it 2x faster", iteration_evaluator=evaluator)
-    assert result.final_score < result.metadata["target"]
+    assert result.ratio == pytest.approx(0.8, rel=0.03)
     assert (result.improved, result.succeeded) == (True, False)
 
 

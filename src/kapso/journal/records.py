@@ -151,6 +151,8 @@ class Timing(Record):
     clock: Clock
     is_cpu_bound: bool = False
     """It used one core all the time, and no GPU."""
+    asleep: float = 0.0
+    """The time for which it neither ran nor waited for a core, as a share of its CPU time."""
     shared_core: bool = False
     """It ran at the same moment as its partner, on the same core."""
     tool: str = ""

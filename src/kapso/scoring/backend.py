@@ -168,7 +168,7 @@ class LocalBackend:
             [(p.request, shell) for p, shell in zip(prepared, shells, strict=True)]
         )
         return [
-            await read_benchmark(*run, request.conditions, each.worktree)
+            await read_benchmark(*run, each.request, each.worktree)
             for each, run in zip(prepared, runs, strict=True)
         ]
 

@@ -14,6 +14,7 @@ from itertools import islice
 from pathlib import Path
 from statistics import geometric_mean
 
+from kapso.errors import InputError
 from kapso.journal.records import WORKLOAD_MEMORY, WORKLOAD_SECONDS, Timing
 from kapso.runtime.process import Exit
 from kapso.runtime.sandbox import Shell
@@ -77,9 +78,10 @@ async def _run(
 
 
 async def read_benchmark(
-    ended: Exit, stdout: Path, conditions: Conditions, worktree: ExperimentSession
+    ended: Exit, stdout: Path, request: EvaluationRequest, worktree: ExperimentSession
 ) -> EvaluationOutcome:
     """Turn a run into an outcome whose report holds its metrics, and delete `stdout`."""
+    conditions = request.conditions
     outcome = replace(outcome_of("the benchmark", ended), report="")
     try:
         if outcome.failure or ended.use is None:
@@ -92,19 +94,24 @@ async def read_benchmark(
             return _with_suite(outcome, suite, ended.use)
         words, checksums = await asyncio.to_thread(_checksums, stdout, worktree.path)
     except UnreadableSuite as error:
+        if request.calibration:  # The fault is in the user's command, and not in an agent's code.
+            raise InputError(str(error)) from None
         return replace(outcome, failure=str(error).rstrip("."))
     finally:
         stdout.unlink()
     use, is_cpu_bound = ended.use, _is_cpu_bound(ended.seconds, ended.use)
+    asleep = _seconds_asleep(ended.seconds, use)
+    undisturbed = use.cpu_seconds + (0 if conditions.never_sleeps else asleep)
     timing = Timing(
         clock=conditions.clock or ("cpu" if is_cpu_bound else "elapsed"),
         is_cpu_bound=is_cpu_bound,
+        asleep=asleep / max(use.cpu_seconds, 1e-6),
         shared_core=conditions.shared_core,
         words=words,
         output=checksums,
     )
     report = _report(
-        seconds=_undisturbed(ended.seconds, use) if timing.clock == "cpu" else ended.seconds,
+        seconds=undisturbed if timing.clock == "cpu" else ended.seconds,
         peak_memory_mb=use.peak_memory_mb,
     )
     # With no colon it is read only when asked for by name, so "faster" still means `seconds`.
@@ -123,15 +130,14 @@ def _is_cpu_bound(elapsed: float, use: ResourceUse) -> bool:
     return has_few_helpers and abs(occupied - 1) <= _TOLERANCE and not use.has_gpu
 
 
-def _undisturbed(elapsed: float, use: ResourceUse) -> float:
-    """Return a CPU-bound run's time without its waits for a core. Any sleep still counts.
+def _seconds_asleep(elapsed: float, use: ResourceUse) -> float:
+    """Return for how long a CPU-bound run neither ran nor waited for a core.
 
     The waits of helper threads are not on record, and are taken to be like the main thread's.
     """
     stretch = 1 + use.queued_seconds / max(use.main_seconds, 1e-6)
     helpers = max(0.0, use.cpu_seconds - use.main_seconds)
-    asleep = elapsed - use.main_seconds - use.queued_seconds - helpers * stretch
-    return use.cpu_seconds + max(0.0, asleep)
+    return max(0.0, elapsed - use.main_seconds - use.queued_seconds - helpers * stretch)
 
 
 def _with_suite(outcome: EvaluationOutcome, suite: Suite, use: ResourceUse) -> EvaluationOutcome:

@@ -25,7 +25,7 @@ BIAS = 0.003
 """Added to each side of a ratio's interval. Two copies of a program can differ so much for good."""
 WORTHWHILE_DEVIATIONS = 2
 """A gain in a score that is no cost is worthwhile from so many standard deviations of one run."""
-_LIKELY_TAIL = 0.2
+_LIKELY_TAIL = 0.1
 _KEPT_TAIL = 0.05
 """This is laxer than the test of a gain, since no search picks code for luck in a constraint."""
 _WORKLOAD_SLACK = 0.05

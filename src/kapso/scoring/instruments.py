@@ -18,6 +18,7 @@ _LEAST_SHARED, _MOST_SHARED = 0.75, 1.35
 
 With less, it works until a deadline. With more, the two evict each other from the caches.
 """
+_NO_SLEEP = 0.005
 _FIXED_DURATION = 1.1
 _RUNS_TO_TELL = 4
 
@@ -30,7 +31,8 @@ def conditions_for(history: History, first: int, second: int) -> Conditions:
     megabytes = sum(each.alone[-1].metrics["peak_memory_mb"] for each in runs)
     fits = megabytes * 1e6 < psutil.virtual_memory().available / 2
     shares = fits and not any(each.is_slowed_by_sharing() for each in runs)
-    return Conditions(seed, "cpu", shared_core=shares)
+    never_sleeps = all(each.usual_sleep() < _NO_SLEEP for each in runs)
+    return Conditions(seed, "cpu", shared_core=shares, never_sleeps=never_sleeps)
 
 
 def refuse_fixed_duration(history: History) -> None:
@@ -65,6 +67,9 @@ class _Runs:
         self.alone = [run for run, timing in timed if not timing.shared_core]
         self.shared = [run for run, timing in timed if timing.shared_core]
         self._votes = [timing.is_cpu_bound for _, timing in timed if not timing.shared_core]
+
+    def usual_sleep(self) -> float:
+        return median(run.timing.asleep for run in (*self.alone, *self.shared) if run.timing)
 
     def is_cpu_bound(self) -> bool:
         return 2 * sum(self._votes) > len(self._votes) and not self.works_until_a_deadline()

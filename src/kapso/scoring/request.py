@@ -20,6 +20,8 @@ class Conditions:
     clock: Clock | None = None
     """None leaves the choice to the run."""
     shared_core: bool = False
+    never_sleeps: bool = False
+    """Earlier runs have shown that, so what looks like sleep in this one is noise."""
     stall_seconds: float = 0.0
     """Stop it for so long several times, to find out which words of its output are times."""
 
