@@ -1,11 +1,9 @@
-"""How the referee does on simulated noise. From the repository root: python -m benchmarks.noise"""
+"""How the significance test does on simulated noise. From the repository root: python -m benchmarks.noise"""
 
 import argparse
 import asyncio
-import timeit
 
-from kapso.journal.objective import Objective
-from tests.support.simulation import NOISES, Campaign, normal, simulate
+from tests.support.simulation import NOISES, normal, simulate
 
 COLUMNS = (
     "Noise",
@@ -30,18 +28,6 @@ async def print_row(label, noise, experiments, options, **limits):
     )
 
 
-async def print_real_timing(campaigns):
-    """Every experiment is the same code, timed on this machine."""
-
-    def timed(_experiment):
-        return timeit.timeit(lambda: sum(n * n for n in range(20_000)), number=1)
-
-    objective = Objective(metric="seconds", direction="minimize")
-    verdicts = [await Campaign(timed, objective).run(10) for _ in range(campaigns)]
-    improved = sum(verdict.improved is True for verdict in verdicts)
-    print(f"\nReal timings of unchanged code: {improved} of {campaigns} reported as improved")
-
-
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--campaigns", type=int, default=200)
@@ -53,7 +39,6 @@ async def main():
             await print_row(noise.__name__, noise, experiments, options)
     await print_row("normal, slow evaluator", normal, 10, options, seconds=600)
     await print_row("normal, 20 evaluations", normal, 5, options, budget=20)
-    await print_real_timing(options.campaigns)
 
 
 if __name__ == "__main__":

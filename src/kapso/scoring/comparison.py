@@ -23,11 +23,15 @@ from kapso.scoring.stats import Estimate
 FEWEST_PAIRS = 3
 BIAS = 0.003
 """Added to each side of a ratio's interval. Two copies of a program can differ so much for good."""
-WORTHWHILE_DEVIATIONS = 2
+WORTHWHILE_DEVIATIONS = 1.5
 """A gain in a score that is no cost is worthwhile from so many standard deviations of one run."""
 _LIKELY_TAIL = 0.1
 _KEPT_TAIL = 0.05
 """This is laxer than the test of a gain, since no search picks code for luck in a constraint."""
+_HOPE, _HOPE_IN_A_RATIO = 1.3, 2
+"""The search goes on while a worthwhile gain is within so many standard errors of the estimate."""
+_FEW_PAIRS, _LAST_LOOK = 6, 3
+"""A comparison that ends by so few pairs has used little of its risk. Its last look gets more."""
 _WORKLOAD_SLACK = 0.05
 """A workload is watched until a loss of this share, over a worthwhile one, is unlikely."""
 _LONGEST_LOG = 30
@@ -152,7 +156,7 @@ class Comparison:
         if not self.runs or self.broken or not self._keeps_constraints:
             return False
         gain = self.objective.merit(self._score.estimate.centre)
-        is_ahead = (gain if self.pairs == 1 else self._gain(_LIKELY_TAIL)[0]) > 0
+        is_ahead = (gain if self.pairs <= FEWEST_PAIRS else self._gain(_LIKELY_TAIL)[0]) > 0
         return is_ahead or self._standing(self.after) > self._standing(self._before)
 
     def is_hopeless(self, first_score: float) -> bool:
@@ -171,12 +175,16 @@ class Comparison:
             is_scaled = score.is_ratio and first_score > 0
             lead = math.log(first_score / level) if is_scaled else first_score - level
             gain, error = max(gain, merit(lead)), known
-        return gain + 2 * error < self._worthwhile
+        return gain + (_HOPE_IN_A_RATIO if score.is_ratio else _HOPE) * error < self._worthwhile
 
     def in_words(self) -> str:
         """Return the judgement and its evidence, as in "better: 7.1% lower (...) in 5 pairs"."""
         size = f": {ratio_in_words(self.ratio, self.ratio_interval)}" if self.ratio else ""
         return f"{self.judgement.replace('_', ' ')}{size} in {counted(self.pairs, 'pair')}"
+
+    def cut_short(self) -> "Comparison":
+        """Return this comparison as one that may take no more pairs."""
+        return replace(self, risk=self.risk * _LAST_LOOK) if self.pairs <= _FEW_PAIRS else self
 
     def given_up(self) -> "Comparison":
         """Return this comparison as one that `is_hopeless` has ended."""

@@ -169,7 +169,13 @@ class SignificanceTest:
         for place, finalist in enumerate(finalists):
             judgement, comparison = await self._beats_baseline(finalist, place)
             is_open |= judgement == "inconclusive"
-            is_plausible = not comparison or comparison.pairs < 2 or comparison.is_likely_better
+            if comparison and comparison.pairs > 1:
+                is_plausible = comparison.is_likely_better
+            else:  # All that speaks for it is how it did in the search.
+                result = self._history.results.get(finalist)
+                is_plausible = not (comparison and place) or bool(
+                    result and result.verdict == "better"
+                )
             if judgement == "better" or (judgement == "inconclusive" and is_plausible):
                 await self._estimate(finalist, comparison)
                 if self._evidence.sound(finalist):
@@ -283,7 +289,7 @@ class SignificanceTest:
             # The order alternates, so that steady drift favours neither.
             order = (incumbent, challenger) if len(made) % 2 else (challenger, incumbent)
             if allowance.is_spent(made) or not await self._run_pair(*order, purpose):
-                break
+                return found.cut_short()
         return found
 
     async def _beats_baseline(
