@@ -1,4 +1,4 @@
-"""How the significance test does on simulated noise. From the repository root: python -m benchmarks.noise"""
+"""How the significance test does on simulated noise. Run it as python -m benchmarks.noise"""
 
 import argparse
 import asyncio

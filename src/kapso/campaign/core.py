@@ -208,7 +208,7 @@ class Campaign:
             # Changed data may have cut the comparison short. A resume makes it again.
             raise DataChanged(stop.detail)
         wins = wins or self._is_harmless_pruning(experiment, result)
-        if wins and (failed := await self.evaluation_service.test(id_)):
+        if wins and (failed := await self.evaluation_service.tests.failure(id_)):
             result, wins = Result.of(id_, failed), False
         if id_ in self.budget.in_flight:
             result = result.model_copy(update=self.budget.spent_on(id_))
@@ -230,7 +230,7 @@ class Campaign:
                 break
             with suppress(OutOfBudget):  # Code whose tests cannot be run does not lead.
                 wins = (await self.significance.challenge(result.experiment)).wins
-                if wins and not await self.evaluation_service.test(result.experiment):
+                if wins and not await self.evaluation_service.tests.failure(result.experiment):
                     self._journal.append(Promotion(experiment=result.experiment))
                     break
         return False

@@ -33,7 +33,7 @@ def _tests(journal: Journal, experiment: int) -> Check:
     if not command:
         return Check(status="not_run", why="there is no --test-command")
     if (tested := history.tested.get(history.submissions[experiment].tree)) is None:
-        return Check(status="not_run", why="the code did not get that far")
+        return Check(status="not_run", why="they are slow, and this code never led")
     return Check(status="failed" if tested.failure else "passed", why=tested.failure or command)
 
 

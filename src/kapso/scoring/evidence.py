@@ -154,7 +154,8 @@ class Evidence:
         size = min(len(scores) // 2, _RECENT)
         if not size:
             return 0.0
-        shift = abs(mean(scores[:size]) - mean(scores[-size:]))
+        # A level that wanders may be back at the end, so the halves are compared too.
+        shift = max(abs(mean(scores[:n]) - mean(scores[-n:])) for n in (size, len(scores) // 2))
         # A machine that slows down stretches every time by the same factor.
         return (
             shift * abs(level / mean(scores)) if self._objective.timed and mean(scores) else shift

@@ -2,12 +2,11 @@
 
 `evaluate` makes the request, counts it against the budget, hands it to a backend, reads the score
 from the outcome, and journals the measurement. `run` and `calibrate` only return the outcome, for
-the launch and the screen, which decide for themselves what to journal. `test` runs the tests.
+the launch and the screen, which decide for themselves what to journal.
 """
 
 import asyncio
 import math
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,15 +24,14 @@ from kapso.journal.records import (
     Measurement,
     Purpose,
     Result,
-    Tested,
 )
 from kapso.journal.store import Journal
 from kapso.scoring.backend import EvaluationBackend, LocalBackend
+from kapso.scoring.check_stage import CheckStage
 from kapso.scoring.evaluator_check import TIMEOUT_FACTOR, EvaluatorCheck
 from kapso.scoring.instruments import conditions_for, refuse_fixed_duration
 from kapso.scoring.measurement import (
     baseline_runs,
-    excerpt,
     fail_if_output_changed,
     read_measurement,
 )
@@ -53,13 +51,9 @@ from kapso.workspace.repository import BASELINE_BRANCH
 MIN_TIMEOUT_SECONDS = 600
 MIN_TIMEOUT_SECONDS_FOR_DURATIONS = 30
 TIMEOUT_SECONDS_WITHOUT_BASELINE = 3600
-SLOW_TESTS_SECONDS, SLOW_TESTS_RUNS = 5, 10
-"""Tests that take longer than both are put off until their code is about to become the best."""
 RUNS_TO_KNOW_THE_OUTPUT = 4
 _SHORTEST_STALL, _LONGEST_STALL = 0.25, 10
 
-_TEST_SUMMARY = re.compile(r"\d+ passed|Ran [1-9]\d* tests? in|test result: ok")
-"""How pytest, unittest and cargo end. Code under test can exit with status 0 before that."""
 _T = TypeVar("_T")
 _BASELINE = Experiment(id=BASELINE, parent=BASELINE, branch=BASELINE_BRANCH, agent="")
 
@@ -88,6 +82,7 @@ class EvaluationService:
     ) -> None:
         self.evaluators = evaluators
         self.evaluator_check = EvaluatorCheck(journal, environment, evaluators.main, self._trial)
+        self.tests = CheckStage(journal, environment, partial(self.run, purpose="tests"))
         self._journal = journal
         self._history = journal.history
         self._environment = environment
@@ -123,8 +118,8 @@ class EvaluationService:
         commit = commit or self._history.commit_of(experiment)
         with self._budget.evaluation(experiment, is_submission=purpose == "first"):
             is_new = purpose in ("first", "trial")
-            is_due = not self.puts_off_tests or self._tree(commit) in self._history.tested
-            if is_new and is_due and (failed := await self.test(experiment, commit)):
+            is_due = is_new and self.tests.is_due(commit)
+            if is_due and (failed := await self.tests.failure(experiment, commit)):
                 self._journal.append(
                     Evaluation(experiment=experiment, purpose=purpose, measurement=failed)
                 )
@@ -171,41 +166,6 @@ class EvaluationService:
         )
         self._budget.charge(experiment, measurement.metrics.get("cost_usd", 0.0))
         return measurement
-
-    @property
-    def puts_off_tests(self) -> bool:
-        """Whether the tests are so slow that they run only for code which would become the best."""
-        tested, runs = self._baseline_tests(), self._history.evaluations_of.get(BASELINE)
-        if tested is None or tested.failure or not runs:
-            return False
-        return tested.seconds > max(
-            SLOW_TESTS_SECONDS, SLOW_TESTS_RUNS * runs[0].measurement.seconds
-        )
-
-    async def test(
-        self, experiment: int, commit: str | None = None, *, again: bool = False
-    ) -> Measurement | None:
-        """Run `--test-command`, unless this code has been tested. Return the failure, if any."""
-        if not self._environment.launch.test_command:
-            return None
-        commit = commit or self._history.commit_of(experiment)
-        if (tree := self._tree(commit)) not in self._history.tested or again:
-            outcome, reference = await self.run(commit, experiment, "tests"), self._baseline_tests()
-            has_summary, failure = bool(_TEST_SUMMARY.search(outcome.log)), outcome.failure
-            if not failure and reference and reference.has_summary and not has_summary:
-                failure = "the tests ended early, without their summary"
-            self._journal.append(
-                Tested(
-                    tree=tree,
-                    failure=failure,
-                    cheated=outcome.cheated,
-                    diagnostics=excerpt(outcome.log) if failure else "",
-                    seconds=outcome.seconds,
-                    has_summary=has_summary,
-                )
-            )
-        tested = self._history.tested[tree]
-        return tested.as_measurement() if tested.failure else None
 
     async def run(
         self,
@@ -320,12 +280,6 @@ class EvaluationService:
         measurement = read_measurement(self._journal.latest(Objective), outcome)
         return fail_if_output_changed(self._history, experiment, purpose, measurement)
 
-    def _tree(self, commit: str) -> str:
-        return self._environment.workspace.tree_id(commit)
-
-    def _baseline_tests(self) -> Tested | None:
-        return self._history.tested.get(self._tree(self._journal.baseline_commit))
-
     def _time_limits(
         self, purpose: RunPurpose, default: float | None
     ) -> tuple[float | None, float | None]:
@@ -338,12 +292,10 @@ class EvaluationService:
         build = run and max([run, *built])
         if purpose != "tests":
             return run, build
-        tested = self._baseline_tests()
-        if tested is None or tested.failure:
+        if (tested := self.tests.baseline) is None or tested.failure:
             return TIMEOUT_SECONDS_WITHOUT_BASELINE if firsts else None, build
-        return max(
-            MIN_TIMEOUT_SECONDS_FOR_DURATIONS, math.ceil(TIMEOUT_FACTOR * tested.seconds)
-        ), build
+        usual = math.ceil(TIMEOUT_FACTOR * tested.seconds)
+        return max(MIN_TIMEOUT_SECONDS_FOR_DURATIONS, usual), build
 
     def _with_changes(
         self, request: EvaluationRequest, conditions: Conditions | None

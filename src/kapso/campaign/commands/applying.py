@@ -17,6 +17,7 @@ from kapso.journal.launch import Launch, Origin, Outcome
 from kapso.journal.objective import Objective
 from kapso.journal.records import BASELINE
 from kapso.journal.store import Journal
+from kapso.scoring.checks import checks_of
 from kapso.status.outline import ancestry
 from kapso.text import one_line
 from kapso.workspace.environment import local_repository
@@ -194,10 +195,16 @@ def _evidence(journal: Journal, root: Path, id_: int) -> tuple[bool, list[str]]:
         lines = [f"{label}: {text}" for label, text in solution(journal, root).evidence_rows()]
         return outcome.verdict.improved is True, lines
     score, start = (number(results[each].score) for each in (id_, BASELINE))
+    tests = checks_of(journal, id_)["tests"]
     why = "it is not the campaign's winner" if outcome else "the campaign had not ended"
     return False, [
         f"Result: improvement not confirmed; {why}",
-        f"Score: {journal.latest(Objective).metric} {score} in one run, from {start}",
+        f"Score: {journal.latest(Objective).metric} {score} in the search, from {start}",
+        *(
+            [f"Tests: {tests.status.replace('_', ' ')}"]
+            if journal.latest(Launch).test_command
+            else []
+        ),
     ]
 
 

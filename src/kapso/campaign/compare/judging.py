@@ -110,7 +110,9 @@ async def _measure_base(
         baseline = await runner.measure(sides.base, spec, terms)
         if (failed := baseline.measurement).failure:
             raise InputError(f"It has no score: {failed.failure}.\n{_output(failed)}")
-        if untested := await runner.service(EvaluatorSet(spec)).test(BASELINE, baseline.commit):
+        if untested := await runner.service(EvaluatorSet(spec)).tests.failure(
+            BASELINE, baseline.commit
+        ):
             raise InputError(
                 f"It fails its tests: {untested.failure}. Deselect those that fail, or drop "
                 f"--test-command.\n{_output(untested)}"
@@ -142,7 +144,7 @@ async def _measure_head(
     )
     service = runner.service(EvaluatorSet(journal.latest(EvaluatorSpec)))
     context.progress.say(f"Running {head.revision.name}")
-    await service.test(HEAD)  # A campaign would put slow tests off.
+    await service.tests.failure(HEAD)  # A campaign would put slow tests off.
     first = await service.evaluate(HEAD, "first")
     journal.append(Result.of(HEAD, first))
     found = None

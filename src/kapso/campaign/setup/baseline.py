@@ -208,7 +208,7 @@ class BaselineRunner:
             return baseline
         self.context.progress.say(f"Testing the baseline with {command}")
         service = self.service(EvaluatorSet(baseline.spec))
-        if (failed := await service.test(BASELINE, baseline.commit, again=True)) is None:
+        if (failed := await service.tests.failure(BASELINE, baseline.commit)) is None:
             return baseline
         if baseline.may_be_broken:
             return replace(baseline, measurement=failed)

@@ -238,7 +238,7 @@ def _briefs(context: CampaignContext, rules: EditRules) -> ContextManager:
 def _measurement_rows(campaign: Campaign) -> list[tuple[str, str]]:
     """Return the contract's lines on the tests, and on what the noise lets a comparison show."""
     tests = campaign.context.launch.test_command
-    if tests and campaign.evaluation_service.puts_off_tests:
+    if tests and campaign.evaluation_service.tests.is_put_off:
         tests += " (slow, so run only for code that would become the best)"
     rows = [("Tests", tests), ("Noise", campaign.significance.forecast())]
     return [(label, text) for label, text in rows if text]
