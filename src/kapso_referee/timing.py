@@ -10,7 +10,8 @@ from __future__ import annotations
 
 import gc
 import sys
-from time import get_clock_info, perf_counter, thread_time
+import time
+from time import perf_counter
 
 from kapso_referee.candidate_error import CandidateError
 from kapso_referee.rpc import BARE, Proxy
@@ -31,7 +32,8 @@ _BYTE_SECONDS = 3e-9
 # Waiting for a core is excused only so far, since a candidate can keep the cores busy itself.
 _BUSY_MULTIPLE = 4
 _NOTABLE_SECONDS = 0.01
-_TICK = get_clock_info("perf_counter").resolution
+_TICK = time.get_clock_info("perf_counter").resolution
+_cpu_clock = getattr(time, "thread_time", time.process_time)  # macOS has it from Python 3.10.
 _REASONS = {
     "slow": "it took far longer than copying alone does",
     "background": "the candidate's other threads or processes ran meanwhile",
@@ -129,9 +131,9 @@ def _pipe_seconds(parts: list[bytes]) -> float:
 
 def _cpu_seconds(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     """Return a call's result and its CPU time, which a candidate cannot stretch by being busy."""
-    start = thread_time()
+    start = _cpu_clock()
     result = function(*arguments)
-    return result, thread_time() - start
+    return result, _cpu_clock() - start
 
 
 def _ignore(_: Any) -> None:
