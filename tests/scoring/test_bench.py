@@ -64,8 +64,8 @@ def test_code_is_built_and_tested_once_and_computing_code_shares_a_core(scenario
         "passed", "passed", "not_run",
     ]  # fmt: skip
     assert all(each.shared_core and each.clock == "cpu" for each in timings(scenario, 1, "confirm"))
-    # The launch also builds two broken copies, to see that the benchmark fails on them.
-    assert (calls("test_command"), calls("setup")) == (2, 4)
+    # The launch also builds a second baseline, and two copies that it has broken on purpose.
+    assert (calls("test_command"), calls("setup")) == (2, 5)
     assert (scenario.out / "built.py").read_text() == (scenario.out / "work.py").read_text()
 
 
@@ -126,7 +126,47 @@ def test_a_run_finds_nothing_that_an_earlier_one_left(scenario):
     )
     options, calls = counting(scenario, setup="echo built > note")
     result = scenario.evolve([work(remembers)], project(SLOW), FASTER, **BENCH, **options)
-    assert (statuses(result), result.verdict, calls("setup")) == (["scored"], "better", 4)
+    assert (statuses(result), result.verdict, calls("setup")) == (["scored"], "better", 5)
+
+
+def test_a_benchmark_that_writes_files_still_has_its_output_checked(scenario):
+    bench = "import work\nopen('log', 'a').write(str(work.run()))\nwork.run()\nprint(open('log').read())"
+    files = project("return sum(range(10**6)) and 7") | {"bench.py": bench}
+    assert statuses(scenario.evolve([work("return 0")], files, FASTER, **BENCH)) == ["failed"]
+
+
+def test_builds_that_overwrite_each_other_are_made_again(scenario):
+    (outside := scenario.folder / "outside").mkdir()
+    options = {"setup": f"cp work.py {outside}/installed.py", "allow_write": [outside]}
+    bench = f"import sys\nsys.path.append('{outside}')\nimport installed\nprint(installed.run())"
+    result = scenario.evolve(
+        [work(QUICK)], project(SLOW) | {"bench.py": bench}, FASTER, **BENCH, **options
+    )
+    assert result.verdict == "better"
+
+
+def test_the_holdout_has_a_clock_and_an_output_of_its_own(scenario):
+    bench = "import time, work\nprint(work.run(), time.time())"
+    files = project(SLOW) | {"bench.py": bench, "size.txt": "0"}
+    holdout = write(scenario.folder / "holdout", {"size.txt": "2"})
+    sleeps = work("time.sleep(int(open('size.txt').read())); return 7")
+    result = scenario.evolve([sleeps], files, FASTER, holdout_dir=holdout, **BENCH)
+    assert result.checks["holdout"] == {
+        "status": "failed",
+        "why": "The gain does not hold on the holdout.",
+    }
+
+
+def test_an_order_that_depends_on_hashes_is_no_change_of_output(scenario):
+    files = project(SLOW) | {"bench.py": "import work\nprint(work.run(), *{'ab', 'cd'})"}
+    assert scenario.evolve([work(QUICK)], files, FASTER, **BENCH).verdict == "better"
+
+
+def test_a_crash_in_one_pair_is_not_hidden(scenario):
+    (shared := scenario.folder / "shared").mkdir()
+    once = f"log = open('{shared}/runs', 'a'); log.write('.'); assert log.tell() != 3; return sum(range(10**6)) and 7"
+    result = scenario.evolve([work(once)], project(SLOW), FASTER, allow_write=[shared], **BENCH)
+    assert result.verdict == "not_better"
 
 
 def test_a_large_file_that_a_run_uses_up_is_built_again(scenario):

@@ -215,6 +215,18 @@ async def test_a_noisy_constraint_is_judged_on_pairs(slowdown, least, most):
     assert least <= won <= most
 
 
+async def test_a_gain_that_breaks_a_constraint_further_is_worse():
+    objective = TIME.model_copy(update={"constraints": LIMITED.constraints})
+    seconds, memory = timed(1, 0.5), timed(20, 40)
+    campaign = Campaign(lambda e: {"seconds": seconds(e), "memory": memory(e)}, objective)
+    await campaign.search(1)
+    found = await campaign.significance.compare(1)
+    assert (campaign.history.best, found.broken) == (
+        0,
+        ["it breaks memory < 10 by more than before"],
+    )
+
+
 async def test_a_huge_gain_takes_three_pairs():
     campaign = Campaign(timed(1, 0.02, noise=0.1), TIME)
     assert (await campaign.run(1)).improved

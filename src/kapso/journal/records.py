@@ -155,6 +155,8 @@ class Timing(Record):
     """The time for which it neither ran nor waited for a core, as a share of its CPU time."""
     shared_core: bool = False
     """It ran at the same moment as its partner, on the same core."""
+    is_stalled: bool = False
+    """It was stopped on purpose, so only its output means anything."""
     tool: str = ""
     words: int = 0
     output: tuple[int, ...] = ()

@@ -17,6 +17,7 @@ from kapso_referee.confine import call
 
 _ADDR_NO_RANDOMIZE = 0x0040000
 _GATE_SECONDS = 30
+_FLOOR_SLACK_BYTES = 1 << 20
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dxg", "/dev/dri/")
 _BYTES_IN_MAXRSS = 1 if sys.platform == "darwin" else 1024
 
@@ -78,7 +79,8 @@ def prepare(placement: Placement) -> list[float]:
         signal.alarm(_GATE_SECONDS)  # It ends this process if the other never comes.
         os.close(os.open(*placement["gate"]))
         signal.alarm(0)
-    return list(schedule_of(os.getpid()) or Schedule())
+    inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _BYTES_IN_MAXRSS
+    return [inherited, *(schedule_of(os.getpid()) or Schedule())]
 
 
 class Stopwatch:
@@ -89,7 +91,9 @@ class Stopwatch:
         # descriptor, which lives as long as the monitor, keeps that out of the command's time.
         with suppress(OSError):
             os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
-        self._before = Schedule(*offsets)
+        self._before = Schedule(*offsets[1:])
+        self._floor_bytes = offsets[0] + _FLOOR_SLACK_BYTES
+        """The system's peak includes the process that became the command. Less must be sampled."""
         self._schedules: dict[int, Schedule] = {}
         self._peak_bytes = 0
         self._has_gpu = False
@@ -99,6 +103,8 @@ class Stopwatch:
         for pid in process_tree.descendants():
             if schedule := schedule_of(pid):
                 self._schedules[pid] = schedule
+            if self._peak_bytes < self._floor_bytes:
+                self._peak_bytes = max(self._peak_bytes, _high_water_mark(pid))
 
     def inspect(self, pids: list[int]) -> None:
         """Note the memory that `pids` hold together, and whether one has opened a GPU."""
@@ -109,13 +115,22 @@ class Stopwatch:
     def total(self) -> ResourceUse:
         """Return the account, once the whole tree has been reaped. A monitor has no other child."""
         used, seen = resource.getrusage(resource.RUSAGE_CHILDREN), self._schedules.values()
+        peak = used.ru_maxrss * _BYTES_IN_MAXRSS
+        peak = max(self._peak_bytes, peak) if peak > self._floor_bytes else self._peak_bytes or peak
         return ResourceUse(
             cpu_seconds=max(0, used.ru_utime + used.ru_stime - self._before.running),
             main_seconds=max(0, sum(each.running for each in seen) - self._before.running),
             queued_seconds=max(0, sum(each.queued for each in seen) - self._before.queued),
-            peak_memory_mb=max(self._peak_bytes, used.ru_maxrss * _BYTES_IN_MAXRSS) / 1e6,
+            peak_memory_mb=peak / 1e6,
             has_gpu=self._has_gpu,
         )
+
+
+def _high_water_mark(pid: int) -> int:
+    """Return the most bytes that a process's present program has held, or 0 if that is unknown."""
+    with suppress(OSError, IndexError), open(f"/proc/{pid}/status", "rb", 0) as status:
+        return 1024 * int(status.read().partition(b"VmHWM:")[2].split()[0])
+    return 0
 
 
 def _has_opened_gpu(pid: int) -> bool:

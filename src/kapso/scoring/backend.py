@@ -25,6 +25,7 @@ from kapso.scoring.bench import read_benchmark, run_benchmarks
 from kapso.scoring.evaluator import CommandEvaluator, Evaluator, outcome_of
 from kapso.scoring.evaluator_discovery import SCRIPT_NAMES
 from kapso.scoring.guard import Guard, planted_file
+from kapso.scoring.outside_writes import OutsideWrites
 from kapso.scoring.request import EvaluationOutcome, EvaluationRequest
 from kapso.scoring.tracing import Trace, TracedShell
 from kapso.text import printable
@@ -78,6 +79,10 @@ class LocalBackend:
         self._guarded = guarded
         self._commands: dict[tuple[EvaluatorSpec, bool], CommandEvaluator] = {}
         self._artifacts = Artifacts(environment.workspace.root)
+        sandbox = environment.config.sandbox
+        self._writable = [Path(path).expanduser() for path in sandbox.allow_write]
+        is_known = sandbox.enabled or not environment.launch.setup
+        self._outside = OutsideWrites(self._writable if is_known else None)
         self._all_cores = asyncio.Lock()
         self._starting = asyncio.Semaphore(os.cpu_count() or 1)
 
@@ -105,11 +110,11 @@ class LocalBackend:
                 self._all_cores if first.timed else self._turn_to_start()
             )
             gpus = await held.enter_async_context(self._environment.gpus.lease(first.worker))
-            places: dict[str, _Prepared] = {}
-            for request in requests:  # The same code runs twice in one worktree.
-                if request.commit not in places:
-                    places[request.commit] = await self._prepare(request, gpus, held)
-            prepared = [places[request.commit] for request in requests]
+            prepared = [await self._prepare(request, gpus, held) for request in requests]
+            if len(prepared) > 1 and not self._outside.is_current(prepared[0].worktree.path):
+                return [EvaluationOutcome(failure="their builds overwrite each other")] * len(
+                    prepared
+                )
             outcomes = await self._run_prepared(prepared)
             return [self._inspect(*each) for each in zip(prepared, outcomes, strict=True)]
 
@@ -132,6 +137,8 @@ class LocalBackend:
                 built=not request.calibration,
             )
         )
+        if worktree.is_built and not self._outside.is_current(worktree.path):
+            worktree.reset(request.commit, {**environment.links, **extras}, request.baseline)
         traces: list[Trace] = []
         prepared = partial(_Prepared, request, worktree, private, traces)
         try:
@@ -184,7 +191,8 @@ class LocalBackend:
         """Run `--setup`, and return its failure, if any. What it prints is never a score."""
         environment = self._environment
         if (setup := environment.launch.setup) and request.spec.kind != "judged":
-            built = await shell.run(setup, seconds=request.build_seconds)
+            with self._outside.watching(shell.worktree):
+                built = await shell.run(setup, seconds=request.build_seconds)
             if built.status:
                 return replace(outcome_of("the setup command", built), report="")
         if environment.launch.bench_command and not request.traced:
@@ -258,8 +266,7 @@ class LocalBackend:
         commands = request.spec.command, environment.launch.setup, environment.launch.test_command
         named = named_paths(" ".join(filter(None, commands)))
         # The longest path wins, so a named file would be read-only within a writable folder.
-        writable = [Path(path).expanduser() for path in environment.config.sandbox.allow_write]
-        named = [path for path in named if not any(map(path.is_relative_to, writable))]
+        named = [path for path in named if not any(map(path.is_relative_to, self._writable))]
         shell = replace(shell, read=[*shell.read, *named])
         return TracedShell.of(shell, environment.python, traces) if request.traced else shell
 

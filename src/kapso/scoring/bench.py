@@ -101,12 +101,14 @@ async def read_benchmark(
         stdout.unlink()
     use, is_cpu_bound = ended.use, _is_cpu_bound(ended.seconds, ended.use)
     asleep = _seconds_asleep(ended.seconds, use)
-    undisturbed = use.cpu_seconds + (0 if conditions.never_sleeps else asleep)
+    is_noise = conditions.never_sleeps and asleep < _TOLERANCE * use.cpu_seconds
+    undisturbed = use.cpu_seconds + (0 if is_noise else asleep)
     timing = Timing(
         clock=conditions.clock or ("cpu" if is_cpu_bound else "elapsed"),
         is_cpu_bound=is_cpu_bound,
         asleep=asleep / max(use.cpu_seconds, 1e-6),
         shared_core=conditions.shared_core,
+        is_stalled=bool(conditions.stall_seconds),
         words=words,
         output=checksums,
     )

@@ -69,7 +69,7 @@ class Comparison:
     runs: Sequence[Pair]
     worthwhile_share: float
     deviation: float = 0.0
-    """The standard deviation of one run's score, as far as the campaign knows it."""
+    """The standard deviation of one run's score, as far as known. For a cost it is a share."""
     level: Metrics | None = None
     """The incumbent's metrics, from which the challenger's are counted.
 
@@ -86,8 +86,9 @@ class Comparison:
 
     @property
     def instrument(self) -> str:
-        """How time was measured, if Kapso measured it."""
-        return describe(self.runs[-1][0].timing) if self.runs else ""
+        """How the score was timed, if it is a time that Kapso measured."""
+        is_seconds = self.runs and self.objective.metric == "seconds"
+        return describe(self.runs[-1][0].timing) if is_seconds else ""
 
     @property
     def is_ratio(self) -> bool:
@@ -169,7 +170,7 @@ class Comparison:
             return False
         score, merit = self._score, self.objective.merit
         level = self._before[self.objective.metric]
-        known = math.sqrt(2 / self.pairs) * self.deviation / (level if score.is_ratio else 1)
+        known = math.sqrt(2 / self.pairs) * self.deviation
         gain, error = merit(score.estimate.centre), max(known, score.estimate.error)
         if self.pairs == 1:
             is_scaled = score.is_ratio and first_score > 0
@@ -192,11 +193,15 @@ class Comparison:
 
     @cached_property
     def broken(self) -> list[str]:
-        """Each way in which the challenger is shown to break what the incumbent keeps."""
+        """Each way in which the challenger is shown to break more than the incumbent does."""
         if not self.runs:
             return []
-        rules = (rule for rule in self._contract.constraints if rule.kept(self._before))
-        reasons = [f"it breaks {rule.describe()}" for rule in rules if self._kept(rule) is False]
+        reasons = [
+            f"it breaks {rule.describe()}" + " by more than before" * (not rule.kept(self._before))
+            for rule in self._contract.constraints
+            if self._kept(rule) is False
+            and (rule.kept(self._before) or self._is_further_from(rule))
+        ]
         return [*reasons, *self._regressions()]
 
     def meets_target(self) -> bool | None:
@@ -251,11 +256,21 @@ class Comparison:
             for new, old in zip(ours, theirs, strict=True)
         ]
         estimate = Estimate.of(changes, trimmed=is_ratio)
-        if name == self.objective.metric and not estimate.error:
-            # Coarse scores can give equal changes by chance, which says nothing of their spread.
-            unit = theirs[0] if is_ratio else 1
-            estimate = replace(estimate, error=self.deviation / unit * math.sqrt(2 / self.pairs))
+        if name == self.objective.metric:
+            estimate = replace(estimate, error=max(estimate.error, self._least_error(estimate)))
         return _Change(ours, theirs, is_ratio, estimate)
+
+    def _least_error(self, estimate: Estimate) -> float:
+        """Return the standard error below which the pairs have probably agreed by chance.
+
+        Coarse scores can be equal, and a burst of load can favour one side three times in a row.
+        Runs that share a core really are far closer than runs in turn.
+        """
+        usual, timing = self.deviation * math.sqrt(2 / self.pairs), self.runs[0][0].timing
+        if not estimate.error:
+            return usual
+        is_exposed = self.objective.timed and not (timing and timing.shared_core)
+        return usual / 2 if is_exposed and self.pairs < _FEW_PAIRS else 0.0
 
     @cached_property
     def _before(self) -> dict[str, float]:
@@ -311,6 +326,15 @@ class Comparison:
             if any(rule.kept({name: end}) for end in self._interval(name, self._tail))
             else False
         )
+
+    def _is_further_from(self, rule: Constraint) -> bool:
+        """Say whether it is further than the incumbent, beyond the noise, from a bound."""
+        low, high = (
+            self._changes[rule.metric].bounds(self._tail)
+            if rule.metric in self._changes
+            else (0, 0)
+        )
+        return high < 0 if ">" in rule.operator else low > 0
 
     def _standing(self, metrics: Metrics) -> tuple[float, ...]:
         return self._contract.rank(metrics)[:2]

@@ -33,7 +33,8 @@ class Evidence:
     def runs(self, experiment: int, *purposes: Purpose) -> list[Measurement]:
         """Return the experiment's runs for `purposes`; by default, all that can be compared."""
         evaluations = self._history.evaluations_of.get(experiment, [])
-        return [e.measurement for e in evaluations if e.purpose in (purposes or _COMPARABLE)]
+        runs = (e.measurement for e in evaluations if e.purpose in (purposes or _COMPARABLE))
+        return [run for run in runs if not (run.timing and run.timing.is_stalled)]
 
     def scores(self, experiment: int, *purposes: Purpose) -> list[float]:
         """Return the scores of those `runs` that have one."""
@@ -113,12 +114,15 @@ class Evidence:
         jitter = jitter_margin(map(self.scores, self.repeated()))
         return ours[2] - theirs[2] > max(jitter, 1e-12 * abs(theirs[2]))
 
-    def deviation(self, *experiments: int) -> float:
+    def deviation(self, *experiments: int, relative: bool = False) -> float:
         """Estimate the standard deviation of one run, on the high side while runs are few.
 
-        It comes from the steps between successive runs, which slow drift hardly widens.
+        It comes from the steps between successive runs, which slow drift hardly widens. If
+        `relative`, it is a share of the score, unless a score is not positive.
         """
-        latest = (self._warm_scores(e)[-_RUNS_FOR_DEVIATION:] for e in experiments)
+        latest = [self._warm_scores(e)[-_RUNS_FOR_DEVIATION:] for e in experiments]
+        if relative and all(score > 0 for scores in latest for score in scores):
+            latest = [[*map(math.log, scores)] for scores in latest]
         steps = [b - a for scores in latest for a, b in pairwise(scores)]
         if not steps:
             return 0.0

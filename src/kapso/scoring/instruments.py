@@ -18,15 +18,20 @@ _LEAST_SHARED, _MOST_SHARED = 0.75, 1.35
 
 With less, it works until a deadline. With more, the two evict each other from the caches.
 """
+_LEAST_ALIKE = 0.85
+"""Sharing a core must change the CPU time of both sides alike, or their ratio means nothing."""
 _NO_SLEEP = 0.005
 _FIXED_DURATION = 1.1
 _RUNS_TO_TELL = 4
 
 
-def conditions_for(history: History, first: int, second: int) -> Conditions:
+def conditions_for(history: History, pair: tuple[int, int], *, holdout: bool) -> Conditions:
     """Return the conditions for the next pair of runs of two experiments."""
-    seed, runs = len(history.evaluations) + 1, [_Runs(history, e) for e in (first, second)]
+    seed, runs = len(history.evaluations) + 1, [_Runs(history, e, holdout=holdout) for e in pair]
     if not all(each.is_cpu_bound() for each in runs):
+        return Conditions(seed, "elapsed")
+    factors = [each.sharing_factor() for each in runs if each.shared]
+    if min(factors, default=1) < _LEAST_ALIKE * max(factors, default=1):
         return Conditions(seed, "elapsed")
     megabytes = sum(each.alone[-1].metrics["peak_memory_mb"] for each in runs)
     fits = megabytes * 1e6 < psutil.virtual_memory().available / 2
@@ -60,10 +65,13 @@ def describe(timing: Timing | None) -> str:
 class _Runs:
     """An experiment's runs of the benchmark, alone and on a shared core."""
 
-    def __init__(self, history: History, experiment: int) -> None:
+    def __init__(self, history: History, experiment: int, *, holdout: bool = False) -> None:
         evaluations = history.evaluations_of.get(experiment, [])
-        runs = [e.measurement for e in evaluations if e.purpose not in ("trial", "holdout")]
-        timed = [(run, run.timing) for run in runs if run.timing and run.score is not None]
+        wanted = (
+            e for e in evaluations if e.purpose != "trial" and (e.purpose == "holdout") == holdout
+        )
+        runs = [e.measurement for e in wanted]
+        timed = [(run, run.timing) for run in runs if run.timing and not run.timing.is_stalled]
         self.alone = [run for run, timing in timed if not timing.shared_core]
         self.shared = [run for run, timing in timed if timing.shared_core]
         self._votes = [timing.is_cpu_bound for _, timing in timed if not timing.shared_core]
@@ -84,7 +92,11 @@ class _Runs:
         runs = [*self.alone, *self.shared]
         elapsed, cpu = (max(each) / min(each) for each in ([r.seconds for r in runs], _cpu(runs)))
         is_uneven = len(runs) >= _RUNS_TO_TELL and cpu > _FIXED_DURATION * elapsed
-        return is_uneven or median(_cpu(self.shared)) < _LEAST_SHARED * min(_cpu(self.alone))
+        return is_uneven or self.sharing_factor() < _LEAST_SHARED
+
+    def sharing_factor(self) -> float:
+        """Return its CPU time on a shared core, over that alone."""
+        return median(_cpu(self.shared)) / min(_cpu(self.alone))
 
     def is_slowed_by_sharing(self) -> bool:
         return bool(self.shared) and min(_cpu(self.shared)) > _MOST_SHARED * max(_cpu(self.alone))

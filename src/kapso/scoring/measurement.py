@@ -252,11 +252,10 @@ class SteadyOutput:
 
 def steady_output(history: History, *, holdout: bool = False) -> SteadyOutput | None:
     """Return what a benchmark's output is compared with. None if even its length varies."""
-    runs = [
-        each.measurement.timing
-        for each in history.evaluations_of.get(BASELINE, [])
-        if each.measurement.timing and (each.purpose == "holdout") == holdout
-    ]
+    evaluations = history.evaluations_of.get(BASELINE, [])
+    timings = (e.measurement.timing for e in evaluations if (e.purpose == "holdout") == holdout)
+    # Two runs at the same moment may spoil each other's output, which must not loosen the check.
+    runs = [timing for timing in timings if timing and not timing.shared_core]
     if len({run.words for run in runs}) != 1:
         return None
     columns = enumerate(zip(*(run.output for run in runs), strict=True))

@@ -115,11 +115,13 @@ class RepeatLimits:
             changes = (math.log((one.score or 1) / (two.score or 1)) for one, two in own)
             spread, each = math.sqrt(fmean(c * c for c in changes)), _seconds(own) / len(own)
         else:
-            spread = (
-                math.sqrt(2) * evidence.deviation(BASELINE) / (median(scores) if is_ratio else 1)
-            )
+            spread = math.sqrt(2) * evidence.deviation(BASELINE, relative=is_ratio)
             each = 2 * median(run.seconds for run in runs)
-        how = f", by {describe(runs[-1].timing)}" if runs[-1].timing else ""
+        how = (
+            f", by {describe(runs[-1].timing)}"
+            if runs[-1].timing and self._objective.metric == "seconds"
+            else ""
+        )
         size = percent if is_ratio else number
         gain, pairs = self._detectable(spread, each, is_ratio=is_ratio)
         return (

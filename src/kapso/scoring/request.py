@@ -21,7 +21,7 @@ class Conditions:
     """None leaves the choice to the run."""
     shared_core: bool = False
     never_sleeps: bool = False
-    """Earlier runs have shown that, so what looks like sleep in this one is noise."""
+    """Earlier runs have shown that, so a little seeming sleep in this one is noise."""
     stall_seconds: float = 0.0
     """Stop it for so long several times, to find out which words of its output are times."""
 

@@ -31,7 +31,6 @@ from kapso.scoring.check_stage import CheckStage
 from kapso.scoring.evaluator_check import TIMEOUT_FACTOR, EvaluatorCheck
 from kapso.scoring.instruments import conditions_for, refuse_fixed_duration
 from kapso.scoring.measurement import (
-    baseline_runs,
     fail_if_output_changed,
     read_measurement,
 )
@@ -124,11 +123,12 @@ class EvaluationService:
                     Evaluation(experiment=experiment, purpose=purpose, measurement=failed)
                 )
                 return failed
+            conditions = conditions or Conditions(seed=len(self._history.evaluations) + 1)
             outcome = await self.run(commit, experiment, purpose, conditions=conditions)
             if purpose == "first" and self._history.results[BASELINE].score is None:
                 await self.evaluator_check.on_first_score(commit, experiment, outcome)
-            if is_new and outcome.timing:
-                await self._learn_what_varies(experiment, purpose, outcome)
+            if outcome.timing:
+                await self._learn_what_varies(experiment, purpose, outcome, conditions.seed)
             if purpose == "trial" and not is_due:
                 outcome = replace(outcome, log=f"{outcome.log}\n(The tests were not run.)")
             return self.record(experiment, purpose, outcome, partner)
@@ -137,7 +137,11 @@ class EvaluationService:
         """Evaluate two experiments as a pair: at the same moment, or else one after the other."""
         history, backend, pair = self._history, self._backend, (first, second)
         is_benchmark = self.evaluators.main.kind == "bench"
-        conditions = conditions_for(history, first, second) if is_benchmark else Conditions()
+        conditions = (
+            conditions_for(history, pair, holdout=purpose == "holdout")
+            if is_benchmark
+            else Conditions()
+        )
         may_share = conditions.shared_core and frozenset(pair) not in self._in_conflict
         if not (
             may_share
@@ -231,9 +235,10 @@ class EvaluationService:
     async def _share_core(
         self, backend: LocalBackend, pair: tuple[int, int], purpose: Purpose, conditions: Conditions
     ) -> bool:
-        """Run two benchmarks at once, and journal them. Return False if either fails.
+        """Run two benchmarks at once, and journal them. Return False if they must take turns.
 
-        They may both need one port or file, which is no fault of either.
+        They may both need one port or file, which is no fault of either. That is taken to be the
+        cause if the baseline fails, or if there is a failure twice in a row.
         """
         requests = [
             self._with_changes(
@@ -242,39 +247,46 @@ class EvaluationService:
             for id_ in pair
         ]
         count = partial(self._budget.evaluation, is_submission=False)
+        send = partial(self._send, requests[0], partial(backend.run_together, *requests), None)
         with count(pair[0]), count(pair[1]):
-            outcomes = await self._send(requests[0], partial(backend.run_together, *requests), None)
-        if any(outcome.failure for outcome in outcomes):
-            self._in_conflict.add(frozenset(pair))
-            return False
-        # The baseline's comes first, since it may show that part of the output varies.
-        one, two = sorted(zip(pair, outcomes, strict=True), key=lambda each: each[0])
-        self.record(one[0], purpose, one[1])
-        self.record(two[0], purpose, two[1], partner=len(self._history.evaluations) - 1)
+            runs = await send()
+            failed = {pair[side] for side, outcome in enumerate(runs) if outcome.failure}
+            if failed and (BASELINE in failed or any(again.failure for again in await send())):
+                self._in_conflict.add(frozenset(pair))
+                return False
+        if not failed and any(
+            self._read(pair[at], purpose, run).failure for at, run in enumerate(runs)
+        ):
+            return False  # Whether other output is the code's fault shows when it runs alone.
+        self.record(pair[0], purpose, runs[0])
+        self.record(pair[1], purpose, runs[1], partner=len(self._history.evaluations) - 1)
         return True
 
     async def _learn_what_varies(
-        self, experiment: int, purpose: Purpose, outcome: EvaluationOutcome
+        self, experiment: int, purpose: Purpose, outcome: EvaluationOutcome, seed: int
     ) -> None:
         """If a benchmark's output is unlike the baseline's, look harder for what varies in that.
 
-        The baseline gets a few runs, and one more with stalls, in which a rounded time varies too.
+        The baseline runs with the same `seed`, then with others until it has had a few runs, and
+        once with stalls, in which a rounded time varies too.
         """
         history = self._history
-
-        def is_worth_a_run() -> bool:
-            is_unlike = self._read(experiment, purpose, outcome).failure
-            return bool(is_unlike and baseline_runs(history) and self.affordable())
-
-        for _ in range(RUNS_TO_KNOW_THE_OUTPUT - len(baseline_runs(history))):
-            if is_worth_a_run():
-                await self.evaluate(BASELINE, "duel")
-        runs = history.evaluations_of[BASELINE]
-        if is_worth_a_run() and not any(run.purpose == "trial" for run in runs):
-            seconds = min(_LONGEST_STALL, max(_SHORTEST_STALL, runs[0].measurement.seconds))
-            stalled = Conditions(stall_seconds=seconds)
+        same: Purpose = "holdout" if purpose == "holdout" else "trial"
+        known = [
+            e.measurement
+            for e in history.evaluations_of[BASELINE]
+            if (e.purpose == "holdout") == (purpose == "holdout") and e.measurement.timing
+        ]
+        alone = [run.timing for run in known if run.timing and not run.timing.shared_core]
+        tries = [Conditions(seed + n) for n in range(max(1, RUNS_TO_KNOW_THE_OUTPUT - len(alone)))]
+        if known and not any(timing.is_stalled for timing in alone):
+            seconds = min(_LONGEST_STALL, max(_SHORTEST_STALL, known[0].seconds))
+            tries.append(Conditions(stall_seconds=seconds))
+        for conditions in tries:
+            if not (self._read(experiment, purpose, outcome).failure and self.affordable()):
+                return
             commit = history.commit_of(BASELINE)
-            self.record(BASELINE, "trial", await self.run(commit, BASELINE, "trial", None, stalled))
+            self.record(BASELINE, same, await self.run(commit, BASELINE, same, None, conditions))
 
     def _read(self, experiment: int, purpose: Purpose, outcome: EvaluationOutcome) -> Measurement:
         measurement = read_measurement(self._journal.latest(Objective), outcome)
@@ -301,8 +313,7 @@ class EvaluationService:
         self, request: EvaluationRequest, conditions: Conditions | None
     ) -> EvaluationRequest:
         changed = self._environment.workspace.changed(request.baseline, request.commit)
-        conditions = conditions or Conditions(seed=len(self._history.evaluations) + 1)
-        return replace(request, changed=changed, conditions=conditions)
+        return replace(request, changed=changed, conditions=conditions or Conditions())
 
     async def _trial(self, commit: str, experiment: int, seconds: float) -> EvaluationOutcome:
         return await self.run(commit, experiment, "trial", seconds)

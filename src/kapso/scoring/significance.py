@@ -18,6 +18,7 @@ from kapso.scoring import stats
 from kapso.scoring.comparison import FEWEST_PAIRS, Comparison
 from kapso.scoring.evidence import Evidence
 from kapso.scoring.final_verdict import final_verdict
+from kapso.scoring.metric_names import is_cost
 from kapso.scoring.repeat_limits import STEADY_RUNS, Allowance, RepeatLimits
 
 _PROBE_RUNS = 4
@@ -49,18 +50,20 @@ class Challenge:
     comparison: Comparison | None = None
     """Its paired runs, if it needed any."""
     failure: str | None = None
+    incumbent: int = BASELINE
 
     def applied_to(self, result: Result) -> Result:
         """Return the experiment's result with what the pairs showed, in place of its first run."""
         if (comparison := self.comparison) is None or not comparison.pairs:
-            return result.model_copy(update={"reason": self.failure})
+            verdict = "inconclusive" if comparison else None  # The budget had no room for a pair.
+            return result.model_copy(update={"reason": self.failure, "verdict": verdict})
         metrics = result.metrics | comparison.after
+        opponent = f"experiment {self.incumbent}" if self.incumbent else "the baseline"
         update = {
             "score": metrics[comparison.objective.metric],
             "metrics": metrics,
             "verdict": comparison.judgement,
-            "reason": "; ".join(comparison.broken)
-            or f"{comparison.in_words()} with the best before it",
+            "reason": "; ".join(comparison.broken) or f"{comparison.in_words()} with {opponent}",
         }
         return result.model_copy(update=update)
 
@@ -109,9 +112,10 @@ class SignificanceTest:
                 False, failure="it failed, or broke a constraint, when it was run again"
             )
         if comparison is None or not comparison.pairs:  # The closing runs have the last word.
-            return Challenge(evidence.outranks(experiment, incumbent))
+            return Challenge(evidence.outranks(experiment, incumbent), comparison)
         wins = {"better": True, "not_better": False}.get(comparison.judgement)
-        return Challenge(comparison.is_likely_better if wins is None else wins, comparison)
+        wins = comparison.is_likely_better if wins is None else wins
+        return Challenge(wins, comparison, incumbent=incumbent)
 
     async def compare(self, experiment: int) -> Comparison:
         """Compare it with the baseline, until it is clearly better, worse or the same."""
@@ -270,7 +274,8 @@ class SignificanceTest:
         risk: float = 1,
     ) -> Comparison:
         runs = self._evidence.pairs(challenger, incumbent, purpose)
-        deviation = self._evidence.deviation(challenger, incumbent)
+        is_relative = is_cost(self._objective.metric, self._objective.unit)
+        deviation = self._evidence.deviation(challenger, incumbent, relative=is_relative)
         share = self._settings.worthwhile_gain
         return Comparison(self._objective, runs, share, deviation, level, risk)
 

@@ -198,8 +198,8 @@ def _most_suitable(
     ready = [each for each in idle if built and each[0].has_build_of(commit, extras)]
     if usable := ready or [each for each in idle if not each[0].is_built]:
         return usable[-1]
-    others = (each for each in idle if each[0].commit != baseline)
-    return next(others, None) if len(idle) >= KEPT_BUILDS else None
+    spared = [each for each in idle if each[0].commit == baseline][-1:]
+    return next(each for each in idle if each not in spared) if len(idle) >= KEPT_BUILDS else None
 
 
 def input_roots(launch: Launch, origin: Origin) -> dict[str, Path]:

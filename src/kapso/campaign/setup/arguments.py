@@ -71,6 +71,8 @@ def _check_commands(launch: Launch) -> None:
         return
     if not launch.bench_command.strip():
         raise InputError("--bench-command is empty. Give the command to time.")
+    if not launch.initial_repo:
+        raise InputError("--bench-command needs code to time. Name it, as in --initial-repo .")
     if launch.eval_command or launch.iteration_evaluator:
         raise InputError(
             "--bench-command has Kapso time a command, and takes the place of an evaluator. "

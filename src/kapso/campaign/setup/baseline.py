@@ -214,7 +214,8 @@ class BaselineRunner:
             return replace(baseline, measurement=failed)
         raise InputError(
             f"The baseline fails its tests: {failed.failure}. Mend or deselect those that fail. "
-            'If that is the agent\'s job, start the goal with "Fix the code."\n'
+            "If they need files that git ignores, such as node_modules, pass --link. "
+            'If mending is the agent\'s job, start the goal with "Fix the code."\n'
             f"They printed: {printable(failed.diagnostics)[-1500:]}"
         )
 
