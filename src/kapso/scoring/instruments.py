@@ -27,17 +27,17 @@ _RUNS_TO_TELL = 4
 
 def conditions_for(history: History, pair: tuple[int, int], *, holdout: bool) -> Conditions:
     """Return the conditions for the next pair of runs of two experiments."""
-    seed, runs = len(history.evaluations) + 1, [_Runs(history, e, holdout=holdout) for e in pair]
+    runs = [_Runs(history, e, holdout=holdout) for e in pair]
     if not all(each.is_cpu_bound() for each in runs):
-        return Conditions(seed, "elapsed")
+        return Conditions(clock="elapsed")
     factors = [each.sharing_factor() for each in runs if each.shared]
     if min(factors, default=1) < _LEAST_ALIKE * max(factors, default=1):
-        return Conditions(seed, "elapsed")
+        return Conditions(clock="elapsed")
     megabytes = sum(each.alone[-1].metrics["peak_memory_mb"] for each in runs)
     fits = megabytes * 1e6 < psutil.virtual_memory().available / 2
     shares = fits and not any(each.is_slowed_by_sharing() for each in runs)
     never_sleeps = all(each.usual_sleep() < _NO_SLEEP for each in runs)
-    return Conditions(seed, "cpu", shared_core=shares, never_sleeps=never_sleeps)
+    return Conditions(clock="cpu", shared_core=shares, never_sleeps=never_sleeps)
 
 
 def refuse_fixed_duration(history: History) -> None:

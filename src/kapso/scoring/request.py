@@ -1,5 +1,6 @@
 """Every evaluation starts as an `EvaluationRequest` and ends as an `EvaluationOutcome`."""
 
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -15,8 +16,11 @@ RunPurpose = Purpose | Literal["screen", "tests"]
 class Conditions:
     """How a benchmark is run. Both runs of a pair have the same conditions."""
 
-    seed: int = 1
-    """Chooses what would otherwise differ by chance: Python's hashes, and the stack's place."""
+    seed: int = field(default_factory=lambda: random.randrange(1, 2**31))
+    """Chooses what would otherwise differ by chance: Python's hashes, and the stack's place.
+
+    It is drawn afresh, so that comparing again does not meet the same luck again.
+    """
     clock: Clock | None = None
     """None leaves the choice to the run."""
     shared_core: bool = False
@@ -80,7 +84,7 @@ class EvaluationRequest:
     """The time limit of the run."""
     build_seconds: float | None = None
     """The time limit of the build."""
-    conditions: Conditions = Conditions()
+    conditions: Conditions = field(default_factory=Conditions)
     timed: bool = False
     """The contract has a time in it, so no other command of ours may run at the same moment."""
     worker: int = 0

@@ -123,7 +123,7 @@ class EvaluationService:
                     Evaluation(experiment=experiment, purpose=purpose, measurement=failed)
                 )
                 return failed
-            conditions = conditions or Conditions(seed=len(self._history.evaluations) + 1)
+            conditions = conditions or Conditions()
             outcome = await self.run(commit, experiment, purpose, conditions=conditions)
             if purpose == "first" and self._history.results[BASELINE].score is None:
                 await self.evaluator_check.on_first_score(commit, experiment, outcome)
