@@ -39,6 +39,7 @@ from kapso.workspace.session import ExperimentSession
 
 HEAD_START_SECONDS = 0.1
 _TRIES_WHILE_SUSPENDED = 3
+_PATH_LENGTHS = 97
 _COMPILE_PYTHON = "python -I -m compileall -qq -i -"
 
 
@@ -139,6 +140,10 @@ class LocalBackend:
         )
         if worktree.is_built and not self._outside.is_current(worktree.path):
             worktree.reset(request.commit, {**environment.links, **extras}, request.baseline)
+        if request.spec.kind == "bench" and not (environment.launch.setup or request.calibration):
+            # An interpreter keeps its path on its heap, where the length can favour either side by
+            # a few percent. A build may have recorded the path, and so stays where it is.
+            held.enter_context(worktree.with_longer_path(request.conditions.seed % _PATH_LENGTHS))
         traces: list[Trace] = []
         prepared = partial(_Prepared, request, worktree, private, traces)
         try:

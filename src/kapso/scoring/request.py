@@ -17,7 +17,7 @@ class Conditions:
     """How a benchmark is run. Both runs of a pair have the same conditions."""
 
     seed: int = field(default_factory=lambda: random.randrange(1, 2**31))
-    """Chooses what would otherwise differ by chance: Python's hashes, and the stack's place.
+    """Chooses what would otherwise differ by chance: Python's hashes, and the memory's layout.
 
     It is drawn afresh, so that comparing again does not meet the same luck again.
     """

@@ -5,7 +5,8 @@ import posixpath
 import shutil
 import stat
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
@@ -107,6 +108,16 @@ class ExperimentSession:
         self._stamps |= {path: self._write(path, entry) for path, entry in wanted.items()}
         self._write_index(moved, files)
         self.commit, self._extras, self._last_scan, self._build = commit, extras, None, None
+
+    @contextmanager
+    def with_longer_path(self, characters: int) -> Iterator[None]:
+        """Rename the folder for the block, in which it must not be reset."""
+        usual = self.path
+        self.path = usual.rename(usual.with_name(usual.name + "_" * characters))
+        try:
+            yield
+        finally:
+            self.path = self.path.rename(usual)
 
     def keep_build(self) -> None:
         """Remember the worktree as it is now, so that `restore_build` can return to it."""
